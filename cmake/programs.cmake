@@ -1,0 +1,35 @@
+# How the project's own programs are built. None of this reaches users of the library.
+
+option(DDPNODE_WARNINGS_AS_ERRORS "Fail on warnings in the project's own programs" OFF)
+
+# ddpnode_add_program(<target> SOURCES <file>... LINK <target>...)
+function(ddpnode_add_program target)
+  cmake_parse_arguments(PARSE_ARGV 1 program "" "" "SOURCES;LINK")
+  add_executable(${target} ${program_SOURCES})
+  target_link_libraries(${target} PRIVATE ${program_LINK})
+  _ddpnode_set_flags(${target})
+  if("ddpnode::torch" IN_LIST program_LINK AND NOT "ddpnode::nccl" IN_LIST program_LINK)
+    _ddpnode_use_precompiled_torch(${target})
+  endif()
+endfunction()
+
+function(_ddpnode_set_flags target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${DDPNODE_WARNINGS_AS_ERRORS}>:-Werror>)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
+endfunction()
+
+# Parsing torch/torch.h is most of the cost of each program that includes it, so it is done once.
+function(_ddpnode_use_precompiled_torch target)
+  if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    return()
+  endif()
+  if(NOT TARGET ddpnode_precompiled_torch)
+    set(source ${PROJECT_BINARY_DIR}/precompiled_torch.cpp)
+    file(CONFIGURE OUTPUT ${source} CONTENT "int main() {}\n")
+    add_executable(ddpnode_precompiled_torch EXCLUDE_FROM_ALL ${source})
+    target_link_libraries(ddpnode_precompiled_torch PRIVATE ddpnode::torch)
+    target_precompile_headers(ddpnode_precompiled_torch PRIVATE <torch/torch.h> <nlohmann/json.hpp>)
+    _ddpnode_set_flags(ddpnode_precompiled_torch)
+  endif()
+  target_precompile_headers(${target} REUSE_FROM ddpnode_precompiled_torch)
+endfunction()

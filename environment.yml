@@ -1,0 +1,31 @@
+# The conda-forge stack that ./dev installs.
+name: ddpnode
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx_linux-64 14.*
+  - cmake >=3.25
+  - ninja
+  - pkg-config
+  - libtorch 2.* cpu*
+  - pytorch-cpu 2.*
+  - numpy
+  - safetensors
+  - openmpi 5.*
+  - libarchive
+  - zstd
+  - zlib
+  - isa-l
+  - xxhash
+  - nlohmann_json
+  - cli11
+  - doctest
+  - libjpeg-turbo
+  - libpng
+  # Tests make their archives with these.
+  - xz
+  - bzip2
+  - lz4-c
+  - zip
+  - p7zip

@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# The lint tools, and the files that they look at.
+
+export LINT=$DEV_DIR/lint/bin
+conda_install lint "$ROOT/scripts/environments/lint.yml"
+cd "$ROOT" || exit
+
+# sort_sources [FILE...]: sorts these files, or all, into the arrays cpp, python and shell.
+sort_sources() {
+  local file files=("$@")
+  (($#)) || mapfile -t files < <(git ls-files --cached --others --exclude-standard)
+  cpp=() python=() shell=()
+  for file in "${files[@]}"; do
+    [[ -f $file ]] || continue
+    case $file in
+      *.hpp | *.cpp | *.c) cpp+=("$file") ;;
+      *.py) python+=("$file") ;;
+      *.sh) shell+=("$file") ;;
+      *) if head -c 40 "$file" | grep -aq '^#!.*bash'; then shell+=("$file"); fi ;;
+    esac
+  done
+}

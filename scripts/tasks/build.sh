@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+enter_stack
+build "$@"

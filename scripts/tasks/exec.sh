@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+enter_stack
+PATH=$BUILD/bin:$PATH exec "$@"
