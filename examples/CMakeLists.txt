@@ -1,0 +1,1 @@
+ddpnode_add_program(topology SOURCES topology.cpp LINK ddpnode::core)

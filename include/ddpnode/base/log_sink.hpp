@@ -1,0 +1,97 @@
+// Log records: one line and one write each.
+#pragma once
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <ctime>
+#include <ddpnode/base/error.hpp>
+#include <ddpnode/base/line_file.hpp>
+#include <ddpnode/base/system.hpp>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace ddpnode {
+
+enum class LogLevel : std::uint8_t { debug, info, warning, error };
+
+namespace detail {
+
+inline constexpr std::array<std::string_view, 4> log_level_names{"debug", "info", "warning", "error"};
+
+inline LogLevel log_level_from_environment() {
+  const std::string name = lower_case(lookup("DDPNODE_LOG_LEVEL").value_or("info"));
+  for (std::size_t level = 0; level < log_level_names.size(); ++level) {
+    if (name == log_level_names[level]) return static_cast<LogLevel>(level);
+  }
+  fail("DDPNODE_LOG_LEVEL is '", name, "'; use debug, info, warning or error");
+}
+
+/// "2026-01-31T09:30:00.123456Z": UTC and of fixed width, so that sorting lines sorts them by time.
+inline std::string timestamp(std::chrono::system_clock::time_point time) {
+  const auto micros = std::chrono::duration_cast<std::chrono::microseconds>(time.time_since_epoch()).count();
+  const std::time_t seconds = micros / 1'000'000;
+  std::tm parts{};
+  ::gmtime_r(&seconds, &parts);
+  std::array<char, 32> text{};
+  const std::size_t length = std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%S", &parts);
+  return concat(std::string_view(text.data(), length), '.', concat(1'000'000 + micros % 1'000'000).substr(1), 'Z');
+}
+
+/// Writes to stderr in one call, unbuffered. A log that cannot be written is no reason to stop.
+inline void write_to_stderr(std::string_view text) {
+  while (!text.empty()) {
+    const auto count = uninterrupted([&] { return ::write(STDERR_FILENO, text.data(), text.size()); });
+    if (count < 0) return;
+    text.remove_prefix(static_cast<std::size_t>(count));
+  }
+}
+
+/// Where one process's records go. Thread-safe. Copies share the file, so a detached thread can own one.
+class LogSink {
+ public:
+  /// Without a rank, for a process outside any job, records carry the process id.
+  explicit LogSink(std::optional<int> rank = std::nullopt)
+      : origin_(concat(' ', printable(host_), rank ? concat(" rank ", *rank) : concat(" pid ", ::getpid()), ' ')) {}
+
+  void set_level(LogLevel level) { level_ = level; }
+  void copy_to(const fs::path& file) { file_ = std::make_shared<LineFile>(file); }
+
+  [[nodiscard]] bool enabled(LogLevel level) const { return level >= level_; }
+  [[nodiscard]] const std::string& host() const { return host_; }
+
+  /// A pipe keeps only PIPE_BUF bytes together, so a longer message becomes several whole records.
+  void write(LogLevel level, std::string_view message) const {
+    if (!enabled(level)) return;
+    const std::string head = concat(timestamp(std::chrono::system_clock::now()), origin_,
+                                    log_level_names[static_cast<std::size_t>(level)], ": ");
+    const std::string text = printable(message);
+    std::string_view rest = text;
+    do {
+      std::size_t length = std::min(rest.size(), PIPE_BUF - head.size() - 1);
+      for (int step = 0; step < 3 && length < rest.size() && is_continuation(rest[length]); ++step) --length;
+      std::string record = concat(head, rest.substr(0, length), '\n');
+      write_to_stderr(record);
+      if (file_) file_->append(std::move(record));
+      rest.remove_prefix(length);
+    } while (!rest.empty());
+  }
+
+  /// Ends the copy to a file, and says so if that lacks records. Later records reach stderr only.
+  void finish(Seconds patience) const {
+    if (const auto problem = file_ ? file_->finish(patience) : std::nullopt) write(LogLevel::warning, *problem);
+  }
+
+ private:
+  static bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; }  // UTF-8
+
+  std::string host_ = host_name();
+  std::string origin_;
+  LogLevel level_ = log_level_from_environment();
+  std::shared_ptr<LineFile> file_;
+};
+
+}  // namespace detail
+}  // namespace ddpnode

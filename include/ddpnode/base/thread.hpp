@@ -1,0 +1,86 @@
+// Threads that can be abandoned, threads that tick, and the pace of polling.
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <ddpnode/base/system.hpp>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <type_traits>
+#include <utility>
+
+namespace ddpnode::detail {
+
+/// Runs `work` on a thread that nobody joins: dropping the future abandons it, as a hung file system requires.
+/// So `work` must own all that it touches. Capture by value.
+template <class Work>
+std::future<std::invoke_result_t<Work&>> run_detached(Work work) {
+  std::packaged_task<std::invoke_result_t<Work&>()> task(std::move(work));
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  return result;
+}
+
+template <class Future>
+bool is_ready(const Future& future, Seconds patience = Seconds(0)) {
+  return future.wait_for(patience) == std::future_status::ready;
+}
+
+/// Calls `tick` on a thread of its own, once per `interval`, until it is destroyed. `tick` must not throw.
+class Ticker {
+ public:
+  Ticker(Seconds interval, std::function<void()> tick)
+      : thread_([this, interval, tick = std::move(tick)] {
+          std::unique_lock lock(mutex_);
+          while (!wake_.wait_for(lock, interval, [&] { return stopped_; })) tick();
+        }) {}
+  Ticker(const Ticker&) = delete;
+  Ticker& operator=(const Ticker&) = delete;
+  ~Ticker() {
+    {
+      const std::scoped_lock lock(mutex_);
+      stopped_ = true;
+    }
+    wake_.notify_one();
+    thread_.join();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool stopped_ = false;
+  std::thread thread_;
+};
+
+enum class Pace : std::uint8_t {
+  sleepy,  ///< for peers and disks: leaves the core to others almost at once
+  eager    ///< for a transfer under way, which MPI moves only while it is polled
+};
+
+/// The pause between two polls. It grows with the time waited, so it adds a few percent to any wait at most.
+class Backoff {
+ public:
+  explicit Backoff(Pace pace = Pace::sleepy) : spin_(pace == Pace::eager ? 0.25 : 200e-6) {}
+
+  void pause() const {
+    const Seconds waited = since(start_);
+    if (waited < spin_) {
+      ::sched_yield();
+    } else {
+      std::this_thread::sleep_for(std::clamp((waited - spin_) / 32, Seconds(20e-6), Seconds(4e-3)));
+    }
+  }
+
+  /// Something moved: poll quickly again.
+  void reset() { start_ = Clock::now(); }
+
+ private:
+  Seconds spin_;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace ddpnode::detail

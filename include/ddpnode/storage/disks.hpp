@@ -1,0 +1,55 @@
+// Who shares a disk. Paths, device numbers and host names prove nothing, so the ranks race for a token.
+#pragma once
+
+#include <ddpnode/base/file.hpp>
+#include <ddpnode/comm/agreement.hpp>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace ddpnode::detail {
+
+inline constexpr std::string_view disk_token_prefix = "token-";
+
+/// The rank that made `token` first. A symbolic link gets its name and content in one atomic step, even on NFS.
+inline int race_for_token(const fs::path& token, int rank) {
+  const auto start = Clock::now();
+  while (::symlink(concat(rank).c_str(), token.c_str()) != 0) {
+    if (errno != EEXIST) fail_errno("cannot create ", token);
+    std::error_code error;
+    const fs::path winner = fs::read_symlink(token, error);
+    if (!error) return parse_number<int>(winner.native()).value_or(rank);
+    // A network file system may remember "not found" for a while.
+    if (since(start) > Seconds(90)) throw SystemError(concat("cannot read ", token), error.value());
+    std::this_thread::sleep_for(Seconds(0.05));
+  }
+  return rank;
+}
+
+/// For each rank, the lowest rank whose `folder` is the same as its own. Collective.
+inline std::vector<int> find_disk_owners(const Call& call, const fs::path& folder) {
+  const Comm& world = call.context().world;
+  if (world.size() == 1) return {0};
+  const fs::path token = folder / concat(disk_token_prefix, broadcast_bytes(call, world, random_token(), 0));
+  int winner = -1;
+  const auto objection =
+      find_objection(call, world, call.name(), failure_of([&] {
+                       winner = call.run_io([token, rank = world.rank()](Activity& activity) {
+                         return activity.step("symlink", token.native(), [&] { return race_for_token(token, rank); });
+                       });
+                     }));
+  together(call, [&] {
+    if (winner != world.rank()) return;
+    call.run_io([token](Activity& activity) { activity.step("unlink", token.native(), [&] { remove_tree(token); }); });
+  });
+  if (objection) throw CollectiveError(*objection);
+
+  std::map<std::string, int> lowest;
+  std::vector<int> owners;
+  for (const std::string& disk : gather_bytes(call, world, concat(winner))) {
+    owners.push_back(lowest.try_emplace(disk, static_cast<int>(owners.size())).first->second);
+  }
+  return owners;
+}
+
+}  // namespace ddpnode::detail

@@ -1,0 +1,72 @@
+// How much more memory this job may use on this node. Files on a tmpfs count against it.
+#pragma once
+
+#include <algorithm>
+#include <ddpnode/base/file.hpp>
+#include <ddpnode/base/system.hpp>
+#include <limits>
+#include <optional>
+#include <sstream>
+#include <string>
+
+namespace ddpnode::detail {
+
+inline constexpr std::uint64_t unlimited_bytes = std::numeric_limits<std::uint64_t>::max();
+
+inline std::string read_if_possible(const fs::path& file) {
+  try {
+    return read_file(file);
+  } catch (const SystemError&) {
+    return "";
+  }
+}
+
+/// The sum of the values of `keys`, in lines of "key value".
+inline std::uint64_t sum_of_fields(const std::string& text, std::initializer_list<std::string_view> keys) {
+  std::istringstream lines(text);
+  std::uint64_t sum = 0;
+  for (std::string key, value; lines >> key >> value;) {
+    if (std::ranges::find(keys, key) != keys.end()) sum += parse_number<std::uint64_t>(value).value_or(0);
+  }
+  return sum;
+}
+
+/// What the tightest cgroup above this process leaves. `membership` is the text of /proc/self/cgroup.
+/// Page cache is not counted as used, since the kernel gives it back.
+inline std::uint64_t cgroup_memory_left(const std::string& membership, const fs::path& mount = "/sys/fs/cgroup") {
+  std::uint64_t left = unlimited_bytes;
+  std::istringstream lines(membership);
+  for (std::string line; std::getline(lines, line);) {
+    const bool version_2 = line.starts_with("0::");
+    const auto group_start = line.find(":/");
+    if (group_start == std::string::npos || (!version_2 && line.find(":memory:") == std::string::npos)) continue;
+    for (fs::path group = line.substr(group_start + 2);; group = group.parent_path()) {
+      const fs::path folder = (version_2 ? mount : mount / "memory") / group;
+      const std::string text = read_if_possible(folder / (version_2 ? "memory.max" : "memory.limit_in_bytes"));
+      if (const auto limit = parse_number<std::uint64_t>(text.substr(0, text.find('\n')))) {
+        const std::string statistics = read_if_possible(folder / "memory.stat");
+        const std::uint64_t used = version_2 ? sum_of_fields(statistics, {"anon", "shmem"})
+                                             : sum_of_fields(statistics, {"total_rss", "total_shmem"});
+        left = std::min(left, *limit - std::min(*limit, used));
+      }
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return left;
+}
+
+/// The limit that Slurm states. Some sites enforce it by polling, without cgroups.
+inline std::uint64_t slurm_memory_limit(const Environment& env) {
+  const auto number = [&](const char* name) {
+    return parse_number<std::uint64_t>(lookup(env, name).value_or("")).value_or(0);
+  };
+  std::uint64_t mebibytes = number("SLURM_MEM_PER_NODE");
+  if (mebibytes == 0) mebibytes = number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE");
+  return mebibytes == 0 ? unlimited_bytes : mebibytes << 20U;
+}
+
+inline std::uint64_t job_memory_left() {
+  return std::min(cgroup_memory_left(read_if_possible("/proc/self/cgroup")), slurm_memory_limit(current_environment()));
+}
+
+}  // namespace ddpnode::detail

@@ -1,0 +1,12 @@
+# tests/<layer>/ mirrors include/ddpnode/<layer>/. Tests are named <layer>.<name>.
+find_package(doctest REQUIRED)
+find_package(MPI REQUIRED)
+include(support/register.cmake)
+
+foreach(layer base launch comm unpack storage)
+  add_subdirectory(${layer})
+endforeach()
+if(TARGET ddpnode::torch)
+  add_subdirectory(tensor)
+  add_subdirectory(train)
+endif()

@@ -1,0 +1,1 @@
+ddpnode_add_test(base SOURCES base.cpp LINK ddpnode::core)

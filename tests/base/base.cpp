@@ -1,0 +1,78 @@
+#include <ddpnode/base/line_file.hpp>
+#include <ddpnode/base/log_sink.hpp>
+#include <ddpnode/base/queue.hpp>
+#include <ddpnode/base/stall.hpp>
+#include <ddpnode/base/wire.hpp>
+#include <support/helpers.hpp>
+
+using namespace ddpnode;
+using namespace ddpnode::detail;
+using test::Containing;
+using test::error_of;
+
+TEST_CASE("sizes and times read well") {
+  CHECK(human_bytes(999) == "999 B");
+  CHECK(human_bytes(1500) == "1.5 kB");
+  CHECK(human_bytes(999'999) == "1.0 MB");
+  CHECK(human_bytes(UINT64_MAX) == "18.4 EB");
+  CHECK(human_seconds(0.25) == "0.25 s");
+  CHECK(human_seconds(200) == "3 min 20 s");
+  CHECK(human_seconds(7500) == "2 h 5 min");
+  CHECK(timestamp(std::chrono::system_clock::time_point(std::chrono::microseconds(86'400'000'042))) ==
+        "1970-01-02T00:00:00.000042Z");
+}
+
+TEST_CASE("a record is one line, whatever the message holds") {
+  const test::TemporaryFolder folder;
+  LogSink log(7);
+  log.copy_to(folder / "logs/7.log");
+  log.write(LogLevel::warning, "a\nb\x1b[2J %s");
+  log.write(LogLevel::debug, "hidden");
+  log.finish(Seconds(60));
+  CHECK(read_file(folder / "logs/7.log").substr(27) == concat(' ', host_name(), " rank 7 warning: a\\nb\\x1b[2J %s\n"));
+}
+
+TEST_CASE("a line file says when it could not be written") {
+  LineFile file("/dev/full");
+  file.append("line\n");
+  CHECK(file.finish(Seconds(60)) == "cannot write /dev/full: No space left on device");
+}
+
+TEST_CASE("a queue is bounded, and drains after it is closed") {
+  Queue<int> queue(1);
+  int item = 2;
+  CHECK(queue.push(1));
+  CHECK_FALSE(queue.try_push(item));
+  queue.close();
+  CHECK_FALSE(queue.push(3));
+  CHECK(queue.pop() == 1);
+  CHECK(queue.pop() == std::nullopt);
+}
+
+TEST_CASE("work that stalls is named and abandoned") {
+  std::promise<void> release;
+  const auto stall = [gate = release.get_future().share()](Activity& activity) {
+    activity.advance(2000);
+    activity.step("read", "/lustre/a", [&] { gate.wait(); });
+  };
+  const std::string error = error_of([&] { run_watched(LogSink(), Seconds(0.2), stall); });
+  release.set_value();
+  CHECK(error == Containing{"read of /lustre/a has stalled"});
+  CHECK(error == Containing{host_name() + ", with 2.0 kB done"});
+}
+
+TEST_CASE("work that keeps moving outlasts its time-out") {
+  const auto crawl = [](Activity& activity) {
+    for (int i = 0; i < 75; ++i) activity.step("read", "a", [] { std::this_thread::sleep_for(Seconds(0.02)); });
+    return activity.progress();
+  };
+  CHECK(run_watched(LogSink(), Seconds(1), crawl) == 75);
+}
+
+TEST_CASE("a message cannot be read past its end") {
+  std::string bytes;
+  put_text(bytes, "text");
+  CHECK(WireReader(bytes).text() == "text");
+  bytes.pop_back();
+  CHECK(error_of([&] { WireReader(bytes).text(); }) == Containing{"cut short"});
+}

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# One rank goes wrong, on real hosts: the job ends, and says which.
+source "$(dirname "$0")/../support/script.sh"
+in_cluster -n 2
+scenario() { DDPNODE_STALL_TIMEOUT=3 launch node0:2,node1:1 "$BUILD/tests/comm/job_scenarios" "$1"; }
+
+step "an uncaught exception prints itself and ends the job"
+fails scenario throw
+contains err 'node1 rank 2 error: uncaught exception: bad batch'
+lacks out passed
+
+step "an error of all ranks ends them cleanly"
+fails scenario throw-once
+equal "$(grep -c 'error: rank 0 on node0: once_per_node failed: no labels' err)" 3
+lacks err MPI_ABORT
+
+step "a rank that leaves early is named"
+fails scenario return
+contains err 'rank 0 on node0 is in barrier, but rank 2 on node1 is in the end of the job'
+
+step "a frozen rank is named, also if it is the one that collects heartbeats"
+fails scenario freeze
+contains err 'warning: .* in barrier for rank 2 on node1'
+contains err 'error: .* in barrier for rank 2 on node1, which has been silent'
+fails scenario freeze-first
+contains err 'error: .* in barrier for rank 0 on node0, which has been silent'
+
+step "a live rank in its own code earns warnings only"
+succeeds scenario slow
+contains err "warning: .* for rank 2 on node1, which is alive in the program's own code"
+
+step "a deadlock is named"
+fails scenario deadlock
+contains err 'error: .*master_barrier'
+
+step "two jobs share a node inside a program that owns MPI"
+succeeds launch node0:4 "$BUILD/tests/comm/job_scenarios" guest
+equal "$(sort out | xargs)" "0 has master 0 of 2 1 has master 1 of 2 2 has master 0 of 2 3 has master 1 of 2"
+
+step "there, a silent rank is an exception"
+fails scenario guest-silent
+contains out 'caught: .* for rank 1 on node1, which has been silent'

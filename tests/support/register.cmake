@@ -1,0 +1,56 @@
+# The ways to register a test. Every test has a time-out.
+
+add_library(test_main OBJECT support/main.cpp)
+add_library(test_mpi_main OBJECT support/mpi_main.cpp)
+target_link_libraries(test_mpi_main PRIVATE ddpnode::core)
+foreach(main test_main test_mpi_main)
+  target_link_libraries(${main} PUBLIC doctest::doctest)
+  target_include_directories(${main} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_options(${main} PRIVATE -O0)
+endforeach()
+
+# Open MPI is told to run as root, on fewer cores than ranks, and without pinning. Other MPIs need no telling.
+set(test_environment
+  BUILD=${PROJECT_BINARY_DIR} MPIEXEC=${MPIEXEC_EXECUTABLE} PYTHONDONTWRITEBYTECODE=1 OMP_NUM_THREADS=1
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=slot:oversubscribe
+  OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none)
+
+function(_ddpnode_register name timeout)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME layer)
+  add_test(NAME ${layer}.${name} COMMAND ${ARGN})
+  if(NOT timeout)
+    set(timeout 300)
+  endif()
+  set_tests_properties(${layer}.${name} PROPERTIES TIMEOUT ${timeout} ENVIRONMENT "${test_environment}")
+  if(test_SLOW)
+    set_tests_properties(${layer}.${name} PROPERTIES LABELS slow)
+  endif()
+  if(NOT DEFINED ENV{CI}) # in CI a skip is a failure
+    set_tests_properties(${layer}.${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
+endfunction()
+
+# ddpnode_add_test(<name> SOURCES <file>... LINK <target>... [RANKS <count>...] [TIMEOUT <seconds>])
+# A doctest program, <build>/tests/<layer>/test_<name>. With RANKS it runs under mpiexec, once per count.
+function(ddpnode_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "TIMEOUT" "SOURCES;LINK;RANKS")
+  if(test_RANKS)
+    ddpnode_add_program(test_${name} SOURCES ${test_SOURCES} LINK ${test_LINK} test_mpi_main)
+  else()
+    ddpnode_add_program(test_${name} SOURCES ${test_SOURCES} LINK ${test_LINK} test_main)
+    _ddpnode_register(${name} "${test_TIMEOUT}" test_${name})
+  endif()
+  foreach(ranks IN LISTS test_RANKS)
+    _ddpnode_register(${name}.${ranks}_ranks "${test_TIMEOUT}"
+      ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:test_${name}>)
+  endforeach()
+endfunction()
+
+# ddpnode_add_script_test(<file> [TIMEOUT <seconds>] [SLOW])
+# An executable script, which finds the programs under $BUILD. See support/script.sh. SLOW ones get the label "slow".
+function(ddpnode_add_script_test file)
+  cmake_parse_arguments(PARSE_ARGV 1 test "SLOW" "TIMEOUT" "")
+  cmake_path(GET file STEM name)
+  _ddpnode_register(${name} "${test_TIMEOUT}" ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+endfunction()

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Sourced by the script tests. CTest sets BUILD. A test runs in an empty folder of its own, with the ddpnode
+# command on PATH, and stops at the first thing that fails.
+set -euo pipefail
+TESTS=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+script=$(realpath "$0")
+export PATH=$BUILD/bin:$PATH
+WORK=$(mktemp -d)
+chmod 755 "$WORK"
+trap 'cd /; chmod -R u+rwx "$WORK"; rm -rf "$WORK"' EXIT
+cd "$WORK"
+
+fail() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
+
+skip() {
+  echo "skipped: $*" >&2
+  exit 77
+}
+
+step() { echo "--- $* (at $SECONDS s)"; }
+
+# in_cluster VCLUSTER_OPTION...: runs the script again from its start, on a cluster with an empty /mnt/shared
+# and DDPNODE_SCRATCH=/mnt/scratch. $BACKING is the same folder as /mnt/shared, without delays, faults or caches.
+in_cluster() {
+  [[ -z ${BACKING:-} ]] || return 0
+  mkdir -m 1777 shared
+  BACKING=$WORK/shared DDPNODE_SCRATCH=/mnt/scratch "$TESTS/cluster/vcluster" "$@" --shared shared -- "$script"
+  exit
+}
+
+# launch HOST:RANKS,... COMMAND...: mpiexec across the cluster's hosts, with any MPI.
+launch() {
+  local count=0 host
+  for host in ${1//,/ }; do count=$((count + ${host#*:})); done
+  "$MPIEXEC" -n "$count" -host "$1" "${@:2}"
+}
+
+# The --mpi type with which srun starts this build's programs.
+slurm_pmi() { if "$MPIEXEC" --version 2>&1 | grep -q HYDRA; then echo pmi2; else echo pmix; fi; }
+
+# succeeds COMMAND..., fails COMMAND...: run it, with stdout in ./out and stderr in ./err.
+succeeds() { "$@" >out 2>err || fail "exit code $? from: $*"$'\n'"$(cat out err)"; }
+fails() { ! "$@" >out 2>err || fail "no failure from: $*"$'\n'"$(cat out err)"; }
+
+# contains FILE REGEX, lacks FILE REGEX
+contains() { grep -aEq -- "$2" "$1" || fail "no /$2/ in $1:"$'\n'"$(cat "$1")"; }
+lacks() { ! grep -aEq -- "$2" "$1" || fail "/$2/ in $1:"$'\n'"$(cat "$1")"; }
+
+# equal ACTUAL EXPECTED
+equal() { [[ $1 == "$2" ]] || fail "line ${BASH_LINENO[0]}: got '$1', expected '$2'"; }
+
+# eventually COMMAND...: waits up to a minute for it to succeed.
+eventually() {
+  local deadline=$((SECONDS + 60))
+  until "$@"; do
+    ((SECONDS < deadline)) || fail "still not true: $*"
+    sleep 0.05
+  done
+}

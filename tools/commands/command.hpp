@@ -1,0 +1,43 @@
+// What all subcommands share.
+#pragma once
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <ddpnode/base/file.hpp>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <string>
+
+namespace ddpnode::command {
+
+/// The command line, and the work that parsing it chose.
+struct Program {
+  CLI::App app;
+  int argc = 0;
+  char** argv = nullptr;
+  std::function<int()> chosen;
+
+  /// Adds a subcommand of `parent`. `run` returns the exit code.
+  CLI::App& add(CLI::App& parent, const std::string& name, const std::string& summary, const std::string& example,
+                std::function<int()> run) {
+    CLI::App& subcommand = *parent.add_subcommand(name, summary);
+    subcommand.footer("Example:\n  " + example);
+    subcommand.callback([this, run = std::move(run)] { chosen = run; });
+    return subcommand;
+  }
+  CLI::App& add(const std::string& name, const std::string& summary, const std::string& example,
+                std::function<int()> run) {
+    return add(app, name, summary, example, std::move(run));
+  }
+};
+
+/// Writes one line of a result to stdout. Throws if that fails, so that a lost result is no success.
+inline void print(const std::string& line) { detail::File(::dup(STDOUT_FILENO), "standard output").write(line + '\n'); }
+
+/// Bytes that are not UTF-8 become U+FFFD, as JSON cannot hold them.
+inline void print_json(const nlohmann::ordered_json& value) {
+  print(value.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
+}
+
+}  // namespace ddpnode::command

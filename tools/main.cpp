@@ -1,0 +1,29 @@
+// The ddpnode command. Results go to stdout, all else to stderr. Exit codes: 0 done, 1 failed, 2 wrong usage.
+#include <ddpnode/base/log_sink.hpp>
+#include <exception>
+
+#include "commands/command.hpp"
+#include "commands/topology.hpp"
+
+int main(int argc, char** argv) {
+  using namespace ddpnode;
+  command::Program program;
+  program.argc = argc;
+  program.argv = argv;
+  program.app.name("ddpnode");
+  program.app.description("Gets a training job's data to every node, starts the job, and gets its results back.");
+  program.app.set_version_flag("--version", "ddpnode " DDPNODE_VERSION);
+  program.app.require_subcommand(1);
+  command::add_topology(program);
+
+  try {
+    program.app.parse(argc, argv);
+    return program.chosen();
+  } catch (const CLI::ParseError& error) {
+    return program.app.exit(error) == 0 ? 0 : 2;
+  } catch (const std::exception& error) {
+    detail::write_to_stderr(
+        detail::concat("ddpnode on ", detail::host_name(), ": error: ", detail::printable(error.what()), '\n'));
+    return 1;
+  }
+}
