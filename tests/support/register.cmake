@@ -10,11 +10,13 @@ foreach(main test_main test_mpi_main)
 endforeach()
 
 # Open MPI is told to run as root, on fewer cores than ranks, and without pinning. Other MPIs need no telling.
+# It also leaves out the drivers of fast networks: closing the unused libfabric one sleeps a second in each MPI_Init.
 set(test_environment
   BUILD=${PROJECT_BINARY_DIR} MPIEXEC=${MPIEXEC_EXECUTABLE} PYTHONDONTWRITEBYTECODE=1 OMP_NUM_THREADS=1
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=slot:oversubscribe
-  OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none)
+  OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=^ofi,openib,uct,usnic)
 
 function(_ddpnode_register name timeout)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME layer)
