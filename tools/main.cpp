@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "commands/command.hpp"
+#include "commands/stage_out.hpp"
 #include "commands/topology.hpp"
 
 int main(int argc, char** argv) {
@@ -14,6 +15,7 @@ int main(int argc, char** argv) {
   program.app.description("Gets a training job's data to every node, starts the job, and gets its results back.");
   program.app.set_version_flag("--version", "ddpnode " DDPNODE_VERSION);
   program.app.require_subcommand(1);
+  command::add_stage_out(program);
   command::add_topology(program);
 
   try {

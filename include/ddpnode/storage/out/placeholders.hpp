@@ -1,0 +1,38 @@
+// {rank} and {host} in a destination.
+#pragma once
+
+#include <ddpnode/base/system.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ddpnode::detail::out {
+
+/// The rank that a launcher gave this process. Launchers nest (torchrun or mpiexec inside srun), and the
+/// innermost counts.
+inline std::optional<int> launcher_rank(const Environment& variables) {
+  const auto number = [&](std::string_view name) -> std::optional<int> {
+    const auto value = parse_number<int>(lookup(variables, name).value_or(""));
+    return value >= 0 ? value : std::nullopt;
+  };
+  if (number("RANK") && number("WORLD_SIZE")) return number("RANK");
+  for (const auto* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "JSM_NAMESPACE_RANK", "SLURM_PROCID"}) {
+    if (const auto rank = number(name)) return rank;
+  }
+  if (const auto task = number("LSF_PM_TASKID"); task > 0) return *task - 1;
+  return number("RANK");
+}
+
+/// Other braces stay as they are.
+inline std::string expand_placeholders(std::string_view text, int rank, std::string_view host) {
+  std::string result;
+  while (!text.empty()) {
+    const bool is_rank = text.starts_with("{rank}");
+    const bool is_host = text.starts_with("{host}");
+    result += is_rank ? concat(rank) : std::string(is_host ? host : text.substr(0, 1));
+    text.remove_prefix(is_rank || is_host ? 6 : 1);
+  }
+  return result;
+}
+
+}  // namespace ddpnode::detail::out

@@ -1,0 +1,154 @@
+// Stage-out on the calling thread: copy, check, rename.
+#pragma once
+
+#include <ddpnode/base/trace.hpp>
+#include <ddpnode/storage/out/tree_copy.hpp>
+#include <optional>
+#include <vector>
+
+namespace ddpnode::detail::out {
+
+/// One try at publishing `local` as `destination`.
+class Attempt {
+ public:
+  Attempt(Activity& activity, const LogSink& log, const Settings& settings)
+      : activity_(activity), log_(log), settings_(settings) {}
+
+  /// Returns the name that the copy got: `destination`, or for a file perhaps a name inside it.
+  fs::path run(const fs::path& local, const fs::path& destination) {
+    retried_ = false;
+    original_ = real_path(activity_, local);
+    const auto original = look_at(activity_, original_);
+    folder_ = is_folder(original);
+    fs::path name = destination.has_filename() ? destination : destination.parent_path();
+
+    std::optional<Leftovers> leftovers;
+    const auto aim_at = [&](const fs::path& path) {
+      target_ = real_path(activity_, path);
+      if (original && !folder_ && is_folder(look_at(activity_, target_))) return;
+      leftovers.emplace(activity_, log_, target_).put_back();
+    };
+    aim_at(name);
+    if (!original) fail(local, " does not exist");
+    if (!folder_ && spells_folder(local)) fail(local, " is no folder");
+    if (!folder_ && (spells_folder(destination) || is_folder(look_at(activity_, target_)))) {
+      name /= local.filename();
+      leftovers.reset();
+      aim_at(name);
+    }
+    check_target();
+    if (!leftovers) leftovers.emplace(activity_, log_, target_);
+
+    const Inventory inventory(activity_, original_);
+    leftovers->remove_abandoned();
+    create_folders(activity_, target_.parent_path());
+    copy_and_rename(inventory);
+    for (const std::string& remark : inventory.remarks()) log_.write(LogLevel::warning, remark);
+    for (const fs::path& old : set_aside_) discard_or_warn(activity_, log_, old, target_);
+    leftovers->remove_old_versions();
+    return name;
+  }
+
+  /// Whether another run() may get past this error of the last one.
+  [[nodiscard]] bool may_repeat_after(const Error& error) const { return !retried_ || needs_fresh_start(error); }
+
+ private:
+  static bool spells_folder(const fs::path& path) {
+    return !path.has_filename() || path.filename() == "." || path.filename() == "..";
+  }
+
+  void check_target() {
+    if (target_ == original_) fail(original_, " is its own destination");
+    if (folder_ && is_within(target_, original_)) fail(target_, " lies inside the folder that is to be sent");
+    const auto existing = look_at(activity_, target_);
+    if (!existing) return;
+    if (!folder_ && !S_ISREG(existing->st_mode)) fail(target_, " exists and is no file, so a file cannot replace it");
+    if (!folder_) return;
+    if (!is_folder(existing)) fail(target_, " exists and is no folder, so a folder cannot replace it");
+    if (is_within(original_, target_)) fail(target_, " holds the folder that is to be sent, and cannot be replaced");
+    if (!settings_.replace) refuse_to_replace();
+  }
+
+  [[noreturn]] void refuse_to_replace() const {
+    fail("the folder ", target_, " exists: name a new one, or replace it and all that it holds with --replace ",
+         "(in C++, {.replace = true})");
+  }
+
+  void copy_and_rename(const Inventory& inventory) {
+    const fs::path part = HiddenName::beside(target_, "part");
+    const auto patiently = [&](auto work) {
+      with_retries(activity_, log_, settings_.retries, work, [](const Error& e) { return !needs_fresh_start(e); });
+    };
+    retried_ = true;
+    try {
+      TreeCopy(activity_, log_, settings_, original_, part, target_).run(inventory.items());
+      patiently([&] { inventory.check_unchanged(activity_); });
+      patiently([&] { rename_into_place(part); });
+    } catch (...) {
+      clean_up(part);
+      throw;
+    }
+    patiently([&] { sync_folder(activity_, target_.parent_path()); });
+  }
+
+  /// One step, so that cancelling cannot come between setting the old folder aside and filling its place.
+  void rename_into_place(const fs::path& part) {
+    const auto copy = look_at(activity_, part);
+    if (!copy) throw SystemError(concat("cannot find the copy for ", target_), ENOENT);
+    activity_.step("rename", target_.native(), [&] {
+      int error = move(part, target_);
+      const auto is_taken = [&] { return folder_ && (error == ENOTEMPTY || error == EEXIST); };
+      while (is_taken() && settings_.replace) {  // more than once only if other senders replace it too
+        error = move(target_, set_aside_.emplace_back(HiddenName::beside(target_, "old")));
+        if (error == 0 || error == ENOENT || error == ESTALE) error = move(part, target_);
+      }
+      if (error == 0) return;
+      struct stat now{};  // on NFS a rename that reports failure may have happened
+      if (::lstat(target_.c_str(), &now) == 0 && now.st_ino == copy->st_ino) return;
+      if (is_taken()) refuse_to_replace();
+      if (!set_aside_.empty()) move(set_aside_.back(), target_);
+      if (error == EISDIR) throw SystemError(concat(target_, " has become a folder"), ESTALE);  // so: into it
+      throw SystemError(concat("cannot rename the copy to ", target_), error);
+    });
+  }
+
+  /// Returns errno, or 0.
+  int move(const fs::path& from, const fs::path& to) {
+    const int error = ::rename(from.c_str(), to.c_str()) == 0 ? 0 : errno;
+    activity_.advance();
+    return error;
+  }
+
+  void clean_up(const fs::path& part) {
+    try {
+      discard_or_warn(activity_, log_, part, target_);
+    } catch (const Error&) {  // cancelled: nobody waits for this thread any more, so it may take its time
+      Activity unwatched;
+      discard_or_warn(unwatched, log_, part, target_);
+    }
+  }
+
+  Activity& activity_;
+  const LogSink& log_;
+  Settings settings_;
+  fs::path original_;
+  fs::path target_;
+  bool folder_ = false;
+  bool retried_ = false;  ///< whether the failing call had retries of its own
+  std::vector<fs::path> set_aside_;
+};
+
+/// Publishes the file or folder `local` as `destination`, whole or not at all, and returns the name that it got.
+/// Both paths are taken as they are. Every call on a file system is a step of `activity`, whose bytes() grow with
+/// what is written: run this on a thread that can be abandoned, and watch it from another. Once cancelled, it
+/// starts no rename into place, and removes its copy when the file system answers. Throws SystemError or Error.
+inline fs::path publish(Activity& activity, const LogSink& log, const fs::path& local, const fs::path& destination,
+                        const Settings& settings = {}) {
+  const Span span("stage-out", destination.native());
+  Attempt attempt(activity, log, settings);
+  return with_retries(
+      activity, log, settings.retries, [&] { return attempt.run(fs::absolute(local), fs::absolute(destination)); },
+      [&](const Error& error) { return attempt.may_repeat_after(error); });
+}
+
+}  // namespace ddpnode::detail::out
