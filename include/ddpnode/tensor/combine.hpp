@@ -1,0 +1,129 @@
+// The arithmetic of reductions. It is ours because MPI has no 16-bit floats and promises no order of sums, and
+// because LibTorch's kernels would start a second team of threads beside the one that runs backward.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <ddpnode/base/error.hpp>
+#include <span>
+#include <type_traits>
+
+namespace ddpnode::detail {
+
+enum class Combination : std::uint8_t { sum, min, max };
+
+/// A run of numbers to reduce.
+struct Numbers {
+  char* data = nullptr;
+  std::size_t count = 0;
+  c10::ScalarType type = c10::kFloat;
+
+  [[nodiscard]] std::size_t bytes() const { return count * c10::elementSize(type); }
+
+  [[nodiscard]] Numbers slice(std::size_t first, std::size_t length) const {
+    return {data + first * c10::elementSize(type), length, type};
+  }
+
+  /// One of `parts` nearly equal parts.
+  [[nodiscard]] Numbers part(std::size_t index, std::size_t parts) const {
+    const std::size_t first = count * index / parts;
+    return slice(first, count * (index + 1) / parts - first);
+  }
+};
+
+/// LibTorch 1.13 has no such type, so it is known by its name.
+inline bool is_uint64(c10::ScalarType type) { return std::string_view(c10::toString(type)) == "UInt64"; }
+
+/// Calls `work(first, length)` for blocks of a length known at compile time, which -O2 vectorises, then for the rest.
+inline constexpr std::size_t block_length = 256;
+template <class Work>
+void in_blocks(std::size_t count, Work work) {
+  std::size_t first = 0;
+  for (; first + block_length <= count; first += block_length) {
+    work(first, std::integral_constant<std::size_t, block_length>());
+  }
+  if (first < count) work(first, count - first);
+}
+
+template <class T, class Wide, class Operation>
+void combine_with(std::span<char* const> sources, std::span<char* const> targets, std::size_t count,
+                  Operation operation) {
+  in_blocks(count, [&](std::size_t first, auto length) {
+    std::array<Wide, block_length> result;
+    const T* values = reinterpret_cast<const T*>(sources.front()) + first;
+    for (std::size_t i = 0; i < length; ++i) result[i] = static_cast<Wide>(values[i]);
+    for (const char* source : sources.subspan(1)) {
+      values = reinterpret_cast<const T*>(source) + first;
+      for (std::size_t i = 0; i < length; ++i) result[i] = operation(result[i], static_cast<Wide>(values[i]));
+    }
+    for (char* target : targets) {
+      T* const out = reinterpret_cast<T*>(target) + first;
+      for (std::size_t i = 0; i < length; ++i) out[i] = static_cast<T>(result[i]);
+    }
+  });
+}
+
+/// `Sum` is the type in which to add: float for 16-bit floats, and unsigned for integers, which then wrap around.
+template <class T, class Sum = T>
+void combine_as(std::span<char* const> sources, std::span<char* const> targets, std::size_t count, Combination how) {
+  if (how == Combination::sum) {
+    combine_with<T, Sum>(sources, targets, count, [](Sum a, Sum b) { return static_cast<Sum>(a + b); });
+    return;
+  }
+  combine_with<T, T>(sources, targets, count, [lowest = how == Combination::min](T a, T b) {
+    if constexpr (std::is_floating_point_v<Sum>) {
+      if (std::isnan(static_cast<Sum>(b))) return b;
+    }
+    return (lowest ? b < a : a < b) ? b : a;
+  });
+}
+
+/// Combines the sources element by element, in their order, and writes the result to every target. A target may
+/// be one of the sources. NaN wins in min and max, as in LibTorch.
+inline void combine(std::span<char* const> sources, std::span<char* const> targets, std::size_t count,
+                    c10::ScalarType type, Combination how) {
+  switch (type) {
+    case c10::kFloat:
+      return combine_as<float>(sources, targets, count, how);
+    case c10::kDouble:
+      return combine_as<double>(sources, targets, count, how);
+    case c10::kBFloat16:
+      return combine_as<c10::BFloat16, float>(sources, targets, count, how);
+    case c10::kHalf:
+      return combine_as<c10::Half, float>(sources, targets, count, how);
+    case c10::kByte:
+      return combine_as<std::uint8_t>(sources, targets, count, how);
+    case c10::kInt:
+      return combine_as<std::int32_t, std::uint32_t>(sources, targets, count, how);
+    case c10::kLong:
+      return combine_as<std::int64_t, std::uint64_t>(sources, targets, count, how);
+    default:
+      if (!is_uint64(type)) fail("cannot reduce numbers of type ", c10::toString(type));
+      return combine_as<std::uint64_t>(sources, targets, count, how);
+  }
+}
+
+template <class From, class To>
+void convert_as(const Numbers& from, const Numbers& to) {
+  in_blocks(from.count, [&](std::size_t first, auto length) {
+    std::array<float, block_length> values;
+    const From* const in = reinterpret_cast<const From*>(from.data) + first;
+    To* const out = reinterpret_cast<To*>(to.data) + first;
+    for (std::size_t i = 0; i < length; ++i) values[i] = static_cast<float>(in[i]);
+    for (std::size_t i = 0; i < length; ++i) out[i] = static_cast<To>(values[i]);
+  });
+}
+
+/// Between bfloat16 and float or double, in either direction.
+inline void convert(const Numbers& from, const Numbers& to) {
+  if (from.type == c10::kFloat) return convert_as<float, c10::BFloat16>(from, to);
+  if (from.type == c10::kDouble) return convert_as<double, c10::BFloat16>(from, to);
+  if (to.type == c10::kFloat) return convert_as<c10::BFloat16, float>(from, to);
+  convert_as<c10::BFloat16, double>(from, to);
+}
+
+}  // namespace ddpnode::detail

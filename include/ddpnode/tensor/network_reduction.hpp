@@ -1,0 +1,128 @@
+// All-reduce between nodes, from point-to-point messages. The ranks form a grid. Along each of its dimensions in
+// turn they swap parts and each reduces one; then the results travel back the same way. For any number N of ranks,
+// each sends 2(N-1)/N of the data, which is the least possible, and every element is summed in the same order.
+#pragma once
+
+#include <ddpnode/comm/comm.hpp>
+#include <ddpnode/tensor/combine.hpp>
+#include <vector>
+
+namespace ddpnode::detail {
+
+/// The ranks of one line of the grid, in order.
+struct GridLine {
+  std::vector<int> ranks;
+  std::size_t own = 0;  ///< this rank's index among them
+};
+
+/// The lines through `rank`, one per dimension. They hold up to 16 ranks, unless `size` has a larger prime factor.
+inline std::vector<GridLine> plan_grid(int size, int rank) {
+  std::vector<GridLine> lines;
+  for (int stride = 1; stride < size;) {
+    const int rest = size / stride;
+    int length = 16;
+    while (rest % length != 0) --length;
+    if (length == 1) {
+      for (length = 17; rest % length != 0;) ++length;
+    }
+    const int own = rank / stride % length;
+    GridLine line{{}, static_cast<std::size_t>(own)};
+    for (int index = 0; index < length; ++index) line.ranks.push_back(rank + (index - own) * stride);
+    lines.push_back(std::move(line));
+    stride *= length;
+  }
+  return lines;
+}
+
+/// Reduces one piece at a time, in place. Several of these overlap on one communicator. Not thread-safe.
+class NetworkReduction {
+ public:
+  explicit NetworkReduction(const Comm& comm) : comm_(comm.get()), grid_(plan_grid(comm.size(), comm.rank())) {}
+
+  /// All ranks give the same piece the same `serial`. With `compress`, floats and doubles travel as bfloat16.
+  void start(const Numbers& numbers, Combination how, bool compress, std::uint64_t serial) {
+    numbers_ = numbers;
+    how_ = how;
+    first_tag_ = static_cast<int>(serial % 1024) * 32;  // MPI promises tags up to 32767
+    shares_.assign(1, numbers);
+    if (compress && (numbers.type == c10::kFloat || numbers.type == c10::kDouble)) {
+      compressed_.resize(std::max(compressed_.size(), numbers.count * sizeof(c10::BFloat16)));
+      shares_.front() = {compressed_.data(), numbers.count, c10::kBFloat16};
+      convert(numbers, shares_.front());
+    }
+    for (const GridLine& line : grid_) shares_.push_back(shares_.back().part(line.own, line.ranks.size()));
+    round_ = 0;
+    running_ = true;
+    begin_round();
+  }
+
+  /// True if a round ended.
+  bool poll() {
+    if (!running_) return false;
+    int complete = 0;
+    check_mpi(MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &complete, MPI_STATUSES_IGNORE),
+              "MPI_Testall");
+    if (complete == 0) return false;
+    if (round_ < grid_.size()) {
+      const Numbers& own = shares_[round_ + 1];
+      combine(sources_, std::span(&own.data, 1), own.count, own.type, how_);
+    }
+    running_ = ++round_ < 2 * grid_.size();
+    if (running_) {
+      begin_round();
+    } else if (shares_.front().type != numbers_.type) {
+      convert(shares_.front(), numbers_);
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool running() const { return running_; }
+
+ private:
+  void begin_round() {
+    const bool reducing = round_ < grid_.size();
+    const std::size_t dimension = reducing ? round_ : 2 * grid_.size() - 1 - round_;
+    const GridLine& line = grid_[dimension];
+    const std::size_t length = line.ranks.size();
+    const Numbers& own = shares_[dimension + 1];
+    incoming_.resize(std::max(incoming_.size(), (length - 1) * own.bytes()));
+    sources_.assign(length, own.data);
+    requests_.clear();
+    for (std::size_t distance = 1; distance < length; ++distance) {  // so that not all begin with the same peer
+      const std::size_t peer = (line.own + distance) % length;
+      const Numbers theirs = shares_[dimension].part(peer, length);
+      sources_[peer] = incoming_.data() + (distance - 1) * own.bytes();
+      receive(reducing ? Numbers{sources_[peer], own.count, own.type} : theirs, line.ranks[peer]);
+      send(reducing ? theirs : own, line.ranks[peer]);
+    }
+  }
+
+  [[nodiscard]] int tag() const { return first_tag_ + static_cast<int>(round_); }
+
+  void receive(const Numbers& numbers, int rank) {
+    if (numbers.count == 0) return;
+    const auto bytes = static_cast<int>(numbers.bytes());
+    check_mpi(MPI_Irecv(numbers.data, bytes, MPI_BYTE, rank, tag(), comm_, &requests_.emplace_back()), "MPI_Irecv");
+  }
+
+  void send(const Numbers& numbers, int rank) {
+    if (numbers.count == 0) return;
+    const auto bytes = static_cast<int>(numbers.bytes());
+    check_mpi(MPI_Isend(numbers.data, bytes, MPI_BYTE, rank, tag(), comm_, &requests_.emplace_back()), "MPI_Isend");
+  }
+
+  MPI_Comm comm_;
+  std::vector<GridLine> grid_;
+  Numbers numbers_;
+  Combination how_ = Combination::sum;
+  int first_tag_ = 0;
+  std::size_t round_ = 0;
+  bool running_ = false;
+  std::vector<Numbers> shares_;  // what this rank answers for: the whole, then less after each dimension
+  std::vector<char> compressed_;
+  std::vector<char> incoming_;
+  std::vector<char*> sources_;
+  std::vector<MPI_Request> requests_;
+};
+
+}  // namespace ddpnode::detail
