@@ -1,1 +1,2 @@
 ddpnode_add_program(topology SOURCES topology.cpp LINK ddpnode::core)
+ddpnode_add_program(save_results SOURCES save_results.cpp LINK ddpnode::staging)
