@@ -1,0 +1,183 @@
+// Bytes in, checked tree out: sniff, decode, parse, and again for what is nested.
+#pragma once
+
+#include <ddpnode/unpack/gzip.hpp>
+#include <ddpnode/unpack/libarchive.hpp>
+#include <ddpnode/unpack/naming.hpp>
+#include <ddpnode/unpack/sniff.hpp>
+#include <ddpnode/unpack/spool.hpp>
+#include <ddpnode/unpack/tar.hpp>
+#include <ddpnode/unpack/threaded_stream.hpp>
+#include <ddpnode/unpack/tree_builder.hpp>
+#include <ddpnode/unpack/zip.hpp>
+#include <ddpnode/unpack/zstd.hpp>
+#include <memory>
+#include <string>
+
+namespace ddpnode::detail {
+
+struct ExtractOptions {
+  Unpack unpack = Unpack::automatic;
+  bool allow_unterminated = false;
+  std::size_t threads = 2;
+  fs::path spool_folder{};
+};
+
+/// Give it one source, through any of the add calls, then finish(). For one thread.
+class Extractor {
+ public:
+  Extractor(Destination& destination, ExtractOptions options)
+      : destination_(destination), options_(std::move(options)), tree_(destination, options_.threads) {}
+
+  /// A source that is one file.
+  void add_file(const Entry& file, ByteStream& content) {
+    if (options_.unpack == Unpack::never || classify_name(file.name).packing == Packing::none) {
+      return tree_.add(file, content, {});
+    }
+    unpack(file, content, {});
+  }
+
+  /// A source that is a zip whose directory has been read. `content` may end where that begins.
+  void add_zip(const ZipDirectory& directory, ByteStream& content) {
+    Reader reader(content);
+    read_zip(reader, directory, buffers_, visitor({}));
+  }
+
+  /// One entry of a source that is a folder.
+  void add_member(const Entry& entry, ByteStream& content) { add(entry, content, {}); }
+
+  TreeIndex finish() { return tree_.finish(); }
+
+  /// Devices, FIFOs and macOS metadata.
+  [[nodiscard]] std::uint64_t skipped() const { return skipped_; }
+
+ private:
+  static constexpr int nesting_levels = 2;
+  static constexpr int compression_layers = 4;
+
+  /// Where an archive's entries go.
+  struct Scope {
+    std::string_view folder{};
+    std::string_view origin{};  // the nested archive
+    int level = 0;
+  };
+
+  EntryVisitor visitor(Scope scope) {
+    return [this, scope](const Entry& entry, ByteStream& content) { add(entry, content, scope); };
+  }
+
+  void add(Entry entry, ByteStream& content, const Scope& scope) {
+    destination_.activity().check_cancelled();
+    const std::string path = path_below(scope.folder, entry.name);
+    entry.name = path;
+    if (entry.kind == EntryKind::special || is_macos_clutter(path)) {
+      if (entry.kind != EntryKind::folder) ++skipped_;
+      return;
+    }
+    if (entry.kind == EntryKind::hard_link) {
+      const std::string target = path_below(scope.folder, entry.target);
+      entry.target = target;
+      return tree_.add(entry, content, scope.origin);
+    }
+    const bool nested = options_.unpack == Unpack::nested && scope.level < nesting_levels &&
+                        classify_name(path).packing != Packing::none;
+    const bool maybe_apple_double = base_name(path).starts_with("._");
+    if (entry.kind != EntryKind::file || (!nested && !maybe_apple_double))
+      return tree_.add(entry, content, scope.origin);
+
+    std::optional<ZipContentStream> inflated;
+    if (const auto coding = std::exchange(entry.coding, std::nullopt))
+      inflated.emplace(content, *coding, path, buffers_);
+    Reader reader(inflated ? *inflated : content);
+    if (maybe_apple_double && reader.peek(4).starts_with(std::string_view("\0\5\x16\7", 4))) {
+      ++skipped_;
+    } else if (nested) {
+      unpack_nested(entry, reader, {classify_name(path).stem, path, scope.level + 1});
+    } else {
+      tree_.add(entry, reader, scope.origin);
+    }
+  }
+
+  void unpack_nested(const Entry& file, ByteStream& content, const Scope& scope) {
+    try {
+      unpack(file, content, scope);
+    } catch (const SystemError&) {
+      throw;
+    } catch (const Error& error) {
+      fail("in ", abridged(file.name), ": ", error.what());
+    }
+  }
+
+  /// Takes off one layer of compression, or reads what is under the last.
+  void unpack(const Entry& file, ByteStream& content, const Scope& scope, int layer = 0) {
+    Reader reader(content);
+    const Format format = sniff(reader.peek(sniff_bytes));
+    const auto [packing, stem] = classify_name(file.name);
+    if (layer == 0 && format == Format::unknown) refuse_failed_download(reader.peek(sniff_bytes));
+
+    if (is_compression(format)) {
+      if (layer == compression_layers) fail("it is compressed more than ", compression_layers, " times over");
+      unpack(file, *decoder(format, reader, file.size), scope, layer + 1);
+    } else if (packing == Packing::archive || (format != Format::unknown && holds_archive(format, stem, layer))) {
+      tree_.add({EntryKind::folder, scope.folder}, reader, scope.origin);
+      read_archive(format, reader, file, scope);
+    } else {
+      // Browsers decompress what they download and keep the name. Other bytes are more likely a damaged header.
+      if (const auto head = reader.peek(sniff_bytes); layer == 0 && (head.size() < 16 || !looks_like_text(head))) {
+        fail("it is damaged, or not compressed with gzip, zstd, xz, bzip2 or lz4. To copy it, use --unpack never");
+      }
+      tree_.add({.name = stem, .mode = file.mode}, reader, scope.origin);
+    }
+    reader.drain();
+  }
+
+  /// For a name like "data.gz". A compressed zip stays whole: it may be a model or a spreadsheet.
+  static bool holds_archive(Format format, std::string_view stem, int layer) {
+    return !is_model_name(stem) && (format == Format::tar || layer == 0);
+  }
+
+  std::unique_ptr<ByteStream> decoder(Format format, Reader& in, std::optional<std::uint64_t> size) {
+    const auto filter = [&](int (*enable)(archive*), const char* name) {
+      return std::make_unique<FilterStream>(in, buffers_, enable, name);
+    };
+    std::unique_ptr<ByteStream> stream;
+    if (format == Format::gzip) stream = std::make_unique<GzipStream>(in, buffers_);
+    if (format == Format::zstd) stream = std::make_unique<ZstdStream>(in, buffers_, options_.threads);
+    if (format == Format::xz) stream = filter(archive_read_support_filter_xz, "xz");
+    if (format == Format::bzip2) stream = filter(archive_read_support_filter_bzip2, "bzip2");
+    if (format == Format::lz4) stream = filter(archive_read_support_filter_lz4, "lz4");
+    const bool worth_a_thread = size.value_or(UINT64_MAX) > 256U << 10U;
+    return worth_a_thread ? std::make_unique<ThreadedStream>(std::move(stream)) : std::move(stream);
+  }
+
+  void read_archive(Format format, Reader& in, const Entry& file, const Scope& scope) {
+    const std::string_view head = in.peek(sniff_bytes).substr(0, sniff_bytes);
+    if (format == Format::tar || (head.size() == sniff_bytes && is_all_zeros(head))) {
+      TarReader(in, destination_.limits()).read(visitor(scope), !options_.allow_unterminated);
+      // An empty tar is one record of zeros. More is a download that reserved its space and never came.
+      if (format != Format::tar && in.position() > 20 * tar_block) {
+        fail("it is damaged: it starts with zeros instead of a tar header");
+      }
+      return;
+    }
+    if (format == Format::unknown && !has_suffix(file.name, {".zip"})) {
+      fail("it is damaged, truncated, or no tar, zip or 7z. To copy it as it is, use --unpack never");
+    }
+    Spool spool(in, options_.spool_folder, buffers_, destination_.activity());
+    if (format != Format::seven_zip) {
+      const auto read_at = [&](std::uint64_t offset, std::size_t size) { return spool.read_at(offset, size); };
+      const auto directory = read_zip_directory(read_at, spool.size(), destination_.limits());
+      if (!directory) fail("it is truncated or damaged: the directory that ends a zip is missing");
+      if (Reader again(spool); directory->is_plain()) return read_zip(again, *directory, buffers_, visitor(scope));
+    }
+    SeekableArchive(spool.path(), buffers_).read(visitor(scope));
+  }
+
+  Destination& destination_;
+  ExtractOptions options_;
+  BufferPool buffers_{1U << 20U};
+  std::uint64_t skipped_ = 0;
+  TreeBuilder tree_;
+};
+
+}  // namespace ddpnode::detail

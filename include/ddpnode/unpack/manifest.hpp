@@ -1,0 +1,135 @@
+// The list of a staged tree's entries, made to be mapped. docs/staging.md gives the format.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <ddpnode/base/file.hpp>
+#include <ddpnode/base/wire.hpp>
+#include <ddpnode/unpack/index.hpp>
+#include <memory>
+#include <vector>
+
+namespace ddpnode::detail {
+
+static_assert(std::endian::native == std::endian::little, "the manifest is little-endian");
+
+struct ManifestHeader {
+  std::array<char, 8> magic{'d', 'd', 'p', 'n', 'm', 'a', 'n', 'i'};
+  std::uint64_t version = 1;
+  std::uint64_t files = 0;    ///< the first records
+  std::uint64_t records = 0;  ///< files, then folders and links that are no files
+  std::uint64_t bytes = 0;
+  std::uint64_t skipped = 0;
+};
+
+struct ManifestRecord {
+  std::uint64_t path_at = 0;  ///< from the manifest's start; a NUL follows the path
+  std::uint64_t size = 0;
+  std::uint64_t hash = 0;
+  std::uint32_t path_size = 0;
+  std::uint32_t kind = 0;  ///< an EntryKind
+};
+
+inline ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std::uint64_t skipped) {
+  ManifestHeader header{.records = index.records().size(), .skipped = skipped};
+  std::vector<const TreeRecord*> order;
+  order.reserve(header.records);
+  for (const bool listed : {true, false}) {
+    header.files = order.size();
+    for (const TreeRecord& record : index.records()) {
+      if (record.listed == listed) order.push_back(&record);
+    }
+    const auto part = std::span(order).subspan(header.files);
+    if (!std::ranges::is_sorted(part, {}, &TreeRecord::path)) std::ranges::stable_sort(part, {}, &TreeRecord::path);
+  }
+  for (const TreeRecord* record : order) header.bytes += record->kind == EntryKind::file ? record->size : 0;
+
+  File file(path, O_WRONLY | O_CREAT | O_EXCL);
+  Hasher hasher;
+  std::string pending;
+  const auto flush_above = [&](std::size_t size) {
+    if (pending.size() <= size) return;
+    hasher.add(pending);
+    file.write(pending);
+    pending.clear();
+  };
+  constexpr std::size_t piece = 256U << 10U;
+  put(pending, header);
+  std::uint64_t path_at = sizeof header + order.size() * sizeof(ManifestRecord);
+  for (const TreeRecord* record : order) {
+    put(pending, ManifestRecord{path_at, record->size, record->hash, static_cast<std::uint32_t>(record->path.size()),
+                                static_cast<std::uint32_t>(record->kind)});
+    path_at += record->path.size() + 1;
+    flush_above(piece);
+  }
+  for (const TreeRecord* record : order) {
+    pending.append(record->path).push_back('\0');
+    flush_above(piece);
+  }
+  flush_above(0);
+  put(pending, hasher.value());
+  file.write(pending);
+  file.close();
+  return header;
+}
+
+/// Immutable, and so thread-safe. Throws wherever it finds damage.
+class Manifest {
+ public:
+  Manifest(std::string_view bytes, std::shared_ptr<const void> owner) : bytes_(bytes), owner_(std::move(owner)) {
+    if (bytes.size() < sizeof header_ + sizeof(std::uint64_t)) damaged();
+    header_ = WireReader(bytes).get<ManifestHeader>();
+    if (header_.magic != ManifestHeader().magic || header_.version != 1 || header_.files > header_.records ||
+        header_.records > (bytes.size() - sizeof header_) / sizeof(ManifestRecord)) {
+      damaged();
+    }
+  }
+
+  /// Mapped, the node's ranks share one copy. A network file system is read instead.
+  static Manifest open(const fs::path& path, bool may_map) {
+    const File file(path, O_RDONLY);
+    const auto size = static_cast<std::size_t>(file.status().st_size);
+    void* const memory = may_map ? ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0) : MAP_FAILED;
+    if (memory != MAP_FAILED) {
+      return {{static_cast<const char*>(memory), size}, {memory, [size](void* mapped) { ::munmap(mapped, size); }}};
+    }
+    const auto copy = std::make_shared<std::string>(read_file(path));
+    return {*copy, copy};
+  }
+
+  [[nodiscard]] const ManifestHeader& header() const { return header_; }
+
+  void check_integrity() const {
+    const std::size_t body = bytes_.size() - sizeof(std::uint64_t);
+    if (hash_bytes(bytes_.substr(0, body)) != little_endian(bytes_, body, sizeof(std::uint64_t))) damaged();
+  }
+
+  /// `index` is below header().records.
+  [[nodiscard]] TreeRecord operator[](std::size_t index) const {
+    const auto record =
+        WireReader(bytes_.substr(sizeof header_ + index * sizeof(ManifestRecord))).get<ManifestRecord>();
+    if (record.path_size == 0 || record.path_at >= bytes_.size() ||
+        record.path_size >= bytes_.size() - record.path_at || bytes_[record.path_at + record.path_size] != '\0' ||
+        record.kind > static_cast<unsigned>(EntryKind::symlink)) {
+      damaged();
+    }
+    return {bytes_.substr(record.path_at, record.path_size),
+            record.size,
+            record.hash,
+            0,
+            static_cast<EntryKind>(record.kind),
+            index < header_.files};
+  }
+
+ private:
+  [[noreturn]] static void damaged() { fail("its manifest is damaged"); }
+
+  std::string_view bytes_;
+  std::shared_ptr<const void> owner_;
+  ManifestHeader header_;
+};
+
+}  // namespace ddpnode::detail

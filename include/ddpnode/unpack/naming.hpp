@@ -1,0 +1,64 @@
+// A file's name decides whether it is unpacked. Pure functions.
+#pragma once
+
+#include <algorithm>
+#include <ddpnode/unpack/entry.hpp>
+#include <initializer_list>
+#include <string_view>
+
+namespace ddpnode {
+
+enum class Unpack : std::uint8_t {
+  automatic,  ///< unpack the source if its name is that of an archive or a compressed file
+  never,      ///< copy it as it is
+  nested      ///< also unpack the archives and compressed files inside it, two levels deep
+};
+
+namespace detail {
+
+enum class Packing : std::uint8_t { none, compressed, archive };
+
+struct PackedName {
+  Packing packing = Packing::none;
+  std::string_view stem;  ///< the path without the suffixes that unpacking removes
+};
+
+/// Removes the first of `suffixes` that ends `path`, in any letter case, unless nothing of the name would be left.
+inline bool strip_suffix(std::string_view& path, std::initializer_list<std::string_view> suffixes) {
+  const std::string name = lower_case(base_name(path));
+  const auto* const found = std::ranges::find_if(suffixes, [&](std::string_view suffix) {
+    return name.ends_with(suffix) && name.find_first_not_of('.') < name.size() - suffix.size();
+  });
+  if (found != suffixes.end()) path.remove_suffix(found->size());
+  return found != suffixes.end();
+}
+
+inline bool has_suffix(std::string_view path, std::initializer_list<std::string_view> suffixes) {
+  return strip_suffix(path, suffixes);
+}
+
+/// Formats that are tars or zips inside, and that programs open whole.
+inline bool is_model_name(std::string_view path) {
+  strip_suffix(path, {".tar"});
+  return has_suffix(path, {".pt", ".pth", ".ckpt", ".npz", ".nemo"});
+}
+
+inline PackedName classify_name(std::string_view path) {
+  bool compressed = false;
+  while (strip_suffix(path, {".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2", ".lz4"})) compressed = true;
+  if (!is_model_name(path) &&
+      strip_suffix(path, {".tar", ".tgz", ".tzst", ".txz", ".tbz", ".tbz2", ".tlz4", ".zip", ".7z"})) {
+    strip_suffix(path, {".tar"});
+    return {Packing::archive, path};
+  }
+  return {compressed ? Packing::compressed : Packing::none, path};
+}
+
+/// Finder's files, known by name alone.
+inline bool is_macos_clutter(std::string_view path) {
+  return base_name(path) == ".DS_Store" || base_name(path) == "__MACOSX" || path.starts_with("__MACOSX/") ||
+         path.find("/__MACOSX/") != std::string_view::npos;
+}
+
+}  // namespace detail
+}  // namespace ddpnode

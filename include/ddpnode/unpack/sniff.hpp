@@ -1,0 +1,55 @@
+// A file's content decides how it is unpacked. Pure functions.
+#pragma once
+
+#include <algorithm>
+#include <ddpnode/unpack/tar_header.hpp>
+#include <ddpnode/unpack/zstd.hpp>
+#include <string_view>
+
+namespace ddpnode::detail {
+
+enum class Format : std::uint8_t { unknown, tar, zip, seven_zip, gzip, zstd, xz, bzip2, lz4 };
+
+inline constexpr std::size_t sniff_bytes = tar_block;
+
+inline Format sniff(std::string_view head) {
+  using namespace std::string_view_literals;
+  if (is_tar_header(head)) return Format::tar;  // first, since a tar starts with a name, which can be anything
+  if (head.starts_with("\x1f\x8b")) return Format::gzip;
+  if (head.starts_with("\x28\xb5\x2f\xfd") || is_skippable_frame(head)) return Format::zstd;
+  if (head.starts_with("\xfd\x37zXZ\0"sv)) return Format::xz;
+  if (head.size() >= 10 && head.starts_with("BZh") && (head.substr(4, 6) == "1AY&SY" || head[4] == '\x17')) {
+    return Format::bzip2;
+  }
+  if (head.starts_with("\x04\x22\x4d\x18") || head.starts_with("\x02\x21\x4c\x18")) return Format::lz4;
+  if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6") || head.starts_with("PK\7\x08")) return Format::zip;
+  if (head.starts_with("7z\xbc\xaf\x27\x1c")) return Format::seven_zip;
+  return Format::unknown;
+}
+
+inline bool is_compression(Format format) { return format >= Format::gzip; }
+
+inline bool looks_like_text(std::string_view head) {
+  return std::ranges::all_of(head.substr(0, sniff_bytes), [](unsigned char byte) {
+    return byte >= ' ' || byte == '\n' || byte == '\r' || byte == '\t';
+  });
+}
+
+/// Throws if `head` starts one of the things that a failed download leaves in an archive's place.
+inline void refuse_failed_download(std::string_view head) {
+  if (head.empty()) fail("it is empty (0 bytes): download or copy it again");
+  if (!looks_like_text(head)) return;
+  const std::string text = lower_case(head.substr(0, sniff_bytes));
+  if (text.starts_with("version https://git-lfs") || text.starts_with("version https://hawser")) {
+    fail("it is a Git LFS pointer, not the data: run git lfs pull");
+  }
+  if (text.starts_with("/annex/objects/")) fail("it is a git-annex pointer, not the data: run git annex get");
+  const auto start = text.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  const auto has = [&](const char* tag) { return text.find(tag) != std::string::npos; };
+  if (start != std::string::npos && text[start] == '<' &&
+      (has("<!doctype html") || has("<html") || has("<head") || has("<body") || has("<title") || has("<error>"))) {
+    fail("it is a web page (HTML or XML), such as a login or error page, not the data: download it again");
+  }
+}
+
+}  // namespace ddpnode::detail

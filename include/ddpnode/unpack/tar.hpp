@@ -1,0 +1,183 @@
+// Reads V7, ustar, GNU and pax tars. docs/architecture.md says why libarchive does not do this.
+#pragma once
+
+#include <ddpnode/unpack/entry.hpp>
+#include <ddpnode/unpack/sparse.hpp>
+#include <ddpnode/unpack/tar_header.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ddpnode::detail {
+
+class TarReader {
+ public:
+  TarReader(Reader& in, const StageLimits& limits) : in_(in), limits_(limits) {}
+
+  /// Reads to the end of the stream, also past end markers, since tars may be joined with cat.
+  void read(const EntryVisitor& visit, bool needs_end_marker) {
+    bool ended = false;
+    for (std::string_view block; !(block = in_.peek(tar_block).substr(0, tar_block)).empty();) {
+      if (is_tar_header(block)) {
+        ended = false;
+        read_entry(block, visit);
+      } else if (is_all_zeros(block)) {
+        ended = ended || block.size() == tar_block;
+        in_.consume(block.size());
+      } else if (block.size() < tar_block) {
+        fail("it is truncated inside the tar header at byte ", in_.position());
+      } else {
+        damaged();
+      }
+    }
+    if (extension_.bytes > 0) fail("it is truncated between the headers of one entry");
+    if (!ended && needs_end_marker) {
+      fail("it is truncated: the tar has no end marker after ", human_bytes(in_.position()),
+           ". If it was written that way, use --allow-unterminated");
+    }
+  }
+
+ private:
+  /// What earlier headers said about the next entry.
+  struct Extension {
+    std::optional<std::string> name{}, sparse_name{}, target{};
+    std::optional<std::uint64_t> size{}, sparse_size{};
+    std::vector<std::uint64_t> sparse_map{};
+    bool map_in_content = false;
+    std::uint64_t bytes = 0;
+  };
+
+  [[noreturn]] void damaged() const { fail("it is damaged: no valid tar header at byte ", in_.position()); }
+
+  [[nodiscard]] std::uint64_t valid(std::optional<std::uint64_t> number) const {
+    if (!number) damaged();
+    return *number;
+  }
+  [[nodiscard]] std::uint64_t decimal(std::string_view text) const { return valid(parse_number<std::uint64_t>(text)); }
+
+  void count_metadata(std::uint64_t bytes) {
+    extension_.bytes += bytes;
+    if (extension_.bytes > limits_.header_bytes) {
+      fail("the tar header at byte ", in_.position(), " has ", extension_.bytes, " bytes; the limit is ",
+           limits_.header_bytes);
+    }
+  }
+
+  void skip_padding(std::uint64_t size) {
+    if (!in_.skip(tar_padding(size))) fail("it is truncated at byte ", in_.position());
+  }
+
+  void read_entry(std::string_view header, const EntryVisitor& visit) {
+    const char type = header[156];
+    const std::uint64_t header_size = valid(tar_number(header.substr(124, 12)));
+    if (std::string_view("xXgLK").find(type) != std::string_view::npos) return read_extension(type, header_size);
+    if (type == 'M') fail("it is one volume of a multi-volume tar: join the volumes with tar -M first");
+
+    const bool has_prefix = header.substr(257, 6) == std::string_view("ustar\0", 6) && header[345] != '\0';
+    name_ = has_prefix ? concat(up_to_nul(header.substr(345, 155)), '/') : "";
+    name_ += up_to_nul(header.substr(0, 100));
+    if (extension_.name) name_ = *extension_.name;
+    if (extension_.sparse_name) name_ = *extension_.sparse_name;
+    target_ = extension_.target ? std::string_view(*extension_.target) : up_to_nul(header.substr(157, 100));
+    const auto mode = static_cast<std::uint32_t>(tar_number(header.substr(100, 8)).value_or(0644));
+    const bool has_content = type < '1' || type > '6';
+    const std::uint64_t size = has_content ? extension_.size.value_or(header_size) : 0;
+    if (type == 'S') read_gnu_sparse_map(header);
+    if (type != 'S') in_.consume(tar_block);
+
+    Entry entry{kind_of(type), name_, target_, mode, size};
+    PartStream content(in_, size, name_);
+    if (extension_.sparse_size && entry.kind == EntryKind::file) {
+      Reader stored(content);
+      if (extension_.map_in_content) read_pax_sparse_map(stored);
+      SparseStream whole(stored, extension_.sparse_map, *extension_.sparse_size, name_);
+      visit(entry, whole);
+    } else if (type != 'V') {  // a volume label
+      visit(entry, content);
+    }
+    content.drain();
+    skip_padding(size);
+    if (extension_.bytes > 0) extension_ = {};
+  }
+
+  [[nodiscard]] EntryKind kind_of(char type) const {
+    if (type == '1') return EntryKind::hard_link;
+    if (type == '2') return EntryKind::symlink;
+    if (type == '3' || type == '4' || type == '6' || type == 'A' || type == 'N') return EntryKind::special;
+    return type == '5' || type == 'D' || name_.ends_with('/') ? EntryKind::folder : EntryKind::file;
+  }
+
+  void read_extension(char type, std::uint64_t size) {
+    const std::uint64_t before = extension_.bytes;
+    count_metadata(tar_block + size);
+    in_.consume(tar_block);
+    PartStream content(in_, size, "a tar header");
+    const std::string text = read_all(content, size, "a tar header");
+    skip_padding(size);
+    if (type == 'L') {
+      extension_.name = up_to_nul(text);
+    } else if (type == 'K') {
+      extension_.target = up_to_nul(text);
+    } else if (type == 'g') {
+      extension_.bytes = before;  // about the whole archive, such as git's commit id
+    } else {
+      for_each_pax_record(text, [&](std::string_view key, std::string_view value) { apply_pax(key, value); });
+    }
+  }
+
+  void apply_pax(std::string_view key, std::string_view value) {
+    if (value.empty()) return;
+    if (key == "path") extension_.name = value;
+    if (key == "linkpath") extension_.target = value;
+    if (key == "size") extension_.size = decimal(value);
+    if (key == "GNU.sparse.name") extension_.sparse_name = value;
+    if (key == "GNU.sparse.size" || key == "GNU.sparse.realsize") extension_.sparse_size = decimal(value);
+    if (key == "GNU.sparse.major") extension_.map_in_content = value == "1";
+    if (key != "GNU.sparse.offset" && key != "GNU.sparse.numbytes" && key != "GNU.sparse.map") return;
+    while (!value.empty()) {
+      const std::string_view number = value.substr(0, value.find(','));
+      extension_.sparse_map.push_back(decimal(number));
+      value.remove_prefix(std::min(value.size(), number.size() + 1));
+    }
+  }
+
+  /// GNU's own format: four regions in the header, and 21 in each block that follows it.
+  void read_gnu_sparse_map(std::string_view header) {
+    extension_.sparse_size = valid(tar_number(header.substr(483, 12)));
+    for (std::string_view regions = header.substr(386, 97);; regions = in_.peek(tar_block).substr(0, 505)) {
+      count_metadata(tar_block);
+      for (std::size_t at = 0; at + 12 < regions.size() && regions[at] != '\0'; at += 12) {
+        extension_.sparse_map.push_back(valid(tar_number(regions.substr(at, 12))));
+      }
+      const bool more = !regions.empty() && regions.back() != '\0';
+      if (!in_.skip(tar_block)) fail("it is truncated inside the header of ", name_);
+      if (!more) return;
+    }
+  }
+
+  /// pax 1.0: the content starts with a count and that many pairs, a number a line, padded to a whole block.
+  void read_pax_sparse_map(Reader& stored) {
+    const auto line = [&] {
+      const std::string_view text = stored.peek(21).substr(0, 21);
+      const auto end = text.find('\n');
+      if (end == std::string_view::npos) damaged();
+      const std::uint64_t number = decimal(text.substr(0, end));
+      count_metadata(end + 1);
+      stored.consume(end + 1);
+      return number;
+    };
+    for (std::uint64_t regions = line(); regions > 0; --regions) {
+      extension_.sparse_map.push_back(line());
+      extension_.sparse_map.push_back(line());
+    }
+    if (!stored.skip(tar_padding(stored.position()))) damaged();
+  }
+
+  Reader& in_;
+  const StageLimits& limits_;
+  Extension extension_;
+  std::string name_;
+  std::string target_;
+};
+
+}  // namespace ddpnode::detail

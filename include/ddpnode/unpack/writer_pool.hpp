@@ -1,0 +1,178 @@
+// Hands files to writer threads in batches, within a fixed amount of memory.
+#pragma once
+
+#include <algorithm>
+#include <condition_variable>
+#include <ddpnode/unpack/file_writer.hpp>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace ddpnode::detail {
+
+/// Fed by one thread. Files are written in any order.
+class WriterPool {
+ public:
+  WriterPool(Destination& destination, std::size_t threads) : destination_(destination), thread_limit_(threads) {}
+  WriterPool(const WriterPool&) = delete;
+  WriterPool& operator=(const WriterPool&) = delete;
+  ~WriterPool() {
+    stop(nullptr);
+    threads_.clear();
+  }
+
+  /// Takes all of `content`. Throws what any writer has thrown.
+  void write(TreeRecord& record, const Entry& entry, ByteStream& content) {
+    FileTask task{&record, entry.mode, entry.coding};
+    Slice more;
+    if (!(task.first = lease(content.next())).empty() && !(task.second = lease(content.next())).empty()) {
+      more = lease(content.next());
+    }
+    const std::string_view folder = folder_of(record.path);
+    if (!more.empty() || (folder != batch_.folder && batch_.tasks.size() >= batch_files / 8)) flush();
+    if (batch_.tasks.empty()) batch_.folder = folder;
+    batch_.bytes += entry.coding ? entry.coding->size : task.first.size() + task.second.size();
+    if (!more.empty()) return write_large(std::move(task), std::move(more), content);
+    batch_.tasks.push_back(std::move(task));
+    if (batch_.tasks.size() == batch_files || batch_.bytes >= batch_bytes) flush();
+  }
+
+  /// Waits until all files given so far are written.
+  void settle() {
+    flush();
+    std::unique_lock lock(mutex_);
+    wait_for_writers(lock, [&] { return batches_.empty() && busy_folders_.empty(); });
+  }
+
+ private:
+  static constexpr std::size_t batch_files = 256;
+  static constexpr std::size_t batch_bytes = 1U << 20U;
+  static constexpr std::size_t batch_limit = 64;
+  static constexpr std::size_t memory_limit = 48U << 20U;
+
+  struct Batch {
+    std::vector<FileTask> tasks;
+    std::string_view folder;
+    std::uint64_t bytes = 0;
+  };
+
+  void write_large(FileTask task, Slice more, ByteStream& content) {
+    const auto rest = task.rest = std::make_shared<Queue<Slice>>(1024);
+    auto previous = rest;
+    {
+      const std::scoped_lock lock(mutex_);
+      open_file_.swap(previous);
+    }
+    batch_.tasks.push_back(std::move(task));
+    flush();
+    while (!more.empty() && rest->push(std::move(more))) more = lease(content.next());
+    rest->close();
+    const std::scoped_lock lock(mutex_);
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+  /// Counts the slice's whole buffer against the memory limit, until the last slice of it is written.
+  Slice lease(Slice slice) {
+    if (slice.empty() || !slice.buffer) return slice;
+    if (slice.buffer.get() != lease_.get()) {
+      lease_.reset();
+      if (leased_bytes_ + slice.buffer_size > memory_limit) flush();
+      std::unique_lock lock(mutex_);
+      // This thread may itself hold two buffers that no writer has been given yet.
+      wait_for_writers(lock, [&] { return leases_ <= 2 || leased_bytes_ + slice.buffer_size <= memory_limit; });
+      ++leases_;
+      leased_bytes_ += slice.buffer_size;
+      lock.unlock();
+      lease_.reset(slice.buffer.get(), [this, buffer = slice.buffer, size = slice.buffer_size](void*) mutable {
+        buffer.reset();
+        const std::scoped_lock returning(mutex_);
+        --leases_;
+        leased_bytes_ -= size;
+        written_.notify_one();
+      });
+    }
+    slice.buffer = lease_;
+    return slice;
+  }
+
+  void flush() {
+    if (batch_.tasks.empty()) return;
+    if (threads_.size() < thread_limit_) threads_.emplace_back([this] { work(); });
+    std::unique_lock lock(mutex_);
+    wait_for_writers(lock, [&] { return batches_.size() < batch_limit; });
+    batches_.push_back(std::exchange(batch_, {}));
+    lock.unlock();
+    queued_.notify_one();
+  }
+
+  template <class Done>
+  void wait_for_writers(std::unique_lock<std::mutex>& lock, Done done) {
+    written_.wait(lock, [&] { return failure_ || done(); });
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+  void work() {
+    try {
+      FileWriter writer(destination_);
+      while (auto batch = take_batch()) {
+        const auto write_all = [&] {
+          for (FileTask& task : batch->tasks) writer.write(task);
+        };
+        batch->tasks.front().rest
+            ? write_all()
+            : destination_.activity().step("write", destination_.path_of(batch->folder), write_all);
+        const std::scoped_lock lock(mutex_);
+        busy_folders_.erase(std::ranges::find(busy_folders_, batch->folder));
+        written_.notify_one();
+      }
+    } catch (...) {
+      stop(std::current_exception());
+    }
+  }
+
+  /// The kernel creates one file at a time in a folder, so a batch for a folder that no writer is in comes first.
+  std::optional<Batch> take_batch() {
+    std::unique_lock lock(mutex_);
+    queued_.wait(lock, [&] { return stopped_ || !batches_.empty(); });
+    if (stopped_) return std::nullopt;
+    auto chosen = std::ranges::find_if(
+        batches_, [&](const Batch& batch) { return std::ranges::count(busy_folders_, batch.folder) == 0; });
+    if (chosen == batches_.end()) chosen = batches_.begin();
+    std::optional<Batch> batch = std::move(*chosen);
+    batches_.erase(chosen);
+    busy_folders_.push_back(batch->folder);
+    return batch;
+  }
+
+  void stop(const std::exception_ptr& failure) {
+    const std::scoped_lock lock(mutex_);
+    if (!failure_) failure_ = failure;
+    stopped_ = true;
+    if (open_file_) open_file_->close();
+    queued_.notify_all();
+    written_.notify_all();
+  }
+
+  Destination& destination_;
+  std::size_t thread_limit_;
+
+  // Dropping a slice takes the mutex, so nothing below may be dropped while it is held, or outlive it.
+  std::mutex mutex_;
+  std::condition_variable queued_;
+  std::condition_variable written_;
+  std::size_t leases_ = 0;
+  std::atomic<std::size_t> leased_bytes_ = 0;
+  bool stopped_ = false;
+  std::exception_ptr failure_;
+  std::vector<std::string_view> busy_folders_;
+  std::shared_ptr<Queue<Slice>> open_file_;
+  std::deque<Batch> batches_;
+
+  Batch batch_;
+  std::shared_ptr<void> lease_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace ddpnode::detail
