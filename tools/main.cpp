@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "commands/command.hpp"
+#include "commands/stage.hpp"
 #include "commands/stage_out.hpp"
 #include "commands/topology.hpp"
 
@@ -16,6 +17,7 @@ int main(int argc, char** argv) {
   program.app.set_version_flag("--version", "ddpnode " DDPNODE_VERSION);
   program.app.require_subcommand(1);
   command::add_stage_out(program);
+  command::add_stage(program);
   command::add_topology(program);
 
   try {

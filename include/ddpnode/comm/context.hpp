@@ -63,6 +63,12 @@ inline Topology discover_topology(const Comm& world, const Comm& node) {
   return {world.rank(), members};
 }
 
+inline std::string shared_random_token(const Comm& world) {
+  std::string token = random_token();
+  check_mpi(MPI_Bcast(token.data(), static_cast<int>(token.size()), MPI_CHAR, 0, world.get()), "MPI_Bcast");
+  return token;
+}
+
 inline bool mpi_allows_threads() {
   int level = MPI_THREAD_SINGLE;
   check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
@@ -106,6 +112,7 @@ struct Context {
   Comm node;
   Comm masters;  ///< empty on other ranks
   Topology topology;
+  std::string id = shared_random_token(world);  ///< the same on all ranks, and in no other job
   LogSink log;
   Monitor monitor;
   std::atomic<bool> broken{false};

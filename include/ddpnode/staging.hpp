@@ -1,0 +1,94 @@
+// Gets a data set from the shared file system onto every node's own disk.
+#pragma once
+
+#include <ddpnode/job.hpp>
+#include <ddpnode/once.hpp>
+#include <ddpnode/storage/job_scratch.hpp>
+#include <ddpnode/storage/stage_options.hpp>
+#include <ddpnode/storage/staged_data.hpp>
+#include <ddpnode/storage/stager.hpp>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+
+namespace ddpnode {
+namespace detail {
+
+inline StageOptions completed(StageOptions options) {
+  if (options.chunk_bytes > 1U << 30U) fail("chunk_bytes is ", options.chunk_bytes, "; the limit is 1 GiB");
+  if (!options.link.empty()) options.link = source_path(options.link);
+  options.cache_limit = cache_limit_or_default(options.cache_limit);
+  return options;
+}
+
+/// Lets go of a tree, and with `remove`, removes it unless others use it.
+inline void release(Staged& staged, bool remove, const LogSink& log, Seconds timeout) {
+  if (!std::exchange(staged.use_lock, nullptr) || !remove) return;
+  run_watched(log, timeout,
+              [cache = staged.cache, name = staged.name](Activity& activity) { cache.remove_if_idle(name, activity); });
+}
+
+/// Keeps a tree in use until the process ends.
+inline void hold_for_good(const Staged& staged) {
+  static std::mutex mutex;
+  static std::map<fs::path, std::shared_ptr<FileLock>> locks;
+  const std::scoped_lock lock(mutex);
+  locks[staged.cache.folder_of(staged.name)] = staged.use_lock;
+}
+
+}  // namespace detail
+
+/// Stages a file, an archive or a folder on every node, reading it once for the whole job, or reuses the tree that
+/// a node has. The tree counts as in use until the Job ends. Collective; throws the same CollectiveError on all
+/// ranks, and then leaves no partial tree.
+inline StagedData stage(const Job& job, const std::filesystem::path& source, const StageOptions& options = {}) {
+  using namespace detail;
+  Context& context = job.context();
+  const Call call(context, concat("stage of ", source), options.stall_timeout);
+  fs::path path;
+  StageOptions own;
+  const auto failure = failure_of([&] {
+    path = source_path(source);
+    own = completed(options);
+    if (own.scratch.empty()) own.scratch = context.options.scratch;
+  });
+  const char* const unpack = options.unpack == Unpack::nested  ? "nested"
+                             : options.unpack == Unpack::never ? "never"
+                                                               : "auto";
+  agree(call, context.world,
+        concat("stage of ", path, " (unpack ", unpack, ", shard ", options.shard, ", link ", !options.link.empty(),
+               ", chunk_bytes ", options.chunk_bytes, ')'),
+        failure);
+
+  Staged staged = Stager(Crew(call), path, own).run();
+  StagedData data(staged.cache.tree_of(staged.name), staged.manifest, staged.reused, nullptr);
+  context.at_end.emplace_back([&context, staged, remove = own.remove_at_end]() mutable {
+    release(staged, remove, context.log, context.stall_timeout);
+  });
+  return data;
+}
+
+/// The same on this node only, without MPI. Of the processes that stage one source at once, one does the work.
+/// The tree counts as in use until the process ends, or with `remove_at_end`, until the last copy of the result is
+/// destroyed. Throws Error.
+inline StagedData stage_alone(const std::filesystem::path& source, const StageOptions& options = {}) {
+  using namespace detail;
+  if (options.shard) fail("sharding needs all nodes in one job: start it with srun or mpiexec, and without --alone");
+  const LogSink log;
+  const Seconds timeout = stall_timeout_or_default(options.stall_timeout);
+  Staged staged =
+      Stager(Crew(log, timeout, concat("stage of ", source)), source_path(source), completed(options)).run();
+  const fs::path tree = staged.cache.tree_of(staged.name);
+  if (!options.remove_at_end) {
+    hold_for_good(staged);
+    return {tree, staged.manifest, staged.reused, nullptr};
+  }
+  const auto remove = [log, timeout, staged](void*) mutable {
+    if (const auto failure = failure_of([&] { release(staged, true, log, timeout); }))
+      log.write(LogLevel::warning, *failure);
+  };
+  return {tree, staged.manifest, staged.reused, std::shared_ptr<void>(nullptr, remove)};
+}
+
+}  // namespace ddpnode

@@ -1,0 +1,220 @@
+// One user's staged trees in one scratch place. docs/staging.md gives the layout.
+//
+// Whoever checks, builds or removes an entry holds its build lock, and whoever uses it shares its use lock.
+// Any call here may hang on a network scratch, so make it through run_watched().
+#pragma once
+
+#include <ddpnode/base/stall.hpp>
+#include <ddpnode/storage/disks.hpp>
+#include <ddpnode/storage/lock.hpp>
+#include <ddpnode/storage/scratch_probe.hpp>
+#include <ddpnode/unpack/verify.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ddpnode::detail {
+
+/// None if the folder is missing.
+inline std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator(); entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+/// remove_tree() for trees of any size: each file is progress. Folders that were made read-only go too.
+inline void remove_watched(const fs::path& path, Activity& activity) {
+  if (activity.step("unlink", path.native(), [&] { return ::unlink(path.c_str()) == 0 || errno == ENOENT; })) return;
+  ::chmod(path.c_str(), 0700);
+  for (const std::string& name : activity.step("listing", path.native(), [&] { return names_in(path); })) {
+    remove_watched(path / name, activity);
+  }
+  activity.step("rmdir", path.native(), [&] { remove_tree(path); });
+}
+
+inline Seconds age_of(const fs::path& path) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) != 0) return Seconds(0);
+  return Seconds(std::chrono::system_clock::now().time_since_epoch()) - Seconds(status.st_mtim.tv_sec) -
+         std::chrono::nanoseconds(status.st_mtim.tv_nsec);
+}
+
+struct CacheEntry {
+  std::string name;
+  std::string source;
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  Seconds idle{0};  ///< since it was last staged or reused
+};
+
+class Cache {
+ public:
+  explicit Cache(ScratchPlace place) : place_(std::move(place)), root_(private_folder(place_)) {}
+
+  [[nodiscard]] const ScratchPlace& place() const { return place_; }
+  [[nodiscard]] const fs::path& root() const { return root_; }
+  [[nodiscard]] bool is_local() const { return place_.medium != Medium::network; }
+  [[nodiscard]] fs::path folder_of(const std::string& name) const { return root_ / "cache" / name; }
+  [[nodiscard]] fs::path tree_of(const std::string& name) const { return folder_of(name) / "tree"; }
+  [[nodiscard]] fs::path build_lock_of(const std::string& name) const { return root_ / "locks" / (name + ".build"); }
+  [[nodiscard]] fs::path new_temporary(const std::string& name) const {
+    return root_ / "tmp" / concat(name, '.', random_token());
+  }
+
+  /// Whether this user has made it. Another user's folder of that name is never read.
+  [[nodiscard]] bool exists() const {
+    struct stat status{};
+    return ::lstat(root_.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == ::geteuid();
+  }
+
+  void create() const {
+    claim_private_folder(place_);
+    for (const char* part : {"cache", "locks", "tmp"}) make_folders(root_ / part, 0700);
+  }
+
+  [[nodiscard]] bool has_or_builds(const std::string& name) const {
+    return exists() && (status_of(folder_of(name)) || status_of(build_lock_of(name)));
+  }
+
+  /// A network file system gets no locks: its builders work side by side, and the first to finish wins.
+  [[nodiscard]] std::optional<FileLock> try_build_lock(const std::string& name) const {
+    return is_local() ? FileLock::try_take(build_lock_of(name), FileLock::Mode::exclusive) : FileLock();
+  }
+  [[nodiscard]] FileLock use(const std::string& name) const {
+    return is_local() ? FileLock::share(use_lock_of(name)) : FileLock();
+  }
+  /// Needs the build lock, to stay true. False on a network file system, where nobody can tell.
+  [[nodiscard]] bool is_idle(const std::string& name) const {
+    return is_local() && FileLock::try_take(use_lock_of(name), FileLock::Mode::exclusive);
+  }
+
+  [[nodiscard]] Manifest manifest_of(const std::string& name) const {
+    return Manifest::open(folder_of(name) / "manifest", is_local());
+  }
+
+  /// What is wrong with the entry, if anything. Trees are not synced to disk, so after a reboot it checks hashes.
+  /// Needs the build lock.
+  [[nodiscard]] std::optional<std::string> find_damage(const std::string& name, bool hashes, std::size_t threads,
+                                                       Activity& activity) const {
+    const fs::path stamp = folder_of(name) / "boot";
+    return failure_of([&] {
+      const bool rebooted = activity.step("read", stamp.native(), [&] { return read_if_possible(stamp) != boot_id(); });
+      const Manifest manifest = activity.step("read", stamp.native(), [&] { return manifest_of(name); });
+      verify_tree(tree_of(name), manifest, hashes || rebooted, threads, activity);
+      // On a full disk this fails, and hashes are checked again next time.
+      if (rebooted) failure_of([&] { activity.step("write", stamp.native(), [&] { write_file(stamp, boot_id()); }); });
+    });
+  }
+
+  void mark_used(const std::string& name) const { ::utimensat(AT_FDCWD, folder_of(name).c_str(), nullptr, 0); }
+
+  /// Adds the last small files to a folder that holds tree/ and manifest.
+  static void seal(const fs::path& built, const std::string& source) {
+    write_file(built / "source", source);
+    write_file(built / "boot", boot_id());
+  }
+
+  /// Leaves at `built` whatever is to be removed. Needs the build lock.
+  void publish(const fs::path& built, const std::string& name, bool replace) const {
+    const fs::path folder = folder_of(name);
+    if (::rename(built.c_str(), folder.c_str()) == 0) return;
+    if (errno != ENOTEMPTY && errno != EEXIST) fail_errno("cannot rename ", built, " to ", folder);
+    if (!replace) return;
+    // Another job uses the damaged tree. An exchange never leaves it without one.
+    if (is_local() && ::renameat2(AT_FDCWD, built.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) == 0) return;
+    const fs::path aside = new_temporary(name);
+    rename_path(folder, aside);
+    rename_path(built, folder);
+    rename_path(aside, built);
+  }
+
+  /// Whole or absent here too: the entry leaves by rename. Needs the build lock.
+  void remove(const std::string& name, Activity& activity) const {
+    const fs::path aside = new_temporary(name);
+    activity.step("rename", aside.native(), [&] { rename_path(folder_of(name), aside); });
+    remove_watched(aside, activity);
+  }
+
+  /// False if it is being used, checked or built.
+  bool remove_if_idle(const std::string& name, Activity& activity) const {
+    auto lock = try_build_lock(name);
+    if (!lock || !is_idle(name)) return false;
+    lock->start_pulse();
+    if (status_of(folder_of(name))) remove(name, activity);
+    return true;
+  }
+
+  /// The least recently used first.
+  [[nodiscard]] std::vector<CacheEntry> entries() const {
+    std::vector<CacheEntry> found;
+    for (const std::string& name : names_in(root_ / "cache")) {
+      ManifestHeader header;
+      failure_of([&] { header = manifest_of(name).header(); });  // a damaged entry is listed as empty
+      found.push_back(
+          {name, read_if_possible(folder_of(name) / "source"), header.files, header.bytes, age_of(folder_of(name))});
+    }
+    std::ranges::stable_sort(found, std::greater(), &CacheEntry::idle);
+    return found;
+  }
+
+  /// Removes idle entries other than `keep` until the rest take at most `limit` bytes. Returns what they take.
+  std::uint64_t evict(std::uint64_t limit, const std::string& keep, Activity& activity) const {
+    const auto all = activity.step("listing", root_.native(), [&] { return entries(); });
+    std::uint64_t total = 0;
+    for (const CacheEntry& entry : all) total += entry.bytes;
+    for (const CacheEntry& entry : all) {
+      if (total > limit && entry.name != keep && remove_if_idle(entry.name, activity)) total -= entry.bytes;
+    }
+    return total;
+  }
+
+  /// Removes what killed jobs left. `held` names an entry whose build lock the caller has.
+  void reclaim(Activity& activity, const std::string& held = "") const {
+    const auto list = [&](const fs::path& folder) {
+      return activity.step("listing", folder.native(), [&] { return names_in(folder); });
+    };
+    for (const std::string& debris : list(root_ / "tmp")) {
+      const std::string name = debris.substr(0, debris.rfind('.'));
+      auto lock = name == held ? FileLock() : try_build_lock(name);
+      if (!lock || (!is_local() && age_of(root_ / "tmp" / debris) < std::chrono::hours(24))) continue;
+      lock->start_pulse();
+      remove_watched(root_ / "tmp" / debris, activity);
+    }
+    for (const std::string& lock : list(root_ / "locks")) {
+      if (lock.ends_with(".build"))
+        static_cast<void>(FileLock::try_take(root_ / "locks" / lock, FileLock::Mode::exclusive));
+    }
+    for (const std::string& token : list(root_)) {
+      if (token.starts_with(disk_token_prefix) && age_of(root_ / token) > std::chrono::hours(1)) {
+        remove_watched(root_ / token, activity);
+      }
+    }
+  }
+
+ private:
+  static std::string boot_id() { return read_if_possible("/proc/sys/kernel/random/boot_id"); }
+  [[nodiscard]] fs::path use_lock_of(const std::string& name) const { return root_ / "locks" / (name + ".use"); }
+
+  ScratchPlace place_;
+  fs::path root_;
+};
+
+/// This user's caches on this node.
+inline std::vector<Cache> find_caches(const std::vector<ScratchPlace>& places, Activity& activity) {
+  std::vector<Cache> caches;
+  for (const ScratchPlace& place : places) {
+    const Cache cache(place);
+    const bool known = std::ranges::any_of(caches, [&](const Cache& other) { return other.root() == cache.root(); });
+    if (known || !is_usable(place) || !activity.step("stat", place.path.native(), [&] { return cache.exists(); }))
+      continue;
+    activity.step("mkdir", cache.root().native(), [&] { cache.create(); });
+    caches.push_back(cache);
+  }
+  return caches;
+}
+
+}  // namespace ddpnode::detail

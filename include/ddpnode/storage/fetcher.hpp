@@ -1,0 +1,185 @@
+// Reads a listing's bytes in chunks, ahead of their use, on threads that can be abandoned.
+#pragma once
+
+#include <ddpnode/base/stall.hpp>
+#include <ddpnode/base/thread_pool.hpp>
+#include <ddpnode/base/trace.hpp>
+#include <ddpnode/storage/listing.hpp>
+#include <ddpnode/unpack/bytes.hpp>
+#include <deque>
+#include <memory>
+#include <set>
+#include <vector>
+
+namespace ddpnode::detail {
+
+/// A run of the source's bytes: part of a large file, or a batch of small ones.
+struct Chunk {
+  std::size_t file = 0;
+  std::uint64_t offset = 0;  ///< in that file
+  std::size_t size = 0;
+};
+
+/// Cuts the first `total` bytes of a listing.
+inline std::vector<Chunk> cut_into_chunks(const Listing& listing, std::uint64_t total, std::size_t chunk_bytes) {
+  constexpr std::size_t chunk_files = 64;
+  std::vector<Chunk> chunks;
+  for (std::size_t file = 0; file < listing.files().size(); ++file) {
+    const std::uint64_t size = std::min(total, listing.files()[file].identity.size);
+    total -= size;
+    for (std::uint64_t offset = 0; offset < size;) {
+      const bool fits = !chunks.empty() && offset == 0 && size <= chunk_bytes - chunks.back().size &&
+                        file - chunks.back().file < chunk_files;
+      if (!fits) chunks.push_back({file, offset, 0});
+      const std::size_t step = std::min<std::uint64_t>(size - offset, chunk_bytes);
+      chunks.back().size += step;
+      offset += step;
+    }
+  }
+  return chunks;
+}
+
+[[noreturn]] inline void refuse_changed(const std::string& path) {
+  fail(path, " changed while it was read, or is not the same file on all nodes. Stage it once nothing writes to it");
+}
+
+/// Reads chunks, and makes sure that the files are still those of the listing. Thread-safe.
+class ChunkReader {
+ public:
+  /// A step of the activity reads no more than a crawling file system delivers well within `timeout`.
+  ChunkReader(std::shared_ptr<const Source> source, std::shared_ptr<const Listing> listing, bool in_parts,
+              Seconds timeout)
+      : source_(std::move(source)),
+        listing_(std::move(listing)),
+        in_parts_(in_parts),
+        step_bytes_(static_cast<std::size_t>(std::clamp(timeout.count() / 2, 1.0, 256.0)) << 16U) {}
+
+  [[nodiscard]] const Listing& listing() const { return *listing_; }
+
+  void read(const Chunk& chunk, std::span<char> out, Activity& activity) {
+    std::uint64_t offset = chunk.offset;
+    for (std::size_t index = chunk.file; !out.empty(); ++index) {
+      const ListedFile& listed = listing_->files().at(index);
+      const std::uint64_t skipped = std::min(offset, listed.identity.size);
+      const std::size_t size = std::min<std::uint64_t>(out.size(), listed.identity.size - skipped);
+      offset -= skipped;
+      if (size == 0) continue;
+      const std::string path = listing_->path_of(listed);
+      const bool whole = size == listed.identity.size;
+      auto file = activity.step("open", path, [&] { return whole ? source_->open(path, false) : open_large(index); });
+      for (std::size_t done = 0; done < size; done += step_bytes_) {
+        const auto piece = out.subspan(done, std::min(step_bytes_, size - done));
+        const std::size_t count = activity.step("read", path, [&] { return file->read_at(piece, skipped + done); });
+        if (count != piece.size()) refuse_changed(path);
+      }
+      activity.step("close", path, [&] {
+        if (whole && file->identity() != listed.identity) refuse_changed(path);
+        file.reset();
+      });
+      out = out.subspan(size);
+    }
+  }
+
+  /// Call after the last read: files that were read in parts are checked here.
+  void check_unchanged(Activity& activity) {
+    std::unique_lock lock(mutex_);
+    const std::set<std::size_t> indices = read_in_parts_;
+    lock.unlock();
+    for (const std::size_t index : indices) {
+      const ListedFile& listed = listing_->files()[index];
+      const std::string path = listing_->path_of(listed);
+      if (activity.step("stat", path, [&] { return source_->identity(path); }) != listed.identity) refuse_changed(path);
+    }
+  }
+
+ private:
+  std::shared_ptr<const SourceFile> open_large(std::size_t index) {
+    std::unique_lock lock(mutex_);
+    if (open_file_ && open_index_ == index) return open_file_;
+    read_in_parts_.insert(index);
+    lock.unlock();
+    std::shared_ptr<const SourceFile> file = source_->open(listing_->path_of(listing_->files()[index]), in_parts_);
+    lock.lock();
+    const auto previous = std::exchange(open_file_, file);
+    open_index_ = index;
+    lock.unlock();  // before the previous file closes, which can hang
+    return file;
+  }
+
+  std::shared_ptr<const Source> source_;
+  std::shared_ptr<const Listing> listing_;
+  bool in_parts_;
+  std::size_t step_bytes_;
+  std::mutex mutex_;
+  std::set<std::size_t> read_in_parts_;
+  std::shared_ptr<const SourceFile> open_file_;
+  std::size_t open_index_ = 0;
+};
+
+/// Delivers chunks `first`, `first + stride` and so on, in order. For one thread at a time.
+class Fetcher final : public ByteStream {
+ public:
+  Fetcher(std::shared_ptr<ChunkReader> reader, std::vector<Chunk> chunks, std::size_t first, std::size_t stride,
+          std::vector<int> cores, std::shared_ptr<Activity> activity)
+      : reader_(std::move(reader)),
+        chunks_(std::move(chunks)),
+        next_(first),
+        stride_(stride),
+        threads_(reader_->listing().is_folder() ? 8 : 2),
+        cores_(std::move(cores)),
+        activity_(std::move(activity)),
+        buffers_(chunks_.empty() ? 0 : std::ranges::max(chunks_, {}, &Chunk::size).size + 1),
+        pool_(threads_) {}
+
+  [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
+
+  /// Room for a chunk and one byte more, which the exchange uses.
+  [[nodiscard]] Buffer buffer_for(const Chunk& chunk) const {
+    return chunk.size < buffers_.buffer_size() / 2 ? Buffer::allocate(chunk.size + 1) : buffers_.get();
+  }
+
+  /// Whether take() has a chunk, or an error, without waiting.
+  bool ready(Seconds patience = Seconds(0)) {
+    for (; next_ < chunks_.size() && ahead_.size() < threads_ + 2; next_ += stride_) {
+      ahead_.push_back(pool_.submit([reader = reader_, chunk = chunks_[next_], buffer = buffer_for(chunks_[next_]),
+                                     cores = cores_, activity = activity_] {
+        const Span span("staging", "read");
+        run_on_cores(cores);
+        reader->read(chunk, buffer.space.first(chunk.size), *activity);
+        return buffer;
+      }));
+    }
+    return !ahead_.empty() && is_ready(ahead_.front(), patience);
+  }
+
+  Buffer take() {
+    auto front = std::move(ahead_.front());
+    ahead_.pop_front();
+    ready();
+    return front.get();
+  }
+
+  /// For a process that reads all chunks itself.
+  Slice next() override {
+    if (delivered_ == chunks_.size()) return {};
+    while (!ready(Seconds(0.02))) activity_->check_cancelled();
+    const std::size_t size = chunks_[delivered_++].size;
+    activity_->advance(size);
+    return take().first(size);
+  }
+
+ private:
+  std::shared_ptr<ChunkReader> reader_;
+  std::vector<Chunk> chunks_;
+  std::size_t next_;
+  std::size_t stride_;
+  std::size_t delivered_ = 0;
+  std::size_t threads_;
+  std::vector<int> cores_;
+  std::shared_ptr<Activity> activity_;
+  BufferPool buffers_;
+  std::deque<std::future<Buffer>> ahead_;
+  ThreadPool pool_;
+};
+
+}  // namespace ddpnode::detail

@@ -1,0 +1,99 @@
+// A source's files, as the job saw them once.
+#pragma once
+
+#include <algorithm>
+#include <ddpnode/base/wire.hpp>
+#include <ddpnode/storage/source.hpp>
+#include <ddpnode/unpack/index.hpp>
+#include <deque>
+#include <numeric>
+#include <queue>
+#include <string>
+#include <vector>
+
+namespace ddpnode::detail {
+
+struct ListedFile {
+  std::string_view path;  ///< below the listing's root
+  Identity identity;      ///< only the mode, unless it is a regular file
+
+  [[nodiscard]] EntryKind kind() const {
+    return S_ISREG(identity.mode) ? EntryKind::file : S_ISDIR(identity.mode) ? EntryKind::folder : EntryKind::special;
+  }
+};
+
+/// The entries of a folder, or the parts of one file. The source's bytes are theirs, in this order.
+class Listing {
+ public:
+  std::string root;
+  std::string file_name;  ///< of the one file that the parts make up; empty for a folder
+
+  [[nodiscard]] bool is_folder() const { return file_name.empty(); }
+  [[nodiscard]] const std::deque<ListedFile>& files() const { return files_; }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::string path_of(const ListedFile& file) const { return (fs::path(root) / file.path).native(); }
+
+  const ListedFile& add(std::string_view path, Identity identity) {
+    if (!S_ISREG(identity.mode)) identity = {.mode = identity.mode & S_IFMT};
+    bytes_ += identity.size;
+    return files_.emplace_back(ListedFile{names_.keep(path), identity});
+  }
+
+  void sort() { std::ranges::sort(files_, {}, &ListedFile::path); }
+
+  [[nodiscard]] std::string encode() const {
+    std::string bytes;
+    put_text(bytes, root);
+    put_text(bytes, file_name);
+    for (const ListedFile& file : files_) {
+      put_text(bytes, file.path);
+      put(bytes, file.identity);
+    }
+    return bytes;
+  }
+
+  static Listing decode(std::string_view bytes) {
+    WireReader wire(bytes);
+    Listing listing;
+    listing.root = wire.text();
+    listing.file_name = wire.text();
+    while (!wire.empty()) {
+      const std::string_view path = wire.text();
+      listing.add(path, wire.get<Identity>());
+    }
+    return listing;
+  }
+
+ private:
+  NameArena names_;
+  std::deque<ListedFile> files_;
+  std::uint64_t bytes_ = 0;
+};
+
+/// One node's share of a folder's regular files. From the largest down, each goes to the node that has least.
+inline Listing share_of(const Listing& whole, int node, int nodes) {
+  if (!whole.is_folder()) fail("only a folder can be sharded: unpack it into a folder of shards first");
+  std::vector<const ListedFile*> files;
+  for (const ListedFile& file : whole.files()) {
+    if (file.kind() == EntryKind::file) files.push_back(&file);
+  }
+  if (files.size() < static_cast<std::size_t>(nodes)) {
+    fail("it has ", counted(files.size(), "file"), ", too few to shard over ", counted(nodes, "node"));
+  }
+  std::ranges::stable_sort(files, std::greater(), [](const ListedFile* file) { return file->identity.size; });
+  using Load = std::pair<std::uint64_t, int>;
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
+  for (int each = 0; each < nodes; ++each) loads.emplace(0, each);
+  Listing share;
+  share.root = whole.root;
+  for (const ListedFile* file : files) {
+    const auto [bytes, lightest] = loads.top();
+    loads.pop();
+    loads.emplace(bytes + file->identity.size + 1, lightest);  // + 1 spreads empty files too
+    if (lightest == node) share.add(file->path, file->identity);
+  }
+  share.sort();
+  return share;
+}
+
+}  // namespace ddpnode::detail

@@ -1,0 +1,118 @@
+// Where data comes from. Sources are only ever read, and any call here may hang: make it in an Activity step.
+#pragma once
+
+#include <dirent.h>
+
+#include <ddpnode/base/file.hpp>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace ddpnode::detail {
+
+/// What tells one version of a file from the next.
+struct Identity {
+  std::uint64_t size = 0;
+  std::int64_t modified_ns = 0;
+  std::int64_t changed_ns = 0;
+  std::uint64_t mode = 0;
+
+  bool operator==(const Identity&) const = default;
+};
+
+class SourceFile {
+ public:
+  virtual ~SourceFile() = default;
+  /// Returns fewer bytes only at the end of the file. Thread-safe.
+  [[nodiscard]] virtual std::size_t read_at(std::span<char> buffer, std::uint64_t offset) const = 0;
+  [[nodiscard]] virtual Identity identity() const = 0;
+};
+
+/// Thread-safe. Paths are absolute, and links are followed.
+class Source {
+ public:
+  virtual ~Source() = default;
+  [[nodiscard]] virtual std::vector<std::string> list(const std::string& folder) const = 0;
+  /// Nothing if there is nothing at `path`.
+  [[nodiscard]] virtual std::optional<Identity> identity(const std::string& path) const = 0;
+  /// `in_parts`: other nodes read the rest, so reading ahead would fetch those bytes twice.
+  [[nodiscard]] virtual std::unique_ptr<SourceFile> open(const std::string& path, bool in_parts) const = 0;
+  /// Whether two paths lead to the same folder.
+  [[nodiscard]] virtual bool is_same(const std::string& one, const std::string& other) const = 0;
+};
+
+class FileSystemSource final : public Source {
+ public:
+  [[nodiscard]] std::vector<std::string> list(const std::string& folder) const override {
+    const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), &::closedir);
+    if (!stream) fail_errno("cannot list ", folder);
+    std::vector<std::string> names;
+    for (errno = 0; const dirent* entry = ::readdir(stream.get()); errno = 0) {
+      if (const std::string_view name = entry->d_name; name != "." && name != "..") names.emplace_back(name);
+    }
+    if (errno != 0) fail_errno("cannot list ", folder);
+    return names;
+  }
+
+  [[nodiscard]] std::optional<Identity> identity(const std::string& path) const override {
+    return identify(AT_FDCWD, path.c_str(), path);
+  }
+
+  [[nodiscard]] std::unique_ptr<SourceFile> open(const std::string& path, bool in_parts) const override {
+    File file(path, O_RDONLY);
+    if (in_parts) ::posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_RANDOM);
+    return std::make_unique<OpenFile>(std::move(file));
+  }
+
+  [[nodiscard]] bool is_same(const std::string& one, const std::string& other) const override {
+    std::error_code unknown;
+    return fs::equivalent(one, other, unknown);
+  }
+
+ private:
+  class OpenFile final : public SourceFile {
+   public:
+    explicit OpenFile(File file) : file_(std::move(file)) {}
+    [[nodiscard]] std::size_t read_at(std::span<char> buffer, std::uint64_t offset) const override {
+      return file_.read_at(buffer, offset);
+    }
+    [[nodiscard]] Identity identity() const override {
+      return identify(file_.descriptor(), "", file_.path()).value_or(Identity{});
+    }
+
+   private:
+    File file_;
+  };
+
+  /// Asks the server: NFS would answer a plain stat from a cache that is up to a minute old.
+  static std::optional<Identity> identify(int base, const char* name, const std::string& path) {
+    struct statx status{};
+    constexpr unsigned wanted = STATX_TYPE | STATX_MODE | STATX_SIZE | STATX_MTIME | STATX_CTIME;
+    if (uninterrupted([&] { return ::statx(base, name, AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, wanted, &status); }) != 0) {
+      if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE) return std::nullopt;
+      fail_errno("cannot stat ", path);
+    }
+    const auto nanoseconds = [](statx_timestamp time) {
+      return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+    };
+    return Identity{status.stx_size, nanoseconds(status.stx_mtime), nanoseconds(status.stx_ctime), status.stx_mode};
+  }
+};
+
+/// Absolute, without "." or a final slash. ".." stays, as it may follow a link.
+inline fs::path source_path(const fs::path& given) {
+  if (given.empty()) fail("the source path is empty");
+  const auto scheme = given.native().find("://");
+  if (scheme != std::string::npos && given.native().find('/') > scheme) {
+    fail("sources like ", given.native().substr(0, scheme + 3), " are not supported: name a file or a folder");
+  }
+  fs::path path;
+  for (const fs::path& part : fs::absolute(given)) {
+    if (!part.empty() && part != ".") path /= part;
+  }
+  return path;
+}
+
+}  // namespace ddpnode::detail

@@ -1,0 +1,55 @@
+// Jobs that stage the same source on one node take turns, so that one works and the others reuse its tree.
+#pragma once
+
+#include <ddpnode/storage/cache.hpp>
+#include <ddpnode/storage/crew.hpp>
+#include <optional>
+#include <string>
+
+namespace ddpnode::detail {
+
+using FileStatus = struct stat;
+
+/// Returns once the entry's build lock was seen free. The time-out counts while its holder's pulse stands still.
+inline void wait_for_builder(const Crew& crew, const Cache& cache, const std::string& name, const fs::path& source) {
+  const fs::path lock = cache.build_lock_of(name);
+  StallClock pulse(crew.timeout());
+  StallClock total(crew.timeout());
+  for (const auto start = Clock::now(); !cache.try_build_lock(name);) {
+    const std::string text = read_if_possible(lock);
+    const std::string holder = text.empty() ? "another process" : concat("process ", text.substr(0, text.find(' ')));
+    pulse.observe(text_hash(text) + static_cast<std::uint64_t>(status_of(lock).value_or(FileStatus{}).st_mtim.tv_nsec));
+    total.observe(0);
+    if (pulse.expired()) {
+      fail(holder, " holds ", lock, " and has been frozen for ", human_seconds(pulse.idle().count()), ": end it");
+    }
+    if (total.warning_is_due()) {
+      crew.log().write(LogLevel::warning,
+                       concat("waiting for ", holder, ", which is staging ", source, " on this node"));
+    }
+    crew.rest(std::clamp(since(start) / 32, Seconds(0.002), Seconds(0.1)));
+  }
+}
+
+/// Takes the entry's build lock on every writer's disk. Other ranks pass no cache. Collective.
+/// It takes all or none: two jobs that each held some nodes and waited for the rest would wait for ever.
+inline std::optional<FileLock> take_turn(const Crew& crew, const Cache* cache, const std::string& name,
+                                         const fs::path& source) {
+  for (;;) {
+    std::optional<FileLock> lock;
+    crew.together([&] {
+      if (cache != nullptr && (lock = cache->try_build_lock(name))) lock->start_pulse();
+    });
+    const bool refused = cache != nullptr && !lock;
+    if (!crew.any(refused)) return lock;
+    lock.reset();
+    crew.together([&] {
+      if (refused) wait_for_builder(crew, *cache, name, source);
+      // A random pause, so that the jobs do not meet again.
+      if (crew.rank() == 0 && crew.size() > 1)
+        crew.rest(Seconds(1e-3 * static_cast<double>(std::random_device()() % 200)));
+    });
+  }
+}
+
+}  // namespace ddpnode::detail

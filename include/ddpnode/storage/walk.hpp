@@ -1,0 +1,158 @@
+// Lists a source. The metadata calls of a folder are divided among the crew, and among threads.
+#pragma once
+
+#include <ddpnode/base/thread_pool.hpp>
+#include <ddpnode/base/trace.hpp>
+#include <ddpnode/storage/crew.hpp>
+#include <ddpnode/storage/listing.hpp>
+#include <ddpnode/storage/parts.hpp>
+#include <ddpnode/storage/stage_options.hpp>
+#include <ddpnode/unpack/zip_directory.hpp>
+#include <deque>
+#include <memory>
+
+namespace ddpnode::detail {
+
+using SourceHandle = std::shared_ptr<const Source>;
+
+inline Identity identify(const Source& source, const std::string& path, Activity& activity) {
+  const auto identity = activity.step("stat", path, [&] { return source.identity(path); });
+  if (!identity) fail(path, ": No such file or directory");
+  return *identity;
+}
+
+/// Takes up to `limit` paths off `queue` and has the crew answer `ask(path, activity)` for each, each member for a
+/// run of them. Calls `take(path, answer)` for all, in order, on every member. Collective.
+template <class Ask, class Take>
+void ask_in_turns(const Crew& crew, std::deque<std::string>& queue, std::size_t limit, Ask ask, Take take) {
+  static constexpr std::size_t threads = 8;  // metadata calls are round trips, not work
+  const std::size_t count = std::min(limit, queue.size());
+  const auto bound = [&](int member) {
+    return queue.begin() + static_cast<std::ptrdiff_t>(count) * member / crew.size();
+  };
+  std::string own;
+  crew.together([&] {
+    own = crew.run_io([ask, paths = std::vector(bound(crew.rank()), bound(crew.rank() + 1))](Activity& activity) {
+      std::vector<std::string> answers(paths.size());
+      // Each thread has a run of its own, so that they are mostly in different folders.
+      parallel_for(threads, std::min(threads, paths.size()), [&](std::size_t run) {
+        for (std::size_t i = paths.size() * run / threads; i < paths.size() * (run + 1) / threads; ++i) {
+          answers[i] = ask(paths[i], activity);
+        }
+      });
+      std::string joined;
+      for (const std::string& answer : answers) put_text(joined, answer);
+      return joined;
+    });
+  });
+  const std::vector<std::string> parts = crew.all_gather(std::move(own));
+  crew.together([&] {
+    for (const std::string& part : parts) {
+      for (WireReader answers(part); !answers.empty(); queue.pop_front()) take(queue.front(), answers.text());
+    }
+  });
+}
+
+/// Collective. Every member gets the whole listing, sorted.
+inline Listing walk_folder(const Crew& crew, const SourceHandle& source, const std::string& root,
+                           const StageLimits& limits) {
+  const auto list = [source, root](const std::string& folder, Activity& activity) {
+    const std::string path = join_path(root, folder);
+    std::string names;
+    for (const std::string& name : activity.step("listing", path, [&] { return source->list(path); })) {
+      put_text(names, name);
+    }
+    return names;
+  };
+  const auto look_at = [source, root](const std::string& name, Activity& activity) {
+    const std::string path = join_path(root, name);
+    const auto identity = activity.step("stat", path, [&] { return source->identity(path); });
+    if (!identity) fail(path, " is a broken symbolic link, or was removed while the folder was read");
+    for (std::string_view above = name; S_ISDIR(identity->mode) && !above.empty();) {
+      above = folder_of(above);
+      if (activity.step("stat", path, [&] { return source->is_same(path, join_path(root, above)); })) {
+        fail(path, " is a symbolic link to a folder that holds it, a loop");
+      }
+    }
+    std::string answer;
+    put(answer, *identity);
+    return answer;
+  };
+
+  Listing listing;
+  listing.root = root;
+  std::deque<std::string> folders{""};
+  std::deque<std::string> names;
+  while (!folders.empty()) {  // in rounds of bounded size, so that only the listing grows with the source
+    ask_in_turns(crew, folders, 256, list, [&](const std::string& folder, std::string_view answer) {
+      for (WireReader found(answer); !found.empty();)
+        check_path(names.emplace_back(join_path(folder, found.text())), limits);
+      if (listing.files().size() + names.size() > limits.entries) {
+        fail("it has more entries than the limit of ", limits.entries);
+      }
+    });
+    while (!names.empty()) {
+      ask_in_turns(crew, names, 131072, look_at, [&](const std::string& name, std::string_view answer) {
+        if (listing.add(name, WireReader(answer).get<Identity>()).kind() == EntryKind::folder) folders.push_back(name);
+      });
+    }
+  }
+  listing.sort();
+  return listing;
+}
+
+/// One file, or all the parts that it is one of.
+inline Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Activity& activity) {
+  Listing listing;
+  listing.root = path.parent_path();
+  listing.file_name = path.filename();
+  std::vector<std::string> parts;
+  if (unpack != Unpack::never) {
+    const std::string suffix = lower_case(path.extension().native());
+    if (suffix.size() == 4 && suffix.starts_with(".z") && all_between(suffix.substr(2), '0', '9')) refuse_spanned_zip();
+    if (const auto part = parse_part_name(listing.file_name)) {
+      parts = find_parts(*part, activity.step("listing", listing.root, [&] { return source.list(listing.root); }));
+      if (!parts.empty()) listing.file_name = part->whole;
+    }
+  }
+  if (parts.empty()) parts.push_back(listing.file_name);
+  for (const std::string& name : parts) {
+    const fs::path part = path.parent_path() / name;
+    if (listing.add(name, identify(source, part, activity)).kind() != EntryKind::file) {
+      fail(part, " is neither a regular file nor a folder");
+    }
+  }
+  return listing;
+}
+
+/// A file's identity vouches for its content only once the file system's clock has moved on from its last change:
+/// until then, another change could leave the same times. Whole seconds mean a coarse clock, as on Lustre.
+inline Seconds time_to_settle(const Listing& listing, std::chrono::system_clock::time_point now) {
+  const std::int64_t now_ns = std::chrono::duration_cast<std::chrono::nanoseconds>(now.time_since_epoch()).count();
+  constexpr std::int64_t second = 1'000'000'000;
+  constexpr std::int64_t allowed_skew = 3 * second;  // between the server's clock and ours
+  Seconds wait(0);
+  for (const ListedFile& file : listing.files()) {
+    const std::int64_t changed = file.identity.changed_ns;
+    if (changed < now_ns - 2 * second - allowed_skew) continue;
+    wait = std::max(wait, Seconds(changed % second == 0 ? 2 : 0.03));
+  }
+  return wait;
+}
+
+/// Collective. Every member checks that it sees the source, and gets the same listing.
+inline Listing list_source(const Crew& crew, const SourceHandle& source, const fs::path& path, Unpack unpack,
+                           const StageLimits& limits) {
+  const Span span("staging", "list");
+  std::string file;
+  crew.together([&] {
+    file = crew.run_io([=, first = crew.rank() == 0](Activity& activity) {
+      const bool is_folder = S_ISDIR(identify(*source, path, activity).mode);
+      return is_folder || !first ? "" : list_file(*source, path, unpack, activity).encode();
+    });
+  });
+  file = crew.broadcast(std::move(file));
+  return file.empty() ? walk_folder(crew, source, path, limits) : Listing::decode(file);
+}
+
+}  // namespace ddpnode::detail

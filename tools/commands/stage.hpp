@@ -1,0 +1,91 @@
+#pragma once
+
+#include <ddpnode/launch/launcher.hpp>
+#include <ddpnode/staging.hpp>
+#include <map>
+#include <memory>
+
+#include "command.hpp"
+
+namespace ddpnode::command {
+
+struct StageArguments {
+  std::string source;
+  std::string scratch;
+  std::string link;
+  std::string unpack = "auto";
+  std::string cache_limit;
+  double stall_timeout = 0;
+  bool alone = false;
+  bool json = false;
+  StageOptions options;
+};
+
+inline void print_staged(const StageArguments& arguments, const StagedData& data, detail::Clock::time_point start) {
+  const std::string path = arguments.link.empty() ? data.path() : detail::source_path(arguments.link);
+  if (!arguments.json) return print(path);
+  print_json({{"path", path},
+              {"files", data.files().size()},
+              {"bytes", data.bytes()},
+              {"skipped", data.skipped()},
+              {"reused", data.reused()},
+              {"seconds", detail::since(start).count()}});
+}
+
+inline int run_stage(const Program& program, const StageArguments& arguments) {
+  const auto start = detail::Clock::now();
+  StageOptions options = arguments.options;
+  options.scratch = arguments.scratch;
+  options.link = arguments.link;
+  if (arguments.unpack != "auto") options.unpack = arguments.unpack == "never" ? Unpack::never : Unpack::nested;
+  if (arguments.stall_timeout > 0) options.stall_timeout = Seconds(arguments.stall_timeout);
+  options.cache_limit = detail::parse_size(arguments.cache_limit);
+
+  const detail::Environment environment = detail::current_environment();
+  if (arguments.alone || !detail::started_by_mpi_launcher(environment)) {
+    const auto warning = detail::forgotten_launcher_warning(environment, "ddpnode stage " + arguments.source);
+    if (warning && !arguments.alone) detail::LogSink().write(LogLevel::warning, *warning);
+    print_staged(arguments, stage_alone(arguments.source, options), start);
+    return 0;
+  }
+  const Job job(program.argc, program.argv, {.stall_timeout = options.stall_timeout});
+  try {
+    const StagedData data = stage(job, arguments.source, options);
+    const std::string first = once_per_job(job, [&] { return data.path().native(); });
+    if (first != data.path() && arguments.link.empty() && job.topology().is_node_master()) {
+      job.log().warning("on this node the folder is ", data.path(), "; --link gives it one name on all nodes");
+    }
+    if (job.topology().is_global_master()) print_staged(arguments, data, start);
+    return 0;
+  } catch (const CollectiveError& error) {
+    detail::log_collective_error(job.context(), error);
+    return 1;
+  }
+}
+
+inline void add_stage(Program& program) {
+  const auto arguments = std::make_shared<StageArguments>();
+  CLI::App& command = program.add("stage", "Copy or unpack a data set onto every node's disk, and print the folder",
+                                  "data=$(srun ddpnode stage /lustre/imagenet.tar --unpack nested)",
+                                  [&program, arguments] { return run_stage(program, *arguments); });
+  command.add_option("SOURCE", arguments->source, "A file, an archive or a folder")->required();
+  command.add_option("--scratch", arguments->scratch, "The node-local folder to use")->type_name("DIR");
+  command.add_option("--unpack", arguments->unpack, "nested also unpacks the archives inside")
+      ->check(CLI::IsMember({"auto", "never", "nested"}));
+  command.add_flag("--shard", arguments->options.shard, "Give each node only its share of a folder's files");
+  command.add_option("--link", arguments->link, "Give the folder this name on each node, and print that")
+      ->type_name("PATH");
+  command.add_flag("--alone", arguments->alone, "Stage on this host only, without MPI");
+  command.add_flag("--verify", arguments->options.verify, "Check a cached tree's checksums before reusing it");
+  command.add_flag("--allow-unterminated", arguments->options.allow_unterminated,
+                   "Accept a tar without its end marker");
+  command.add_option("--cache-limit", arguments->cache_limit, "Evict idle trees above this size, such as 500G")
+      ->type_name("SIZE")
+      ->check([](const std::string& text) { return detail::parse_size(text) ? "" : "not a size such as 500G"; });
+  command.add_option("--stall-timeout", arguments->stall_timeout, "Fail after this long without progress (600)")
+      ->type_name("SECONDS")
+      ->check(CLI::PositiveNumber);
+  command.add_flag("--json", arguments->json, "Print a JSON object");
+}
+
+}  // namespace ddpnode::command
