@@ -4,17 +4,33 @@
 #   ddpnode_find_dependencies(<core|staging|torch|nccl> <problem>)
 #
 # defines the target ddpnode::<component>_dependencies, or sets <problem> to a sentence on what is missing.
+# Call it outside any function: a CUDA LibTorch enables the CUDA language, which CMake allows only there.
 
-# Appends to `libraries` the first of TARGETS that exists, else a library found by its HEADER and LIBRARY.
+macro(ddpnode_find_dependencies component problem)
+  if("${component}" STREQUAL "torch" AND NOT TARGET ddpnode::torch_dependencies)
+    find_package(Torch QUIET GLOBAL)
+  endif()
+  _ddpnode_collect_dependencies(${component} ${problem})
+endmacro()
+
+macro(_ddpnode_first_target)
+  foreach(_target ${ARGN})
+    if(NOT _found AND TARGET ${_target})
+      set(_found ${_target})
+    endif()
+  endforeach()
+endmacro()
+
+# Appends to `libraries` the first of TARGETS that the user's project has or that one of PACKAGES defines, else a
+# library found by its HEADER and LIBRARY. With a HINT it is required.
 macro(_ddpnode_use name)
   cmake_parse_arguments(_use "" "HEADER;LIBRARY;HINT" "PACKAGES;TARGETS" ${ARGN})
   set(_found "")
+  _ddpnode_first_target(${_use_TARGETS})
   foreach(_package IN LISTS _use_PACKAGES)
-    find_package(${_package} QUIET GLOBAL)
-  endforeach()
-  foreach(_target IN LISTS _use_TARGETS)
-    if(NOT _found AND TARGET ${_target})
-      set(_found ${_target})
+    if(NOT _found)
+      find_package(${_package} QUIET GLOBAL)
+      _ddpnode_first_target(${_use_TARGETS})
     endif()
   endforeach()
   if(NOT _found AND _use_LIBRARY)
@@ -32,7 +48,7 @@ macro(_ddpnode_use name)
   endif()
 endmacro()
 
-function(ddpnode_find_dependencies component problem)
+function(_ddpnode_collect_dependencies component problem)
   set(${problem} "" PARENT_SCOPE)
   if(TARGET ddpnode::${component}_dependencies)
     return()
@@ -65,16 +81,16 @@ function(ddpnode_find_dependencies component problem)
       _ddpnode_use(zlib PACKAGES ZLIB TARGETS ZLIB::ZLIB HINT "install zlib1g-dev (Debian) or zlib (conda-forge)")
     endif()
   elseif(component STREQUAL "torch")
-    find_package(Torch QUIET GLOBAL)
     if(NOT Torch_FOUND)
       set(${problem} "ddpnode::torch needs LibTorch, which was not found: add its folder to CMAKE_PREFIX_PATH, \
 or install libtorch-dev (Debian) or libtorch (conda-forge)." PARENT_SCOPE)
       return()
     endif()
-    set(libraries ${TORCH_LIBRARIES})
+    set(libraries ${TORCH_LIBRARIES} ${Torch_LIBRARIES}) # the second is Conan's spelling
   elseif(component STREQUAL "nccl")
     _ddpnode_use(CUDA PACKAGES CUDAToolkit TARGETS CUDA::cudart HINT "load your site's CUDA module")
-    _ddpnode_use(NCCL HEADER nccl.h LIBRARY nccl HINT "add its folder to CMAKE_PREFIX_PATH, or install nccl (conda-forge)")
+    _ddpnode_use(NCCL HEADER nccl.h LIBRARY nccl
+      HINT "add its folder to CMAKE_PREFIX_PATH, or install nccl (conda-forge)")
   endif()
 
   add_library(ddpnode::${component}_dependencies INTERFACE IMPORTED GLOBAL)

@@ -1,0 +1,25 @@
+# Provides ddpnode::core, ::staging, ::torch and ::nccl in this build, as far as the options and the dependencies go.
+
+include(${CMAKE_CURRENT_LIST_DIR}/ddpnode-dependencies.cmake)
+
+set(components core staging)
+if(DDPNODE_WITH_TORCH)
+  list(APPEND components torch)
+endif()
+if(DDPNODE_WITH_NCCL)
+  if(NOT DDPNODE_WITH_TORCH)
+    message(FATAL_ERROR "DDPNODE_WITH_NCCL needs LibTorch, but DDPNODE_WITH_TORCH is off.")
+  endif()
+  list(APPEND components nccl)
+endif()
+
+foreach(component IN LISTS components)
+  ddpnode_find_dependencies(${component} problem)
+  if(NOT problem)
+    add_library(ddpnode::${component} ALIAS ddpnode_${component})
+  elseif(component STREQUAL "torch" AND DDPNODE_WITH_TORCH STREQUAL "AUTO" AND NOT DDPNODE_WITH_NCCL)
+    message(STATUS "Building without training. ${problem}")
+  else()
+    message(FATAL_ERROR "${problem}")
+  endif()
+endforeach()
