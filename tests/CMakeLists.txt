@@ -3,7 +3,7 @@ find_package(doctest REQUIRED)
 find_package(MPI REQUIRED)
 include(support/register.cmake)
 
-foreach(layer base launch comm unpack storage)
+foreach(layer base launch comm unpack storage docs)
   add_subdirectory(${layer})
 endforeach()
 if(TARGET ddpnode::torch)

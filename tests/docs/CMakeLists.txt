@@ -1,0 +1,1 @@
+ddpnode_add_script_test(pages.py)
