@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.25)
+project(test_package CXX)
+
+find_package(ddpnode 0.1 REQUIRED COMPONENTS staging)
+add_executable(stage stage.cpp)
+target_link_libraries(stage PRIVATE ddpnode::staging)

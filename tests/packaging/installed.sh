@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# find_package, from a prefix that has moved, with the sources and the build gone.
+source "$(dirname "$0")/consumer.sh"
+
+cp -r "$SOURCE" source
+succeeds cmake -S source -B build -DDDPNODE_HEADERS_ONLY=ON -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON
+succeeds cmake --install build --prefix "$WORK/first"
+rm -rf source build
+prefix="$WORK/moved here"
+mv first "$prefix"
+
+step "a project stages and trains"
+build_consumer installed "-DCMAKE_PREFIX_PATH=$prefix"
+stages_on_two_ranks installed/build/stage
+on_two_ranks installed/build/train
+both_ranks_said 'the weight is -1.5$'
+
+# probe ARGUMENTS [MISSING_PACKAGE]
+probe() {
+  cmake -S "$TESTS/packaging/probe" -B probe "-DCMAKE_PREFIX_PATH=$prefix" "-DARGUMENTS=${1// /;}" \
+    -U 'CMAKE_DISABLE_FIND_PACKAGE_*' -U 'DDPNODE_*' ${2:+"-DCMAKE_DISABLE_FIND_PACKAGE_$2=ON" "-DDDPNODE_$2_LIBRARY=OFF"}
+}
+
+step "only what the components need is looked for"
+succeeds probe "COMPONENTS core" LibArchive
+says "targets: ddpnode::core\."
+succeeds probe "COMPONENTS staging"
+says "targets: ddpnode::core ddpnode::staging\."
+succeeds probe ""
+says "targets: ddpnode::core ddpnode::staging ddpnode::torch torch\."
+succeeds probe "" Torch
+says "Found ddpnode without training.* targets: ddpnode::core ddpnode::staging\."
+succeeds probe "COMPONENTS staging OPTIONAL_COMPONENTS torch" Torch
+
+step "what is missing is one sentence"
+for package in MPI nlohmann_json zstd LibArchive xxHash Torch; do
+  fails probe "COMPONENTS torch" "$package"
+  tr '[:upper:]' '[:lower:]' <err | tr -s ' \n' ' ' >said
+  contains said "ddpnode::[a-z]+ needs (lib)?${package,,}, which was not found: [^:]*install"
+  equal "$(grep -c 'CMake Error' err)" 1
+done
+fails probe "" zstd
+says "ddpnode::staging needs zstd"
+fails probe "COMPONENTS nccl" CUDAToolkit
+says "ddpnode::nccl needs CUDA"
+fails probe "COMPONENTS training"
+says "ddpnode has no component 'training': use core, staging, torch or nccl"
+fails probe 99
+says 'compatible with requested version "99"'
