@@ -7,7 +7,7 @@ sort_sources "$@"
 if ((${#python[@]})); then
   "$LINT/ruff" check --quiet "${python[@]}"
   "$LINT/ruff" format --check --quiet "${python[@]}"
-  printf '%s\n' "${python[@]}" | sed '/^tests\//d' | xargs -r "$LINT/mypy" --no-error-summary
+  printf '%s\n' "${python[@]}" | sed '/^tests\//d; /test_package/d' | xargs -r "$LINT/mypy" --no-error-summary
 fi
 
 # Headers are checked through the files that include them.

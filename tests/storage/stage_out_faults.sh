@@ -146,8 +146,9 @@ same old "$BACKING/run"
 
 step "killed at any moment, one version is whole"
 meter set latency_us 1000
+versions=(old new)
 for round in {1..15}; do
-  send node0 "$(((round % 2)) && echo new || echo old)" $S/run --replace
+  send node0 "${versions[round % 2]}" $S/run --replace
   sleep "0.$(printf %03d $((RANDOM % 400)))"
   kill_sender
   fails on node0 ddpnode stage-out no-such-folder $S/run

@@ -1,0 +1,6 @@
+# ./dev packaging builds these as projects of their own. They are here so that clang-tidy knows their flags.
+ddpnode_add_program(consumer_stage
+  SOURCES ${PROJECT_SOURCE_DIR}/packaging/conan/test_package/stage.cpp LINK ddpnode::staging)
+if(TARGET ddpnode::torch)
+  ddpnode_add_program(consumer_train SOURCES installed/train.cpp LINK ddpnode::torch)
+endif()
