@@ -72,7 +72,6 @@ def two_units():
 
 
 def with_clang(headers):
-    """All headers, and then the examples, which instantiate their templates."""
     run(*CLANG, *FLAGS, "-fsyntax-only", including("clang.cpp", *headers))
 
 

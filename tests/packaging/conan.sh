@@ -34,13 +34,13 @@ EOT
 step "test_package stages, with the site's MPI"
 succeeds conan create source/packaging/conan --no-remote --profile:all ./profile
 both_ranks_said "one of 2 ranks has read 'hello'"
-lacks err 'openmpi/|libtorch/'
+lacks err '(openmpi|libtorch)/.* - Platform'
 
 step "the options bring MPI and LibTorch, and need no other package of ours"
 succeeds conan install "--requires=ddpnode/$VERSION" --no-remote --profile:all ./profile --output-folder generated \
   -o 'ddpnode/*:with_mpi=True' -o 'ddpnode/*:with_torch=True'
-contains err 'openmpi/4'
-contains err 'libtorch/2'
+contains err 'openmpi/.* - Platform'
+contains err 'libtorch/.* - Platform'
 
 step "an older standard is refused"
 fails conan install "--requires=ddpnode/$VERSION" --no-remote --profile:all ./profile -s compiler.cppstd=17

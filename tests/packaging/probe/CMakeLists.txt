@@ -1,8 +1,8 @@
-# Reports what find_package(ddpnode REQUIRED ${ARGUMENTS}) provides, in a project with old policies.
+# Reports what find_package(ddpnode ${ARGUMENTS} REQUIRED) provides, in a project with old policies.
 cmake_minimum_required(VERSION 3.10)
 project(probe CXX)
 
-find_package(ddpnode REQUIRED ${ARGUMENTS})
+find_package(ddpnode ${ARGUMENTS} REQUIRED)
 
 set(found "")
 foreach(target ddpnode::core ddpnode::staging ddpnode::torch torch)
