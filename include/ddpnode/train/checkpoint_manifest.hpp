@@ -1,0 +1,115 @@
+// manifest.json, which says what a whole checkpoint holds. Needs no LibTorch. See docs/checkpoints.md.
+#pragma once
+
+#include <ddpnode/train/safetensors.hpp>
+#include <ddpnode/unpack/hash.hpp>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace ddpnode::detail {
+
+inline constexpr std::int64_t checkpoint_version = 1;
+inline constexpr const char* checkpoint_manifest_name = "manifest.json";
+
+struct CheckpointFile {
+  std::string name{};
+  std::uint64_t size = 0;
+  std::string checksum{};
+  std::int64_t rank = 0;  ///< the one that wrote it
+  std::vector<TensorEntry> tensors{};
+
+  bool operator==(const CheckpointFile&) const = default;
+};
+
+struct CheckpointManifest {
+  std::int64_t step = 0;
+  std::int64_t time_us = 0;  ///< since the Unix epoch; orders checkpoints of one step
+  std::int64_t ranks = 1;
+  std::optional<double> score{};
+  std::string series{};  ///< tells a directory from an earlier one at the same path
+  std::vector<CheckpointFile> files{};
+
+  bool operator==(const CheckpointManifest&) const = default;
+};
+
+/// A sound manifest that this release is too old for. Unlike a damaged one, it must not be passed over.
+class NewerFormat : public Error {
+ public:
+  using Error::Error;
+};
+
+inline std::string checksum_of(std::string_view bytes) { return hex(hash_bytes(bytes)); }
+
+/// Letters, digits, '_', '-' and, if allowed, '.' after the first.
+inline bool is_plain_name(std::string_view name, bool allow_dots) {
+  return !name.empty() && name.size() <= 200 && name.front() != '.' && std::ranges::all_of(name, [&](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' || c == '-' ||
+           (allow_dots && c == '.');
+  });
+}
+
+/// Puts a first line before `rest`, which opens the JSON object and holds the checksum of `rest`.
+inline std::string seal_manifest(std::string_view rest) {
+  return concat(R"({"checksum": ")", checksum_of(rest), "\",\n", rest);
+}
+
+inline std::string manifest_text(const CheckpointManifest& manifest) {
+  const nlohmann::json score = manifest.score ? nlohmann::json(*manifest.score) : nlohmann::json();
+  std::string rest =
+      concat(R"( "format": "ddpnode-checkpoint", "version": )", checkpoint_version, ",\n \"step\": ", manifest.step,
+             R"(, "time_us": )", manifest.time_us, R"(, "ranks": )", manifest.ranks, R"(, "score": )", score.dump(),
+             R"(, "series": )", nlohmann::json(manifest.series).dump(), ",\n \"files\": [");
+  for (const CheckpointFile& file : manifest.files) {
+    rest += concat(&file == manifest.files.data() ? "" : ",", "\n  {\"name\": ", nlohmann::json(file.name).dump(),
+                   R"(, "size": )", file.size, R"(, "xxh3": ")", file.checksum, R"(", "rank": )", file.rank,
+                   R"(, "tensors": )", entries_to_json(file.tensors).dump(), '}');
+  }
+  return seal_manifest(rest + "]}\n");
+}
+
+inline CheckpointFile checkpoint_file_from_json(const nlohmann::json& fields, std::int64_t ranks) {
+  CheckpointFile file{json_text(fields, "name"), static_cast<std::uint64_t>(json_count(fields, "size")),
+                      json_text(fields, "xxh3"), json_count(fields, "rank"),
+                      entries_from_json(json_member(fields, "tensors"))};
+  if (!is_plain_name(file.name, true) || file.name == checkpoint_manifest_name) {
+    fail("'", file.name.substr(0, 200), "' cannot be a file of a checkpoint");
+  }
+  if (file.checksum.size() != 16 || file.checksum.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    fail("the checksum of ", file.name, " is not 16 hexadecimal digits");
+  }
+  if (file.rank >= ranks) fail(file.name, " belongs to rank ", file.rank, " of ", ranks);
+  if (data_bytes(file.tensors) > file.size) fail("the tensors of ", file.name, " are larger than the file");
+  if (!file.tensors.empty() && !file.name.ends_with(".safetensors")) fail(file.name, " cannot hold tensors");
+  return file;
+}
+
+inline CheckpointManifest parse_checkpoint_manifest(std::string_view text) {
+  if (text.size() > max_header_bytes) fail("it is larger than ", max_header_bytes, " bytes");
+  if (text != seal_manifest(text.substr(text.find('\n') + 1))) fail("its checksum is wrong");
+  const nlohmann::json fields = parse_json_object(text, 16);
+  if (json_text(fields, "format") != "ddpnode-checkpoint") fail("its format is not ddpnode-checkpoint");
+  const std::int64_t version = json_count(fields, "version");
+  if (version > checkpoint_version) {
+    throw NewerFormat(concat("it has format version ", version, ", and this ddpnode reads up to ", checkpoint_version,
+                             ": use a newer ddpnode"));
+  }
+  if (version < 1) fail("there is no format version 0");
+
+  CheckpointManifest manifest{json_count(fields, "step"), json_count(fields, "time_us"), json_count(fields, "ranks")};
+  if (manifest.ranks < 1) fail("it has no ranks");
+  if (const nlohmann::json& score = json_member(fields, "score"); !score.is_null()) {
+    if (!score.is_number()) fail("'score' is not a number");
+    manifest.score = score.get<double>();
+  }
+  manifest.series = json_text(fields, "series");
+  std::set<std::string> names;
+  for (const nlohmann::json& file : json_array(fields, "files")) {
+    manifest.files.push_back(checkpoint_file_from_json(file, manifest.ranks));
+    if (!names.insert(manifest.files.back().name).second) fail("it lists ", manifest.files.back().name, " twice");
+  }
+  return manifest;
+}
+
+}  // namespace ddpnode::detail

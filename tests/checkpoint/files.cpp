@@ -1,0 +1,249 @@
+#include <ddpnode/train/checkpoint_store.hpp>
+#include <ddpnode/train/core_share.hpp>
+#include <ddpnode/train/lease.hpp>
+
+#include "support/helpers.hpp"
+
+using namespace ddpnode;
+using namespace ddpnode::detail;
+using test::Containing;
+using test::error_of;
+
+namespace {
+
+std::string framed(std::string_view header, std::size_t data_bytes) {
+  std::string file;
+  put_text(file, header);
+  return file + std::string(data_bytes, 'x');
+}
+
+std::string refusal(std::string_view header, std::size_t data_bytes) {
+  return error_of([&] { parse_safetensors(framed(header, data_bytes)); });
+}
+
+std::string one_tensor(const std::string& dtype, const std::string& shape, const std::string& offsets) {
+  return concat(R"({"a":{"dtype":")", dtype, R"(","shape":)", shape, R"(,"data_offsets":)", offsets, "}}");
+}
+
+CheckpointManifest sample_manifest() {
+  return {7,
+          1000,
+          2,
+          0.25,
+          "series-0",
+          {{"model.safetensors", 200, checksum_of("a"), 0, {{"w", "F32", {2, 3}, 0, 24}}},
+           {"state.json", 3, checksum_of("b"), 1}}};
+}
+
+/// What the reader says to the sample with one text replaced, and a right checksum.
+std::string manifest_refusal(const std::string& from, const std::string& to) {
+  std::string text = manifest_text(sample_manifest());
+  text.replace(text.find(from), from.size(), to);
+  return error_of([&] { parse_checkpoint_manifest(seal_manifest(text.substr(text.find('\n') + 1))); });
+}
+
+/// A store with its own scratch, and checkpoints whose bytes are their step.
+struct Rig {
+  explicit Rig(const std::vector<std::string>& names = {"shared"}, int keep = 2) {
+    StoreSettings settings{.retention = {keep}, .stall_timeout = Seconds(60), .log = LogSink(), .prunes = true};
+    settings.log.set_level(LogLevel::error);
+    for (const std::string& name : names) settings.directories.push_back(folder / name);
+    settings.scratch = CheckpointScratch(folder / "scratch", settings.directories.front(), activity);
+    scratch = settings.scratch.folder_for(0, activity);
+    store.emplace(settings);
+  }
+
+  void save(std::int64_t step, std::optional<double> score = std::nullopt) const {
+    constexpr std::int64_t size = 5'000'000;  // more than one piece
+    store->wait_for_memory([] {});
+    store->save({{step, step, 1, score}, {{"model.safetensors", "", {{"w", "U8", {size}, 0, size}}, {0}}}}, size,
+                [&](char* memory) { std::memset(memory, static_cast<int>(step), size); });
+  }
+
+  void drain() const {
+    store->drain([] {});
+  }
+
+  std::set<std::int64_t> steps_in(const fs::path& directory) {
+    std::set<std::int64_t> steps;
+    for (const FoundCheckpoint& found : find_checkpoints(directory, activity)) {
+      const std::string bytes = read_checkpoint(found.folder, activity).files.at("model.safetensors");
+      CHECK(std::ranges::count(entry_bytes(bytes, parse_safetensors(bytes).at(0)), found.summary.step) == 5'000'000);
+      steps.insert(found.summary.step);
+    }
+    return steps;
+  }
+
+  test::TemporaryFolder folder;
+  Activity activity;
+  fs::path scratch;
+  std::optional<CheckpointStore> store;
+};
+
+using Steps = std::set<std::int64_t>;
+
+}  // namespace
+
+TEST_CASE("a safetensors header comes back as it was written, scalars and empty tensors included") {
+  const std::vector<TensorEntry> entries{
+      {"b", "F64", {}, 0, 8}, {"empty", "F32", {0, 3}, 8, 8}, {"a\"\n", "BOOL", {2}, 8, 10}};
+  const std::string header = safetensors_header(entries);
+  CHECK(header.size() % 8 == 0);
+  CHECK(parse_safetensors(header + "12345678ab") == entries);
+  CHECK(entry_bytes(header + "12345678ab", entries[2]) == "ab");
+  CHECK(parse_safetensors(framed("{}", 0)).empty());
+}
+
+TEST_CASE("oversized or inconsistent safetensors headers are refused") {
+  CHECK(refusal(one_tensor("F32", "[2]", "[0,8]"), 8) == "no error");
+  CHECK(error_of([] { parse_safetensors("1234567"); }) == Containing{"only 7 bytes"});
+  CHECK(error_of([] { parse_safetensors(std::string(16, '\xff')); }) == Containing{"the limit is 100000000"});
+  CHECK(error_of([] { parse_safetensors(framed("{}      ", 0).substr(0, 12)); }) ==
+        Containing{"ends inside its header"});
+  CHECK(refusal(" {}", 0) == Containing{"does not start"});
+  CHECK(refusal("{", 0) == Containing{"malformed"});
+  CHECK(refusal(std::string("{}\0x", 4), 0) == Containing{"zero byte"});
+  CHECK(refusal(R"({"a":)" + std::string(100000, '['), 0) == Containing{"nested"});
+  CHECK(refusal(R"({"a":1})", 0) == Containing{"'dtype' is missing"});
+  CHECK(refusal(R"({"__metadata__":{"a":1}})", 0) == Containing{"strings only"});
+  CHECK(refusal(one_tensor("F32", "[2]", "[0,8]"), 7) == Containing{"need 8 bytes, but it has 7"});
+  CHECK(refusal(one_tensor("F32", "[2]", "[0,8]"), 9) == Containing{"need 8 bytes, but it has 9"});
+  CHECK(refusal(one_tensor("F32", "[3]", "[0,8]"), 8) == Containing{"F32 [3] does not fit"});
+  CHECK(refusal(one_tensor("F32", "[2]", "[8,0]"), 8) == Containing{"does not fit"});
+  CHECK(refusal(one_tensor("F32", "[2]", "[4,12]"), 12) == Containing{"follows a gap"});
+  CHECK(refusal(one_tensor("F32", "[2]", "[0,8,8]"), 8) == Containing{"two numbers"});
+  CHECK(refusal(one_tensor("F32", "[-2]", "[0,8]"), 8) == Containing{"whole number"});
+  CHECK(refusal(one_tensor("F32", "[2.0]", "[0,8]"), 8) == Containing{"whole number"});
+  CHECK(refusal(one_tensor("F32", "[4294967296,4294967296]", "[0,0]"), 0) == Containing{"too large"});
+  CHECK(refusal(one_tensor("F32", "[0,4294967296,4294967296]", "[0,0]"), 0) == Containing{"too large"});
+  CHECK(refusal(one_tensor("F33", "[2]", "[0,8]"), 8) == Containing{"'F33' is unknown"});
+  const std::string fields = R"({"dtype":"U8","shape":[2],"data_offsets":[0,2]})";
+  CHECK(refusal(concat(R"({"a":)", fields, R"(,"a":)", fields, '}'), 2) == Containing{"'a' twice"});
+  CHECK(refusal(concat(R"({"a":)", fields, R"(,"b":)", fields, '}'), 2) == Containing{"'b' overlaps"});
+}
+
+TEST_CASE("a manifest comes back as it was written, and not after any flipped bit or cut") {
+  const std::string text = manifest_text(sample_manifest());
+  CHECK(parse_checkpoint_manifest(text) == sample_manifest());
+  CHECK(nlohmann::json::parse(text)["version"] == 1);
+  for (std::size_t bit = 0; bit < 8 * text.size(); ++bit) {
+    std::string flipped = text;
+    flipped[bit / 8] = static_cast<char>(flipped[bit / 8] ^ (1 << bit % 8));
+    REQUIRE(error_of([&] { parse_checkpoint_manifest(flipped); }) == "its checksum is wrong");
+    REQUIRE(error_of([&] { parse_checkpoint_manifest(text.substr(0, bit / 8)); }) == "its checksum is wrong");
+  }
+}
+
+TEST_CASE("oversized or inconsistent manifests are refused") {
+  CHECK(manifest_refusal("state.json", "../state.json") == Containing{"cannot be a file"});
+  CHECK(manifest_refusal("state.json", "/etc/passwd") == Containing{"cannot be a file"});
+  CHECK(manifest_refusal("state.json", "model.safetensors") == Containing{"twice"});
+  CHECK(manifest_refusal("model.safetensors", "model.json") == Containing{"cannot hold tensors"});
+  CHECK(manifest_refusal(R"("size": 200)", R"("size": 20)") == Containing{"larger than the file"});
+  CHECK(manifest_refusal(R"("step": 7)", R"("step": -7)") == Containing{"'step' needs a whole number"});
+  CHECK(manifest_refusal(R"("ranks": 2)", R"("ranks": 1)") == Containing{"belongs to rank 1 of 1"});
+  CHECK(manifest_refusal(R"("score": 0.25)", R"("score": [])") == Containing{"not a number"});
+  CHECK(manifest_refusal(R"("version": 1)", R"("version": 2)") == Containing{"use a newer ddpnode"});
+
+  const test::TemporaryFolder folder;
+  write_file(folder / "manifest.json", "");
+  fs::resize_file(folder / "manifest.json", std::uint64_t{1} << 36U);
+  Activity activity;
+  CHECK(error_of([&] { read_checkpoint_manifest(folder.path(), activity); }) == Containing{"the limit is"});
+}
+
+TEST_CASE("the last few steps and the best score are kept") {
+  const std::vector<CheckpointSummary> all{{"a", 1, 1, 0.5}, {"b", 2, 2, 0.1}, {"c", 3, 3, 0.9},
+                                           {"d", 4, 4},      {"e", 5, 5},      {"f", 5, 6}};
+  CHECK(Retention{2, false}.kept(all) == std::set<std::string>{"b", "d", "f"});
+  CHECK(Retention{1, true}.kept(all) == std::set<std::string>{"c", "f"});
+  CHECK(is_checkpoint_name(new_checkpoint_name(12'345'678'901)));
+  CHECK_FALSE(is_checkpoint_name("step-000000001-0123abcd.copy"));
+}
+
+TEST_CASE("checkpoints reach both directories, older ones are pruned, and scratch is left empty") {
+  Rig rig({"shared", "second"});
+  for (std::int64_t step = 1; step <= 12; ++step) rig.save(step, step == 3 ? 0.1 : 0.5);
+  rig.drain();
+  CHECK(rig.steps_in(rig.folder / "shared") == Steps{3, 11, 12});
+  CHECK(rig.steps_in(rig.folder / "second") == Steps{3, 11, 12});
+  CHECK_FALSE(fs::exists(rig.scratch));
+}
+
+TEST_CASE("while the directory fails, scratch holds a bounded number, and they drain when it is back") {
+  Rig rig({"in-the-way/shared"}, 100);
+  write_file(rig.folder / "in-the-way", "");
+  for (std::int64_t step = 1; step <= 12; ++step) rig.save(step);
+  const std::string error = error_of([&] { rig.drain(); });
+  CHECK(error == Containing{concat("step 12 is only on scratch, in ", rig.scratch, "/step-000000012-")});
+  CHECK(error == Containing{"Not a directory"});
+  CHECK(rig.steps_in(rig.scratch) == Steps{9, 10, 11, 12});
+  fs::remove(rig.folder / "in-the-way");
+  rig.drain();
+  CHECK(rig.steps_in(rig.folder / "in-the-way/shared") == Steps{9, 10, 11, 12});
+}
+
+TEST_CASE("a copy that goes bad on scratch is never published, and displaces nothing") {
+  Rig rig({"way/shared"}, 1);
+  rig.save(1);
+  rig.drain();
+  fs::rename(rig.folder / "way", rig.folder / "aside");
+  write_file(rig.folder / "way", "");
+  rig.save(2);
+  CHECK(error_of([&] { rig.drain(); }) == Containing{"only on scratch"});
+  File(fs::directory_iterator(rig.scratch)->path() / "model.safetensors", O_WRONLY).write_at("!", 4000);
+  fs::remove(rig.folder / "way");
+  fs::rename(rig.folder / "aside", rig.folder / "way");
+  CHECK(error_of([&] { rig.drain(); }) == Containing{"step 2 is lost: "});
+  CHECK(rig.steps_in(rig.folder / "way/shared") == Steps{1});
+}
+
+TEST_CASE("without scratch, checkpoints go from memory to the directory") {
+  Rig rig;
+  fs::remove_all(rig.folder / "scratch");
+  write_file(rig.folder / "scratch", "");
+  for (std::int64_t step = 1; step <= 4; ++step) rig.save(step);
+  rig.drain();
+  CHECK(rig.steps_in(rig.folder / "shared") == Steps{3, 4});
+}
+
+TEST_CASE("a live lease keeps another job out; one that was left behind does not") {
+  const test::TemporaryFolder folder;
+  Activity activity;
+  {
+    const Lease first(folder.path(), activity);
+    CHECK(error_of([&] { const Lease second(folder.path(), activity); }) ==
+          Containing{concat("another job is using ", folder.path(), ": process ", ::getpid(), " on ", host_name())});
+  }
+  const fs::path left = folder / ".job-0000000000000001-1-elsewhere";
+  write_file(left, "");
+  fs::last_write_time(left, fs::file_time_type::clock::now() + std::chrono::hours(1));  // its clock was wrong, too
+  const Lease next(folder.path(), activity);
+  CHECK_FALSE(fs::exists(left));
+
+  CHECK_FALSE(next.rival());
+  for (const auto start = Clock::now(); !next.rival() && since(start) < Seconds(60);) {  // it was only stalled
+    write_file(left, "");
+    std::this_thread::sleep_for(Seconds(0.2));
+  }
+  REQUIRE(next.rival());
+  CHECK(next.rival()->came_first);
+}
+
+TEST_CASE("the end of the wall time, and the time that stopping needs") {
+  CHECK_FALSE(job_end_time({}));
+  CHECK_FALSE(job_end_time({{"SLURM_JOB_END_TIME", "0"}}));
+  CHECK(job_end_time({{"SLURM_JOB_END_TIME", "100"}})->count() == 100);
+  CHECK(job_end_time({{"SLURM_JOB_END_TIME", "100"}, {"DDPNODE_END_TIME", "50"}})->count() == 50);
+  CHECK(error_of([] { job_end_time({{"DDPNODE_END_TIME", "noon"}}); }) == Containing{"not 'noon'"});
+  CHECK(expected_save_time({}, 500'000'000).count() == 10);
+  CHECK(expected_save_time({Seconds(4), Seconds(3600), Seconds(5)}, 0).count() == 5);
+}
+
+TEST_CASE("a rank's share of the cores") {
+  const std::set<int> all{0, 1, 2, 3, 4, 5};
+  CHECK(share_of_cores({all, all, all}, 1, {}) == 2);
+  CHECK(share_of_cores({{0, 1, 2, 3}, {4}}, 0, {}) == 4);
+  CHECK(share_of_cores({{0}, {0}}, 0, {}) == 1);
+  CHECK(share_of_cores({all}, 0, {{"SLURM_CPUS_PER_TASK", "4"}}) == 4);
+}

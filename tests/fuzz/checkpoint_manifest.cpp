@@ -1,0 +1,28 @@
+// A checkpoint's manifest is refused, or it names only files in its own folder and survives being written again.
+#include <cstdlib>
+#include <ddpnode/train/checkpoint_manifest.hpp>
+
+namespace {
+
+void check(std::string_view text) {
+  using namespace ddpnode::detail;
+  CheckpointManifest manifest;
+  try {
+    manifest = parse_checkpoint_manifest(text);
+  } catch (const ddpnode::Error&) {
+    return;
+  }
+  for (const CheckpointFile& file : manifest.files) {
+    if (file.name.find('/') != std::string::npos || file.name == ".." || file.name.empty()) std::abort();
+  }
+  if (parse_checkpoint_manifest(manifest_text(manifest)) != manifest) std::abort();
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  const std::string_view input(reinterpret_cast<const char*>(data), size);
+  check(input);
+  check(ddpnode::detail::seal_manifest(input.substr(input.find('\n') + 1)));  // with a right checksum
+  return 0;
+}
