@@ -3,9 +3,14 @@
 #include <exception>
 
 #include "commands/command.hpp"
+#include "commands/doctor.hpp"
+#include "commands/hosts.hpp"
+#include "commands/logs.hpp"
+#include "commands/run.hpp"
 #include "commands/stage.hpp"
 #include "commands/stage_out.hpp"
 #include "commands/topology.hpp"
+#include "commands/trace.hpp"
 
 int main(int argc, char** argv) {
   using namespace ddpnode;
@@ -19,9 +24,14 @@ int main(int argc, char** argv) {
   command::add_stage_out(program);
   command::add_stage(program);
   command::add_topology(program);
+  command::add_run(program);
+  command::add_hosts(program);
+  command::add_doctor(program);
+  command::add_logs(program);
 
   try {
-    program.app.parse(argc, argv);
+    const command::TraceWithoutJob trace;
+    program.app.parse(command::set_foreign_arguments_aside(program), argv);
     return program.chosen();
   } catch (const CLI::ParseError& error) {
     return program.app.exit(error) == 0 ? 0 : 2;

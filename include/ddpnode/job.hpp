@@ -5,6 +5,7 @@
 #include <ddpnode/base/error.hpp>
 #include <ddpnode/comm/agreement.hpp>
 #include <ddpnode/comm/context.hpp>
+#include <ddpnode/comm/launch_check.hpp>
 #include <ddpnode/comm/lifetime.hpp>
 #include <ddpnode/log.hpp>
 #include <ddpnode/topology.hpp>
@@ -19,6 +20,8 @@ class Job {
  public:
   /// Starts MPI and ends it again when destroyed. Meanwhile an uncaught exception on any rank prints itself and
   /// ends the whole job. If the program has started MPI already, this is Job(MPI_COMM_WORLD). Collective.
+  /// Throws if the launcher cannot join the processes into one job. Under bare blaunch it starts the program again
+  /// through mpiexec, and exits instead of returning.
   Job(int argc, char** argv, const JobOptions& options = {}) {
     if (detail::mpi_is_running()) {
       join(MPI_COMM_WORLD, options, false);
@@ -27,6 +30,9 @@ class Job {
     start_mpi(argc, argv, options);
     join(MPI_COMM_WORLD, options, true);
     terminate_handler_.emplace(*context_);
+    if (const auto warning = topology().is_global_master() ? detail::split_host_warning(topology()) : std::nullopt) {
+      log().warning(*warning);
+    }
   }
 
   /// Works on duplicates of `comm`, inside a program that owns MPI, at any thread level. It never finalises or
@@ -76,18 +82,21 @@ class Job {
     int ended = 0;
     MPI_Finalized(&ended);
     if (ended != 0) detail::fail("MPI has ended and cannot start twice: keep one Job for the whole program");
+    const detail::LaunchCheck launch;
     const detail::BlockingCallWatch watch(
         "in MPI_Init for the other ranks: check that the launcher started all of them, and that the hosts can "
         "reach each other",
         detail::stall_timeout_or_default(options.stall_timeout), true);
     int provided = 0;
     detail::check_mpi(MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
+    launch.confirm();
   }
 
   void join(MPI_Comm comm, const JobOptions& options, bool owns_mpi) {
     const detail::BlockingCallWatch watch("for the other ranks to construct their ddpnode::Job",
                                           detail::stall_timeout_or_default(options.stall_timeout), owns_mpi);
     context_ = std::make_unique<detail::Context>(comm, options, owns_mpi);
+    detail::start_timeline(*context_);
     finalize_hook_.emplace(*context_);
   }
 

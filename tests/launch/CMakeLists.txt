@@ -1,0 +1,8 @@
+ddpnode_add_test(launch SOURCES launch.cpp LINK ddpnode::core)
+ddpnode_add_program(launch_scenarios SOURCES scenarios.cpp LINK ddpnode::core)
+target_compile_options(test_launch PRIVATE -O0)
+target_compile_options(launch_scenarios PRIVATE -O0)
+ddpnode_add_script_test(run_local.sh)
+ddpnode_add_script_test(run_slurm.sh)
+ddpnode_add_script_test(run_lsf.sh)
+ddpnode_add_script_test(doctor.sh)

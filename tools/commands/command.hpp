@@ -8,6 +8,7 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <vector>
 
 namespace ddpnode::command {
 
@@ -17,6 +18,7 @@ struct Program {
   int argc = 0;
   char** argv = nullptr;
   std::function<int()> chosen;
+  std::vector<std::string> foreign;  ///< the arguments at the end that belong to another program, and are not parsed
 
   /// Adds a subcommand of `parent`. `run` returns the exit code.
   CLI::App& add(CLI::App& parent, const std::string& name, const std::string& summary, const std::string& example,

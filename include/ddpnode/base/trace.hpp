@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <ddpnode/base/system.hpp>
 #include <mutex>
@@ -31,7 +32,8 @@ class Trace {
     return trace;
   }
 
-  [[nodiscard]] bool enabled() const { return enabled_; }
+  [[nodiscard]] bool enabled() const { return enabled_.load(std::memory_order_relaxed); }
+  void enable() { enabled_ = true; }
 
   void record(TraceEvent event) {
     const std::scoped_lock lock(mutex_);
@@ -44,7 +46,7 @@ class Trace {
   }
 
  private:
-  bool enabled_ = lookup("DDPNODE_TRACE").has_value();
+  std::atomic<bool> enabled_ = lookup("DDPNODE_TRACE").has_value();
   std::mutex mutex_;
   std::vector<TraceEvent> events_;
 };

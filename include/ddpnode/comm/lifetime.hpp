@@ -3,6 +3,7 @@
 
 #include <ddpnode/comm/agreement.hpp>
 #include <ddpnode/comm/context.hpp>
+#include <ddpnode/comm/timeline.hpp>
 #include <exception>
 #include <memory>
 #include <string>
@@ -41,6 +42,10 @@ inline void end_job(Context& context) noexcept {
     if (context.broken) return;
     const Call call(context, "the end of the job");
     while (find_objection(call, context.world, call.name())) {
+    }
+    if (const auto failure = failure_of([&] { write_timeline(call); })) {
+      if (context.broken) fail(*failure);
+      context.log.write(LogLevel::warning, "no timeline for DDPNODE_TRACE: " + *failure);
     }
     context.heartbeat.reset();
     call.wait_until([&] { return context.monitor.try_close(); });

@@ -49,4 +49,30 @@ inline std::string shell_line(Words words) {
   return join_words(words);
 }
 
+/// The words of a line that shell_line() wrote.
+inline Words parse_shell_line(std::string_view line) {
+  Words words(1);
+  bool quoted = false;
+  for (std::size_t i = 0; i < line.size(); ++i) {
+    if (line[i] == '\'') {
+      quoted = !quoted;
+    } else if (!quoted && line[i] == ' ') {
+      words.emplace_back();
+    } else {
+      if (!quoted && line[i] == '\\' && i + 1 < line.size()) ++i;
+      words.back() += line[i];
+    }
+  }
+  return words;
+}
+
+inline void add_words(Words& words, const Words& more) { words.insert(words.end(), more.begin(), more.end()); }
+
+/// Whether `name` is one of the space-separated `patterns`, in which a final * stands for any text.
+inline bool matches_any(std::string_view name, std::string_view patterns) {
+  return std::ranges::any_of(split_words(patterns), [&](std::string_view pattern) {
+    return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1)) : name == pattern;
+  });
+}
+
 }  // namespace ddpnode::detail

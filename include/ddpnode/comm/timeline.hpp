@@ -1,0 +1,45 @@
+// One timeline of all ranks, for DDPNODE_TRACE. Rank 0's setting counts: mpiexec need not give the others any.
+#pragma once
+
+#include <ddpnode/base/trace_file.hpp>
+#include <ddpnode/comm/messages.hpp>
+#include <string>
+
+namespace ddpnode::detail {
+
+inline constexpr const char* timeline_state = "timeline";
+
+/// Collective.
+inline void start_timeline(Context& context) {
+  const auto wanted = lookup("DDPNODE_TRACE");
+  const std::string path = broadcast_bytes(Call(context, "the start of the job"), context.world,
+                                           wanted ? fs::absolute(*wanted).native() : "", 0);
+  if (path.empty()) return;
+  Trace::instance().enable();
+  context.state[timeline_state] = path;
+}
+
+/// Collective. Throws on rank 0 alone if the file cannot be written.
+inline void write_timeline(const Call& call) {
+  Context& context = call.context();
+  const auto wanted = context.state.find(timeline_state);
+  if (wanted == context.state.end()) return;
+  const int rank = context.topology.rank();
+  const std::size_t share = (std::size_t{1} << 29U) / static_cast<std::size_t>(context.topology.size());
+  auto tracks = gather_bytes(call, context.world,
+                             trace_track(rank, context.topology.name_of(rank), Trace::instance().take(), share), 0);
+  if (rank != 0) return;
+  // Shorter than the time-out of the other ranks, so that a hung file system costs the timeline and not the exit code.
+  std::uint64_t seen = 0;
+  run_watched(
+      context.log, call.timeout() / 2,
+      [path = std::any_cast<std::string>(wanted->second), tracks = std::move(tracks)](Activity& activity) {
+        write_trace_file(path, tracks, activity);
+      },
+      [&](const Activity& activity) {
+        if (std::exchange(seen, activity.progress()) != activity.progress()) context.monitor.advance();
+        context.monitor.pump();
+      });
+}
+
+}  // namespace ddpnode::detail

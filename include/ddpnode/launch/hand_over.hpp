@@ -1,0 +1,52 @@
+// Bare blaunch starts one copy of a program per slot and gives MPI no wire-up. One copy makes up for that.
+#pragma once
+
+#include <cstdio>
+#include <ddpnode/launch/supervise.hpp>
+#include <ddpnode/launch/survey.hpp>
+#include <string>
+
+namespace ddpnode::detail {
+
+/// This process's command as it was typed, whatever the program has done to argv since.
+inline Words own_command() {
+  Words words(1);
+  for (const char c : read_file("/proc/self/cmdline")) {
+    if (c == '\0') {
+      words.emplace_back();
+    } else {
+      words.back() += c;
+    }
+  }
+  if (words.size() > 1) words.pop_back();
+  return words;
+}
+
+inline std::string own_program() { return fs::read_symlink("/proc/self/exe"); }
+
+inline std::string describe(const RankLayout& layout) {
+  return concat(counted(count_ranks(layout), "rank"), " on ", counted(layout.size(), "host"));
+}
+
+/// Task 1 starts this program again as one MPI job and exits as that does. The other tasks exit at once.
+[[noreturn, gnu::cold]] inline void hand_over(const LauncherFacts& start, const MpiLibrary& mpi,
+                                              const Environment& env) {
+  static_cast<void>(std::fflush(nullptr));
+  if (start.index != 0) ::_exit(0);
+  const LogSink log;
+  try {
+    const LaunchSurvey survey = survey_launch({}, mpi, env, log);
+    log.write(LogLevel::info, concat("blaunch does not connect MPI ranks, so task 1 hands over to mpiexec for ",
+                                     describe(survey.layout), ", and the other tasks exit"));
+    Words command = own_command();
+    command[0] = own_program();
+    const std::string script = concat("cd ", shell_word(fs::current_path().native()), " && exec ", shell_line(command));
+    RankChannel none;
+    ::_exit(LaunchSupervisor(plan_launch(survey.site, survey.layout, env, {"/bin/sh", "-c", script}), none, log).run());
+  } catch (const std::exception& error) {
+    log.write(LogLevel::error, error.what());
+    ::_exit(1);
+  }
+}
+
+}  // namespace ddpnode::detail

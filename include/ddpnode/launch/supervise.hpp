@@ -1,0 +1,120 @@
+// Runs a launch plan to its end: signals go to the ranks, and one failed rank ends all.
+#pragma once
+
+#include <ddpnode/base/log_sink.hpp>
+#include <ddpnode/base/stall.hpp>
+#include <ddpnode/launch/plan.hpp>
+#include <ddpnode/launch/process.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ddpnode::detail {
+
+struct RankFailure {
+  std::string rank;  ///< "rank 3 on node1"
+  int exit_code = 1;
+};
+
+/// A way to the ranks that bypasses the launcher. This base has none.
+class RankChannel {
+ public:
+  RankChannel() = default;
+  RankChannel(const RankChannel&) = delete;
+  RankChannel& operator=(const RankChannel&) = delete;
+  virtual ~RankChannel() = default;
+
+  /// Sleeps until there is news, a signal comes or a moment has passed.
+  virtual void wait(int milliseconds) { ::poll(nullptr, 0, milliseconds); }
+  /// Whether it exists, and so may be worth waiting for.
+  [[nodiscard]] virtual bool is_open() const { return false; }
+  [[nodiscard]] virtual bool reaches_all() const { return false; }
+  virtual void signal(int /*number*/) {}
+  [[nodiscard]] virtual std::optional<RankFailure> first_failure() const { return std::nullopt; }
+};
+
+/// srun and Open MPI's mpiexec kill their ranks on SIGTERM, and MPICH's dies of SIGUSR2. So warnings go through the
+/// channel. Without one they become SIGUSR1, which every launcher forwards.
+class LaunchSupervisor {
+ public:
+  LaunchSupervisor(const LaunchPlan& plan, RankChannel& channel, const LogSink& log)
+      : channel_(channel),
+        log_(log),
+        // A process that reads the terminal must stay in its foreground group.
+        launcher_(plan.command, plan.environment,
+                  {.own_group = ::isatty(STDIN_FILENO) == 0, .shielded = true, .if_orphaned = SIGTERM}) {}
+
+  /// Returns the exit code of the rank that failed first, else the launcher's.
+  int run() {
+    while (!launcher_.exit_code()) {
+      channel_.wait(100);
+      for (const int number : signals_.take()) receive(number);
+      deliver_warnings();
+      note_failure();
+      enforce_end();
+    }
+    channel_.wait(0);
+    note_failure();
+    if (failure_) return failure_->exit_code;
+    return *launcher_.exit_code() == 0 && interrupt_ != 0 ? 128 + interrupt_ : *launcher_.exit_code();
+  }
+
+ private:
+  void receive(int number) {
+    if (number == SIGINT || number == SIGQUIT || number == SIGHUP) {
+      channel_.signal(number);
+      end_within(Seconds(channel_.reaches_all() && interrupt_ == 0 ? 10 : 0));
+      interrupt_ = number;
+      return;
+    }
+    if (warnings_.empty()) warned_at_ = Clock::now();
+    warnings_.push_back(number);
+    if (number == SIGTERM) end_within(term_patience_);
+  }
+
+  void deliver_warnings() {
+    if (channel_.is_open() && !channel_.reaches_all() && since(warned_at_) < Seconds(3)) return;  // still starting
+    for (const int number : std::exchange(warnings_, {})) {
+      log_.write(LogLevel::info,
+                 concat("passing signal ", number, " on to the ranks", channel_.reaches_all() ? "" : " as SIGUSR1"));
+      channel_.reaches_all() ? channel_.signal(number) : launcher_.signal(SIGUSR1);
+    }
+  }
+
+  /// MPICH's mpiexec lets the others run on when a rank that never started MPI fails.
+  void note_failure() {
+    if (failure_ || !(failure_ = channel_.first_failure())) return;
+    const int code = failure_->exit_code;
+    log_.write(LogLevel::error,
+               concat(failure_->rank, " ended with exit code ", code,
+                      code > 128 && code < 160 ? concat(" (signal ", code - 128, ')') : "", ", which ends the job"));
+    end_within(Seconds(2));
+  }
+
+  void end_within(Seconds time) {
+    if (force_ == 0) next_force_ = std::min(next_force_, since(started_) + time);
+  }
+
+  void enforce_end() {
+    if (since(started_) < next_force_) return;
+    next_force_ = since(started_) + Seconds(3);
+    ++force_;
+    channel_.signal(force_ == 1 ? SIGTERM : SIGKILL);
+    if (force_ == 1 || force_ > 4) launcher_.signal(force_ == 1 ? SIGTERM : SIGKILL);
+  }
+
+  RankChannel& channel_;
+  const LogSink& log_;
+  Seconds term_patience_ = stall_timeout_or_default(std::nullopt);
+  SignalInbox signals_;
+  ChildProcess launcher_;
+  Clock::time_point started_ = Clock::now();
+  Clock::time_point warned_at_{};
+  std::vector<int> warnings_;
+  std::optional<RankFailure> failure_;
+  int interrupt_ = 0;
+  int force_ = 0;
+  Seconds next_force_ = Seconds::max();
+};
+
+}  // namespace ddpnode::detail

@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# `ddpnode run` and bare blaunch, against a stand-in for LSF.
+# shellcheck disable=SC2016
+source "$(dirname "$0")/common.sh"
+in_cluster -n 2 --lsf 2
+unset HOSTNAME
+
+step "bare blaunch becomes one job, and says so once"
+succeeds blaunch "$SCENARIOS" arguments : "''" "'--mca a'"
+equal "$(sort out)" "$(for rank in 0 1 2 3; do echo "rank $rank on node$((rank / 2)) of 4 in $PWD: arguments|:||--mca a"; done)"
+equal "$(grep -c 'hands over to mpiexec for 4 ranks on 2 hosts' err)" 1
+fails blaunch "$SCENARIOS" fail
+succeeds blaunch ddpnode run -- printenv RANK
+equal "$(sort out | xargs)" "0 1 2 3"
+equal "$(grep -c 'hands over' err)" 1
+DDPNODE_LAUNCH_CHECK=off succeeds blaunch -z node1 "$SCENARIOS" arguments
+contains out 'rank 0 on node1 of 1 '
+
+step "there, LSF's warning reaches the ranks too"
+LSF_PM_TASKID=1 "$SCENARIOS" signal >ready &
+eventually has_lines ready ready 4
+kill -s USR2 $!
+exits_with 75 wait $!
+
+step "a job script without any launcher is warned"
+succeeds ddpnode topology
+contains err 'warning: this job has 2 nodes, .* `ddpnode run -- ddpnode topology`'
+
+mkdir site
+ln -s "$TESTS/launch/strict_blaunch" site/blaunch
+export PATH=$PWD/site:$PATH LSB_TEST_SITE=$PWD/site
+check_run
+
+step "one rank per slot, through blaunch"
+equal "$(rank_variables)" "0/4,0/2,0,node0,node0 1/4,1/2,0,node0,node0 2/4,0/2,1,node1,node0 3/4,1/2,1,node1,node0"
+equal "$(layout --nnodes 1 --nproc-per-node 3)" node0:3
+: >/mnt/run/blaunch.log
+succeeds ddpnode run --dry-run -- true
+contains out 'site/blaunch .*node0:2,node1:2'
+equal "$(cat /mnt/run/blaunch.log)" ""
+
+step "one rank per GPU, counted on each host, which keeps its own GPU and scratch variables"
+echo 4,5,6 >site/gpus.node1
+equal "$(CUDA_VISIBLE_DEVICES=1 TMPDIR=/mnt/scratch ddpnode run -- \
+  sh -c 'echo $RANK:$(hostname):$CUDA_VISIBLE_DEVICES:${TMPDIR%.*}' | sort | xargs)" \
+  "0:node0:1:/mnt/scratch $(printf '%s:node1:4,5,6:/mnt/scratch/task\n' 1 2 3 | xargs)"
+equal "$(rank_variables)" "0/3,0/3,0,node1,node1 1/3,1/3,0,node1,node1 2/3,2/3,0,node1,node1"
+
+step "blaunch stages once on each host, where the next launch finds it although the task's TMPDIR is gone"
+mkdir "$BACKING/data"
+head -c 3000000 /dev/urandom >"$BACKING/data/samples"
+sleep 2.1 # a source that has only just changed is not trusted
+unset DDPNODE_SCRATCH
+for node in node0 node1; do # the hosts share /tmp, so each gets its own for ddpnode's folder there
+  on $node sh -ec "mkdir -p -m 700 /mnt/scratch/tmp /tmp/ddpnode-$UID; mount --bind /mnt/scratch/tmp /tmp/ddpnode-$UID"
+done
+succeeds blaunch ddpnode stage --json /mnt/shared/data
+equal "$(grep -c '"reused":false' out) $(grep -c '"reused":true' out)" "2 2"
+lacks out task
+meter set bytes_read 0
+succeeds blaunch ddpnode stage --json /mnt/shared/data
+equal "$(grep -c '"reused":true' out) $(meter get bytes_read)" "4 0"
