@@ -2,10 +2,12 @@
 #include <ddpnode/base/log_sink.hpp>
 #include <exception>
 
+#include "commands/cache.hpp"
 #include "commands/command.hpp"
 #include "commands/doctor.hpp"
 #include "commands/hosts.hpp"
 #include "commands/logs.hpp"
+#include "commands/pack.hpp"
 #include "commands/run.hpp"
 #include "commands/stage.hpp"
 #include "commands/stage_out.hpp"
@@ -23,6 +25,8 @@ int main(int argc, char** argv) {
   program.app.require_subcommand(1);
   command::add_stage_out(program);
   command::add_stage(program);
+  command::add_pack(program);
+  command::add_cache(program);
   command::add_topology(program);
   command::add_run(program);
   command::add_hosts(program);

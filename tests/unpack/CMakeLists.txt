@@ -1,0 +1,2 @@
+ddpnode_add_test(unpack SOURCES unpack.cpp LINK ddpnode::staging)
+ddpnode_add_script_test(sources.py)

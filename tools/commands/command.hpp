@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <ddpnode/base/file.hpp>
+#include <ddpnode/base/system.hpp>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -33,6 +34,17 @@ struct Program {
     return add(app, name, summary, example, std::move(run));
   }
 };
+
+inline void add_stall_timeout(CLI::App& command, std::optional<Seconds>& timeout) {
+  const auto set = [&timeout](double seconds) {
+    if (!(seconds > 0)) throw CLI::ValidationError("--stall-timeout", "must be a number of seconds above 0");
+    timeout = Seconds(seconds);
+  };
+  command
+      .add_option_function<double>("--stall-timeout", set,
+                                   "Fail after this long without progress (default: DDPNODE_STALL_TIMEOUT, else 600)")
+      ->type_name("SECONDS");
+}
 
 /// Writes one line of a result to stdout. Throws if that fails, so that a lost result is no success.
 inline void print(const std::string& line) { detail::File(::dup(STDOUT_FILENO), "standard output").write(line + '\n'); }

@@ -2,7 +2,6 @@
 
 #include <ddpnode/launch/launcher.hpp>
 #include <ddpnode/staging.hpp>
-#include <map>
 #include <memory>
 
 #include "command.hpp"
@@ -15,7 +14,6 @@ struct StageArguments {
   std::string link;
   std::string unpack = "auto";
   std::string cache_limit;
-  double stall_timeout = 0;
   bool alone = false;
   bool json = false;
   StageOptions options;
@@ -38,7 +36,6 @@ inline int run_stage(const Program& program, const StageArguments& arguments) {
   options.scratch = arguments.scratch;
   options.link = arguments.link;
   if (arguments.unpack != "auto") options.unpack = arguments.unpack == "never" ? Unpack::never : Unpack::nested;
-  if (arguments.stall_timeout > 0) options.stall_timeout = Seconds(arguments.stall_timeout);
   options.cache_limit = detail::parse_size(arguments.cache_limit);
 
   const detail::Environment environment = detail::current_environment();
@@ -82,9 +79,7 @@ inline void add_stage(Program& program) {
   command.add_option("--cache-limit", arguments->cache_limit, "Evict idle trees above this size, such as 500G")
       ->type_name("SIZE")
       ->check([](const std::string& text) { return detail::parse_size(text) ? "" : "not a size such as 500G"; });
-  command.add_option("--stall-timeout", arguments->stall_timeout, "Fail after this long without progress (600)")
-      ->type_name("SECONDS")
-      ->check(CLI::PositiveNumber);
+  add_stall_timeout(command, arguments->options.stall_timeout);
   command.add_flag("--json", arguments->json, "Print a JSON object");
 }
 

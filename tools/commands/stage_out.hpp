@@ -27,15 +27,7 @@ inline void add_stage_out(Program& program) {
                   "Its new name. A file sent to a folder goes inside it. {rank} and {host} expand")
       ->required();
   command.add_flag("--replace", given->options.replace, "Let a folder take the place of DEST and all that it holds");
-  command
-      .add_option_function<double>(
-          "--stall-timeout",
-          [given](double seconds) {
-            if (!(seconds > 0)) throw CLI::ValidationError("--stall-timeout", "must be a number of seconds above 0");
-            given->options.stall_timeout = Seconds(seconds);
-          },
-          "Fail after this long without progress (default: DDPNODE_STALL_TIMEOUT, else 600)")
-      ->type_name("SECONDS");
+  add_stall_timeout(command, given->options.stall_timeout);
 }
 
 }  // namespace ddpnode::command

@@ -101,13 +101,16 @@ class Cache {
   [[nodiscard]] std::optional<std::string> find_damage(const std::string& name, bool hashes, std::size_t threads,
                                                        Activity& activity) const {
     const fs::path stamp = folder_of(name) / "boot";
-    return failure_of([&] {
+    auto damage = failure_of([&] {
       const bool rebooted = activity.step("read", stamp.native(), [&] { return read_if_possible(stamp) != boot_id(); });
       const Manifest manifest = activity.step("read", stamp.native(), [&] { return manifest_of(name); });
       verify_tree(tree_of(name), manifest, hashes || rebooted, threads, activity);
       // On a full disk this fails, and hashes are checked again next time.
       if (rebooted) failure_of([&] { activity.step("write", stamp.native(), [&] { write_file(stamp, boot_id()); }); });
     });
+    // Without its stamp, a tree's hashes are checked: damage that only they show is not forgotten.
+    if (damage) activity.step("unlink", stamp.native(), [&] { ::unlink(stamp.c_str()); });
+    return damage;
   }
 
   void mark_used(const std::string& name) const { ::utimensat(AT_FDCWD, folder_of(name).c_str(), nullptr, 0); }

@@ -1,0 +1,118 @@
+// Turns a folder into the archive that stages fastest.
+#pragma once
+
+#include <ddpnode/base/progress.hpp>
+#include <ddpnode/storage/fetcher.hpp>
+#include <ddpnode/storage/walk.hpp>
+#include <ddpnode/unpack/seekable_zstd.hpp>
+#include <ddpnode/unpack/tar_header.hpp>
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+namespace ddpnode {
+
+struct PackOptions {
+  /// zstd's level, from 1 to 19.
+  int level = 3;
+  /// Default: this process's cores, up to 16.
+  std::size_t threads = 0;
+  /// Default: DDPNODE_STALL_TIMEOUT, else ten minutes.
+  std::optional<Seconds> stall_timeout{};
+};
+
+namespace detail {
+
+inline void write_tar(const Listing& listing, ByteStream& bytes, SeekableZstdWriter& out) {
+  const std::string zeros(2 * tar_block, '\0');
+  Reader reader(bytes);
+  for (const ListedFile& file : listing.files()) {
+    const Identity& identity = file.identity;
+    if (file.kind() == EntryKind::folder) out.write(make_tar_header(concat(file.path, '/'), '5', 0, 0755, 0));
+    if (file.kind() != EntryKind::file) continue;
+    const auto mtime = static_cast<std::uint64_t>(std::max<std::int64_t>(identity.modified_ns, 0) / 1'000'000'000);
+    out.write(make_tar_header(file.path, '0', identity.size, identity.mode & 0777U, mtime));
+    PartStream content(reader, identity.size, file.path);
+    for (Slice slice = content.next(); !slice.empty(); slice = content.next()) out.write(slice.bytes);
+    out.write(std::string_view(zeros).substr(0, tar_padding(identity.size)));
+  }
+  out.write(zeros);
+  out.finish();
+}
+
+/// Writes under a hidden name, and renames.
+inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::path& archive,
+                          const PackOptions& options, const std::shared_ptr<Activity>& activity) {
+  const Listing& listing = reader->listing();
+  const fs::path part = archive.parent_path() / concat(".ddpnode-pack-", random_token());
+  const auto step = [&](const char* call, auto work) { return activity->step(call, archive.native(), work); };
+  File file = step("open", [&] { return File(part, O_WRONLY | O_CREAT | O_EXCL); });
+  try {
+    std::uint64_t unsynced = 0;
+    const auto output = [&](std::string_view bytes) {
+      step("write", [&] { file.write(bytes); });
+      if ((unsynced += bytes.size()) < 256U << 20U) return;
+      step("fsync", [&] { file.sync(); });  // as it goes, since one long fsync would look like a stall
+      unsynced = 0;
+    };
+    Fetcher bytes(reader, cut_into_chunks(listing, listing.bytes(), 4U << 20U), 0, 1, allowed_cores(), activity);
+    SeekableZstdWriter out(output, options.level, options.threads);
+    write_tar(listing, bytes, out);
+    reader->check_unchanged(*activity);
+    step("fsync", [&] { file.sync(); });
+    step("close", [&] { file.close(); });
+    step("rename", [&] { rename_path(part, archive); });
+    step("fsync", [&] { ::fsync(File(archive.parent_path(), O_RDONLY | O_DIRECTORY).descriptor()); });
+  } catch (const Error&) {
+    ::unlink(part.c_str());
+    throw;
+  }
+}
+
+}  // namespace detail
+
+/// Writes the contents of `folder` to a seekable .tar.zst, which staging decodes in parallel and plain tar reads.
+/// Links are followed. `archive` appears whole or not at all, in place of any older one. Needs no MPI; throws Error.
+inline void pack(const std::filesystem::path& folder, const std::filesystem::path& archive, PackOptions options = {}) {
+  using namespace detail;
+  if (!has_suffix(archive.native(), {".tar.zst", ".tzst"})) fail("the archive's name must end in .tar.zst: ", archive);
+  if (options.level < 1 || options.level > 19) fail("the level must be from 1 to 19, not ", options.level);
+  if (options.threads == 0) options.threads = std::min<std::size_t>(allowed_cores().size(), 16);
+  const LogSink log;
+  const Crew crew(log, stall_timeout_or_default(options.stall_timeout), concat("pack of ", folder));
+  const auto source = std::make_shared<FileSystemSource>();
+  const auto listing = std::make_shared<Listing>(list_source(crew, source, source_path(folder), Unpack::never, {}));
+  const auto activity = std::make_shared<Activity>();
+  crew.together([&] {
+    if (!listing->is_folder()) fail("it is not a folder");
+    crew.run_io([source, root = listing->root, target = source_path(archive)](Activity& look) {
+      const fs::path real = look.step("stat", target.native(), [&] { return fs::weakly_canonical(target.parent_path()); });
+      for (fs::path above = real / target.filename(); above.has_relative_path();) {
+        above = above.parent_path();
+        if (!look.step("stat", above.native(), [&] { return source->is_same(above, root); })) continue;
+        fail(target, " would lie inside the folder that is packed: write it somewhere else");
+      }
+    });
+    auto written = run_detached([reader = std::make_shared<ChunkReader>(source, listing, false, crew.timeout()),
+                                 target = source_path(archive), options,
+                                 activity] { write_archive(reader, target, options, activity); });
+    ProgressMeter meter(log, concat("packing ", folder), listing->bytes());
+    try {
+      for (ActivityWatch watch(*activity, log, crew.timeout()); !is_ready(written, Seconds(0.02)); watch.check()) {
+        meter.update(activity->bytes());
+      }
+    } catch (const Error&) {
+      activity->cancel();
+      throw;
+    }
+    written.get();
+  });
+  const auto count = [&](EntryKind kind) { return std::ranges::count(listing->files(), kind, &ListedFile::kind); };
+  log.write(
+      LogLevel::info,
+      concat(
+          "packed ", counted(count(EntryKind::file), "file"), ", ", human_bytes(listing->bytes()),
+          count(EntryKind::special) == 0 ? "" : concat(", skipped ", count(EntryKind::special), " (devices, FIFOs)")));
+}
+
+}  // namespace ddpnode

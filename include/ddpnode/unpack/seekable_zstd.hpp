@@ -1,0 +1,79 @@
+// Writes zstd's seekable format: independent frames, compressed side by side, and a table of them at the end.
+#pragma once
+
+#include <zstd.h>
+
+#include <ddpnode/base/thread_pool.hpp>
+#include <ddpnode/base/wire.hpp>
+#include <ddpnode/unpack/bytes.hpp>
+#include <deque>
+#include <functional>
+#include <string>
+
+namespace ddpnode::detail {
+
+class SeekableZstdWriter {
+ public:
+  static constexpr std::size_t frame_bytes = 4U << 20U;
+
+  SeekableZstdWriter(std::function<void(std::string_view)> output, int level, std::size_t threads)
+      : output_(std::move(output)), level_(level), threads_(threads), pool_(threads) {}
+
+  void write(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const std::size_t count = bytes.copy(frame_.space.data() + filled_, frame_bytes - filled_);
+      bytes.remove_prefix(count);
+      if ((filled_ += count) == frame_bytes) end_frame();
+    }
+  }
+
+  void finish() {
+    if (filled_ > 0) end_frame();
+    while (!pending_.empty()) emit_frame();
+    const auto frames = static_cast<std::uint32_t>(table_.size() / 8);
+    put(table_, frames);
+    put(table_, std::uint8_t{0});  // no checksums here: each frame has its own
+    put(table_, std::uint32_t{0x8F92EAB1});
+    std::string head;
+    put(head, std::uint32_t{0x184D2A5E});
+    put(head, static_cast<std::uint32_t>(table_.size()));
+    output_(head + table_);
+  }
+
+ private:
+  void end_frame() {
+    if (pending_.size() > threads_) emit_frame();
+    const Slice plain = std::exchange(frame_, buffers_.get()).first(std::exchange(filled_, 0));
+    auto compress = [plain, out = buffers_.get(), level = level_] {
+      const std::unique_ptr<ZSTD_CCtx, std::size_t (*)(ZSTD_CCtx*)> encoder(ZSTD_createCCtx(), &ZSTD_freeCCtx);
+      if (!encoder) fail("zstd is out of memory");
+      ZSTD_CCtx_setParameter(encoder.get(), ZSTD_c_compressionLevel, level);
+      ZSTD_CCtx_setParameter(encoder.get(), ZSTD_c_checksumFlag, 1);
+      const std::size_t size =
+          ZSTD_compress2(encoder.get(), out.space.data(), out.space.size(), plain.bytes.data(), plain.size());
+      if (ZSTD_isError(size) != 0) fail("zstd cannot compress: ", ZSTD_getErrorName(size));
+      return out.first(size);
+    };
+    pending_.emplace_back(pool_.submit(std::move(compress)), plain.size());
+  }
+
+  void emit_frame() {
+    const Slice frame = pending_.front().first.get();
+    put(table_, static_cast<std::uint32_t>(frame.size()));
+    put(table_, static_cast<std::uint32_t>(pending_.front().second));
+    pending_.pop_front();
+    output_(frame.bytes);
+  }
+
+  std::function<void(std::string_view)> output_;
+  int level_;
+  std::size_t threads_;
+  BufferPool buffers_{ZSTD_compressBound(frame_bytes)};
+  Buffer frame_ = buffers_.get();
+  std::size_t filled_ = 0;
+  std::deque<std::pair<std::future<Slice>, std::size_t>> pending_;
+  std::string table_;
+  ThreadPool pool_;
+};
+
+}  // namespace ddpnode::detail

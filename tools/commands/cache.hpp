@@ -1,0 +1,75 @@
+#pragma once
+
+#include <ddpnode/storage/cache_care.hpp>
+#include <memory>
+#include <string>
+
+#include "command.hpp"
+
+namespace ddpnode::command {
+
+struct CacheArguments {
+  std::string scratch;
+  bool json = false;
+};
+
+inline int list_cache(const detail::Crew& crew, const CacheArguments& given) {
+  using namespace detail;
+  auto rows = nlohmann::ordered_json::array();
+  for (const CachedTree& tree : find_cached_trees(crew, given.scratch)) {
+    const CacheEntry& entry = tree.entry;
+    rows.push_back({{"hostname", crew.log().host()},
+                    {"path", tree.path().native()},
+                    {"source", entry.source},
+                    {"files", entry.files},
+                    {"bytes", entry.bytes},
+                    {"in_use", tree.in_use},
+                    {"idle_seconds", entry.idle.count()}});
+    if (given.json) continue;
+    print(printable(concat(crew.log().host(), '\t', tree.path(), '\t', entry.source, '\t', counted(entry.files, "file"),
+                           '\t', human_bytes(entry.bytes), '\t',
+                           tree.in_use ? "in use" : concat("used ", human_seconds(entry.idle.count()), " ago"))));
+  }
+  if (given.json) print_json(rows);
+  return 0;
+}
+
+inline int verify_cache(const detail::Crew& crew, const CacheArguments& given) {
+  using namespace detail;
+  int damaged = 0;
+  for (const CachedTree& tree : find_cached_trees(crew, given.scratch)) {
+    const auto damage = verify_cached_tree(crew, tree);
+    print(printable(concat(crew.log().host(), '\t', tree.path(), '\t', damage ? "damaged: " + *damage : "ok")));
+    damaged += damage ? 1 : 0;
+  }
+  if (damaged > 0) fail(counted(damaged, "tree"), " damaged: staging the same source again repairs it");
+  return 0;
+}
+
+inline int clean_cache(const detail::Crew& crew, const CacheArguments& given) {
+  using namespace detail;
+  for (const CachedTree& tree : find_cached_trees(crew, given.scratch)) {
+    const char* const outcome = remove_cached_tree(crew, tree) ? "removed" : "kept: in use";
+    print(printable(concat(crew.log().host(), '\t', tree.path(), '\t', outcome)));
+  }
+  return 0;
+}
+
+inline void add_cache(Program& program) {
+  const auto given = std::make_shared<CacheArguments>();
+  CLI::App& cache = *program.app.add_subcommand("cache", "Look after this node's staged trees");
+  cache.footer("Example:\n  srun --ntasks-per-node=1 ddpnode cache list");
+  cache.require_subcommand(1)->fallthrough();
+  cache.add_option("--scratch", given->scratch, "Look in this folder only")->type_name("DIR");
+  const auto add = [&](const std::string& name, const std::string& summary, auto action) -> CLI::App& {
+    return program.add(cache, name, summary, "ddpnode cache " + name + " --scratch /local", [given, action] {
+      const detail::LogSink log;
+      return action(detail::Crew(log, detail::stall_timeout_or_default(std::nullopt), "cache"), *given);
+    });
+  };
+  add("list", "Print one line per tree", list_cache).add_flag("--json", given->json, "Print a JSON array");
+  add("verify", "Check every file's checksum", verify_cache);
+  add("clean", "Remove the trees that no job is using", clean_cache);
+}
+
+}  // namespace ddpnode::command
