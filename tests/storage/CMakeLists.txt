@@ -1,2 +1,10 @@
+ddpnode_add_test(staging SOURCES staging.cpp LINK ddpnode::staging RANKS 1 2 3 4)
+ddpnode_add_script_test(cache.sh)
+ddpnode_add_script_test(formats.sh)
+ddpnode_add_script_test(nodes.sh)
+ddpnode_add_script_test(ordinary_user.sh)
+ddpnode_add_script_test(stage_faults.sh)
+ddpnode_add_script_test(stage_kills.sh TIMEOUT 600 SLOW)
+
 ddpnode_add_test(stage_out SOURCES stage_out.cpp LINK ddpnode::staging)
 ddpnode_add_script_test(stage_out_faults.sh)

@@ -1,0 +1,10 @@
+# Each .cpp here is a libFuzzer target, fuzz_<name>. Outside the fuzz preset they are only known to the linter.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_custom_target(fuzzers)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  ddpnode_add_program(fuzz_${name} SOURCES ${source} LINK ddpnode::staging)
+  target_include_directories(fuzz_${name} PRIVATE ..)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${name})
+endforeach()

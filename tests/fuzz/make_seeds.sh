@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# make_seeds.sh FOLDER: first inputs for each target, in FOLDER/<name>: those in seeds/, and some that tools write.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+mkdir -p "$1"/{archive,compression,tree_manifest,sample/d}
+cd "$1"
+[[ ! -d $here/seeds ]] || cp -r "$here/seeds/." .
+seq 200 >"sample/d/$(printf 'long%.0s' {1..30})"
+ln -sf d sample/link
+truncate -s 70000 sample/holes
+echo end >>sample/holes
+for form in gnu pax "pax --sparse-version=0.0" "pax --sparse-version=0.1"; do
+  # shellcheck disable=SC2086
+  tar -b1 -S -H $form -cf "archive/${form// /}.tar" sample
+done
+for option in -0 -9 -fz; do zip -qry $option "archive/$option.zip" sample -x sample/holes; done
+gzip -c sample/d/* sample/holes >compression/two.gz
+zstd -c sample/d/* sample/holes >compression/two.zst
+seq 200 | zstd >compression/stream.zst
+cp "$here/../storage/fixtures/packed-v1.tar.zst" compression
+tar -C tree_manifest -xf "$here/../storage/fixtures/cache-entry-v1.tar" manifest

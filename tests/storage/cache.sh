@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# The node cache and its commands, on one host.
+source "$(dirname "$0")/common.sh"
+export DDPNODE_SCRATCH=$WORK/scratch
+make_tree set 40 10000
+tar -C set -cf set.tar .
+
+# is staged|reused ARGUMENT...
+is() {
+  succeeds ddpnode stage "${@:2}"
+  contains err "info: $1 "
+  tree=$(<out)
+  diff -r set "$tree"
+}
+# overwrite FILE OFFSET: with the same size and mtime.
+overwrite() {
+  touch -r "$1" stamp
+  head -c 16 /dev/urandom | dd of="$1" bs=1 seek="$2" conv=notrunc status=none
+  touch -r stamp "$1"
+}
+
+step "a second run reuses the tree, which is private"
+is staged set.tar
+is reused "$WORK/./set.tar"
+equal "$(stat -c %a scratch/ddpnode-*)" 700
+
+step "a changed source is staged anew, with the same size and mtime too"
+is staged set
+overwrite set/c/aaab 0
+is staged set
+touch -r set.tar stamp
+tar -C set -cf set.tar .
+touch -r stamp set.tar
+is staged set.tar
+mkdir set/d/deep
+echo new >set/d/deep/file
+is staged set
+
+step "a tree that lost files is repaired"
+for damage in 'rm a/aaaa' 'rm -r d' 'truncate -s 1 b/aaaa' 'rm ../manifest' 'truncate -s -1 ../manifest' 'rm -r ../tree'; do
+  (cd "$tree" && $damage)
+  is staged set
+  contains err 'warning: staging .* anew'
+done
+
+step "other content is found by --verify, by cache verify, and after a reboot"
+overwrite "$tree/a/aaaa" 5
+is staged set --verify
+contains err 'a/aaaa has changed'
+succeeds ddpnode cache verify
+overwrite "$tree/a/aaaa" 5
+fails ddpnode cache verify
+contains out 'damaged: a/aaaa has changed'
+is staged set
+overwrite "$tree/a/aaaa" 5
+echo earlier >"$tree/../boot"
+is staged set
+
+step "cache list and clean"
+succeeds ddpnode cache list --json
+contains out "\"path\":\"$tree\",\"source\":\"$WORK/set\",\"files\":41,\"bytes\":400004,\"in_use\":false"
+succeeds ddpnode cache clean
+equal "$(find scratch -type f)" ""
+fails ddpnode cache list --scratch nowhere
+contains err 'nowhere: No such file'
+
+step "eight processes stage once"
+for copy in {1..8}; do ddpnode stage set --alone >"out.$copy" 2>"err.$copy" & done
+wait
+equal "$(cat err.* | grep -c 'info: staged') $(cat err.* | grep -c 'info: reused')" "1 7"
+equal "$(sort -u out.*)" "$tree"
+
+step "a limit evicts the least recently used, and never a tree in use"
+for name in one two three; do cp -r set $name; done
+is staged one
+is staged two
+is reused set
+sources() { ddpnode cache list | cut -f3 | xargs -n1 basename | sort | xargs; }
+is staged three --cache-limit 1.3M
+equal "$(sources)" "set three two"
+exec 9>"$(dirname "$tree" | sed 's|/cache/|/locks/|').use"
+flock -s 9
+DDPNODE_CACHE_LIMIT=1 is staged one
+contains err 'warning: the trees in use .* more than the cache limit'
+equal "$(sources)" "one three"
+succeeds ddpnode cache clean
+contains out 'three.*kept: in use'
+exec 9>&-
+
+step "a link replaces only a link"
+is staged one --link links/data
+is staged two --link links/data
+equal "$tree" "$WORK/links/data"
+fails ddpnode stage one --link set.tar
+contains err 'set.tar exists and is no symbolic link'
+
+step "pack writes what tar reads, and never into its own folder"
+succeeds ddpnode pack set set.tar.zst
+mkdir again
+zstd -dc set.tar.zst | tar -C again -x
+diff -r set again
+fails ddpnode pack set set/a/self.tar.zst
+contains err 'inside the folder that is packed'
+fails ddpnode pack gone set.tar.zst
+is staged set.tar.zst
+
+step "wrong usage exits with 2"
+for usage in '' 'set --unpack some' 'set --stall-timeout 0' 'set --cache-limit lots'; do
+  # shellcheck disable=SC2086
+  equal "$(ddpnode stage $usage 2>/dev/null || echo $?)" 2
+done

@@ -1,0 +1,217 @@
+#include <ddpnode/pack.hpp>
+#include <ddpnode/staging.hpp>
+#include <support/test_job.hpp>
+#include <unpack/archives.hpp>
+
+using namespace ddpnode;
+using namespace ddpnode::detail;
+using namespace test;
+
+namespace {
+
+/// One temporary folder for all ranks, which are on one host here.
+class SharedFolder {
+ public:
+  SharedFolder() {
+    path_ = once_per_job(job(), [&] { return own_.emplace().path().native(); });
+  }
+  SharedFolder(const SharedFolder&) = delete;
+  SharedFolder& operator=(const SharedFolder&) = delete;
+  ~SharedFolder() { job().barrier(); }
+
+  fs::path operator/(const fs::path& name) const { return path_ / name; }
+  [[nodiscard]] fs::path scratch() const { return path_ / "scratch"; }
+
+  [[nodiscard]] fs::path add(const fs::path& name, const Tree& tree) const {
+    once_per_job(job(), [&] {
+      for (const auto& [file, content] : tree) {
+        make_folders((path_ / name / file).parent_path());
+        write_file(path_ / name / file, content);
+      }
+    });
+    return path_ / name;
+  }
+
+ private:
+  std::optional<TemporaryFolder> own_;
+  fs::path path_;
+};
+
+Tree read(const StagedData& data) {
+  Tree tree;
+  for (const std::string_view file : data.files()) tree[std::string(file)] = read_file(data.path() / file);
+  return tree;
+}
+
+ScratchPlace found(const char* path, Medium medium, std::uint64_t free_bytes) {
+  return {.path = path, .origin = "TMPDIR", .file_system = "Lustre", .medium = medium, .free_bytes = free_bytes};
+}
+
+}  // namespace
+
+TEST_CASE("files() is a sorted random-access range on every rank") {
+  static_assert(std::ranges::random_access_range<FileList>);
+  const SharedFolder place;
+  const Tree tree{{"a/b", "1"}, {"a-b", "22"}, {"B", ""}, {"\xc3\xa9", "333"}};
+  const StagedData data = stage(job(), place.add("source", tree), {.scratch = place.scratch()});
+  const FileList files = data.files();
+  CHECK(std::vector<std::string>(files.begin(), files.end()) == std::vector<std::string>{"B", "a-b", "a/b", "\xc3\xa9"});
+  CHECK(std::ranges::binary_search(files, "a/b"));
+  CHECK(error_of([&] { static_cast<void>(files[4]); }) == "there is no file number 4 among 4 files");
+  CHECK(data.bytes() == 6);
+  CHECK(read(data) == tree);
+  CHECK_FALSE(data.reused());
+  CHECK(stage(job(), place / "source/", {.scratch = place.scratch()}).reused());
+}
+
+TEST_CASE("random sources cross between ranks whole, in chunks of any size") {
+  const SharedFolder place;
+  const fs::path own = place / concat("scratch-", job().topology().rank());
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    const Tree tree = random_tree(random, 1 + random() % 20, 3000);
+    fs::path source = place.add(concat(seed), tree);
+    if (seed % 4 == 1) source = place.add(concat(seed), {{"d.zip", make_archive(tree, "zip")}}) / "d.zip";
+    if (seed % 4 == 2) source = place.add(concat(seed), {{"d.tgz", make_archive(tree, "pax", "gzip")}}) / "d.tgz";
+    if (seed % 4 == 3) {
+      const fs::path archive = place / concat(seed, ".tar.zst");
+      once_per_job(job(), [&] { pack(source, archive); });
+      source = archive;
+    }
+    CHECK(read(stage(job(), source, {.scratch = own, .chunk_bytes = 200 + random() % 5000})) == tree);
+  }
+}
+
+TEST_CASE("a failure is the same on all ranks, and the job goes on") {
+  const SharedFolder place;
+  const std::string tar = make_archive({{"a", std::string(9000, 'a')}}, "gnutar");
+  const fs::path folder = place.add("source", {{"cut.tar", tar.substr(0, 5000)}, {"whole.tar", tar}});
+  for (const char* name : {"missing.tar", "cut.tar"}) {
+    const std::string error = error_of([&] { stage(job(), folder / name, {.scratch = place.scratch()}); });
+    CHECK(error == Containing{folder / name});
+    CHECK(error == Containing{job().topology().hostname()});
+    CHECK(error == once_per_job(job(), [&] { return error; }));
+  }
+  CHECK(stage(job(), folder / "whole.tar", {.scratch = place.scratch()}).bytes() == 9000);
+}
+
+TEST_CASE("ranks that name different sources are told") {
+  if (job().topology().size() == 1) return;
+  const std::string error = error_of([&] { stage(job(), job().topology().rank() == 0 ? "/one" : "/other"); });
+  CHECK(error == Containing{"stage of /one"});
+  CHECK(error == Containing{"stage of /other"});
+}
+
+TEST_CASE("a tree is in use until the job ends, and is then removed if asked") {
+  const SharedFolder place;
+  const fs::path first = place.add("first", {{"a", "1"}});
+  const fs::path second = place.add("second", {{"a", "2"}});
+  fs::path kept;
+  fs::path removed;
+  {
+    const Job inner(MPI_COMM_WORLD, {.scratch = place.scratch()});
+    kept = stage(inner, first).path();
+    removed = stage(inner, second, {.remove_at_end = true, .cache_limit = 0}).path();
+    CHECK(fs::exists(kept / "a"));
+    CHECK(fs::exists(removed / "a"));
+  }
+  job().barrier();
+  CHECK(fs::exists(kept / "a"));
+  CHECK_FALSE(fs::exists(removed));
+}
+
+TEST_CASE("removal at the end spares a tree that another job uses") {
+  const SharedFolder place;
+  const fs::path source = place.add("source", {{"a", "1"}});
+  const StagedData data = stage(job(), source, {.scratch = place.scratch()});
+  stage(Job(MPI_COMM_WORLD), source, {.scratch = place.scratch(), .remove_at_end = true});
+  job().barrier();
+  CHECK(fs::exists(data.path() / "a"));
+}
+
+TEST_CASE("two jobs on disjoint communicators stage once") {
+  const SharedFolder place;
+  const fs::path source = place.add("source", {{"a", std::string(3'000'000, 'a')}});
+  MPI_Comm half = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, job().topology().rank() % 2, 0, &half);
+  const Job own(half);
+  MPI_Comm_free(&half);
+  const bool reused = stage(own, source, {.scratch = place.scratch()}).reused();
+  int builders = !reused && own.topology().is_global_master() ? 1 : 0;
+  MPI_Allreduce(MPI_IN_PLACE, &builders, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  CHECK(builders == 1);
+}
+
+TEST_CASE("scratch(job) is one folder for a node's ranks, and new for each job") {
+  const SharedFolder place;
+  const Job one(MPI_COMM_WORLD, {.scratch = place.scratch()});
+  const Job other(MPI_COMM_WORLD, {.scratch = place.scratch()});
+  CHECK(fs::is_directory(scratch(one)));
+  CHECK(scratch(one).native().starts_with(place.scratch().native()));
+  CHECK(scratch(one) == once_per_job(one, [&] { return scratch(one).native(); }));
+  CHECK(scratch(one) != scratch(other));
+}
+
+TEST_CASE("scratch is the first local place with room, a disk before memory") {
+  const std::vector places{found("/net", Medium::network, 900), found("/mem", Medium::memory, 500),
+                           found("/small", Medium::disk, 10), found("/large", Medium::disk, 100)};
+  CHECK(choose_scratch(places, 10).path == "/small");
+  CHECK(choose_scratch(places, 11).path == "/large");
+  CHECK(choose_scratch(places, 101).path == "/mem");
+  const std::string error = error_of([&] { choose_scratch(places, 501); });
+  CHECK(error == Containing{"no space on scratch for 501 B"});
+  CHECK(error == Containing{"/net (from TMPDIR) is on a network file system, Lustre"});
+  CHECK(error == Containing{"/mem (from TMPDIR) has 500 B free"});
+  ScratchPlace named = places.front();
+  named.forced = true;
+  CHECK(choose_scratch({named}, 900).path == "/net");
+}
+
+TEST_CASE("the option beats DDPNODE_SCRATCH, which beats the site's conventions") {
+  const auto paths = [](const char* option, const Environment& env) {
+    std::string all;
+    for (const ScratchPlace& place : scratch_candidates(option, env)) all += place.path.native() + ' ';
+    return all;
+  };
+  CHECK(paths("/o", {{"DDPNODE_SCRATCH", "/d"}}) == "/o ");
+  CHECK(paths("", {{"DDPNODE_SCRATCH", "/d"}, {"TMPDIR", "/t"}}) == "/d ");
+  CHECK(paths("", {{"SLURM_TMPDIR", "/s"}, {"SLURM_JOB_ID", "7"}, {"TMPDIR", "/t"}}) ==
+        "/s /lscratch/7 /scratch/7 /t /tmp ");
+}
+
+TEST_CASE("the tightest cgroup gives the memory that is left") {
+  const SharedFolder place;
+  const fs::path mount = place.add("cgroup", {{"job/memory.max", "1000\n"},
+                                              {"job/memory.stat", "anon 100\nfile 700\nshmem 50\n"},
+                                              {"job/step/memory.max", "max\n"},
+                                              {"memory/old/memory.limit_in_bytes", "500\n"},
+                                              {"memory/old/memory.stat", "total_rss 20\n"}});
+  CHECK(cgroup_memory_left("0::/job/step\n", mount) == 850);
+  CHECK(cgroup_memory_left("3:cpu:/job\n4:memory:/old\n", mount) == 480);
+  CHECK(cgroup_memory_left("0::/\n", mount) == unlimited_bytes);
+  CHECK(slurm_memory_limit({{"SLURM_MEM_PER_CPU", "2"}, {"SLURM_CPUS_ON_NODE", "3"}}) == 6U << 20U);
+}
+
+TEST_CASE("shares cover each file once, and differ by at most one file's bytes") {
+  Listing whole;
+  for (std::uint64_t i = 0; i < 1000; ++i) whole.add(concat(i), {.size = 1 + i * i % 997, .mode = S_IFREG});
+  std::multiset<std::string> names;
+  std::set<std::uint64_t> sizes;
+  for (int node = 0; node < 64; ++node) {
+    const Listing share = share_of(whole, node, 64);
+    for (const ListedFile& file : share.files()) names.emplace(file.path);
+    sizes.insert(share.bytes());
+  }
+  CHECK(names.size() == 1000);
+  CHECK(std::ranges::adjacent_find(names) == names.end());
+  CHECK(*sizes.rbegin() - *sizes.begin() <= 997);
+  CHECK(error_of([&] { share_of(whole, 0, 4096); }) == "it has 1,000 files, too few to shard over 4,096 nodes");
+}
+
+TEST_CASE("sizes are read as people write them") {
+  CHECK(parse_size("1500") == 1500);
+  CHECK(parse_size("1.5 TB") == 1'500'000'000'000);
+  CHECK(parse_size("64MiB") == 64U << 20U);
+  for (const char* text : {"", "G", "-1", "1X", "1GG", "1e30", "99999999P"}) CHECK_FALSE(parse_size(text));
+}
