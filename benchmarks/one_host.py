@@ -21,7 +21,11 @@ from report import head, row
 PEERS = {
     ".tar": {"tar": ["tar", "-xf"], "bsdtar": ["bsdtar", "-xf"]},
     ".tar.zst": {"tar": ["tar", "-I", "zstd", "-xf"], "bsdtar": ["bsdtar", "-xf"]},
-    ".tar.gz": {"pigz": ["tar", "-I", "pigz", "-xf"], "igzip": ["tar", "-I", "igzip", "-xf"], "bsdtar": ["bsdtar", "-xf"]},
+    ".tar.gz": {
+        "pigz": ["tar", "-I", "pigz", "-xf"],
+        "igzip": ["tar", "-I", "igzip", "-xf"],
+        "bsdtar": ["bsdtar", "-xf"],
+    },
     ".zip": {"bsdtar": ["bsdtar", "-xf"], "unzip": ["unzip", "-q"]},
 }
 STAGE = ["ddpnode", "stage", "--scratch", ".", "--json"]
@@ -89,7 +93,9 @@ def peak(source: Path, scratch: str) -> tuple[int, float]:
 def memory(options: argparse.Namespace) -> None:
     head("peak MB", "folder", *options.formats)
     for name in options.workloads:
-        row(name, *(f"{peak(workloads.get(name, suffix), options.scratch)[1]:.0f}" for suffix in ["", *options.formats]))
+        row(
+            name, *(f"{peak(workloads.get(name, suffix), options.scratch)[1]:.0f}" for suffix in ["", *options.formats])
+        )
 
 
 def scale(options: argparse.Namespace) -> None:
@@ -98,10 +104,20 @@ def scale(options: argparse.Namespace) -> None:
         sources = [workloads.get(name, ".tar", factor) for factor in (1, 10)]
         files, megabytes = peak(sources[1], options.scratch)
         (one, ten), (tar_one, tar_ten) = (
-            [statistics.median(cold(tool, source, options.scratch) for _ in range(options.rounds)) for source in sources]
+            [
+                statistics.median(cold(tool, source, options.scratch) for _ in range(options.rounds))
+                for source in sources
+            ]
             for tool in (STAGE, PEERS[".tar"]["tar"])
         )
-        row(f"{name}.tar", f"{files:,}", f"{ten:.2f}", f"{ten / one:.1f}x", f"{tar_ten / tar_one:.1f}x", f"{megabytes:.0f}")
+        row(
+            f"{name}.tar",
+            f"{files:,}",
+            f"{ten:.2f}",
+            f"{ten / one:.1f}x",
+            f"{tar_ten / tar_one:.1f}x",
+            f"{megabytes:.0f}",
+        )
 
 
 def main() -> None:

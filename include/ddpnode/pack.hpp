@@ -86,7 +86,8 @@ inline void pack(const std::filesystem::path& folder, const std::filesystem::pat
   crew.together([&] {
     if (!listing->is_folder()) fail("it is not a folder");
     crew.run_io([source, root = listing->root, target = source_path(archive)](Activity& look) {
-      const fs::path real = look.step("stat", target.native(), [&] { return fs::weakly_canonical(target.parent_path()); });
+      const fs::path real =
+          look.step("stat", target.native(), [&] { return fs::weakly_canonical(target.parent_path()); });
       for (fs::path above = real / target.filename(); above.has_relative_path();) {
         above = above.parent_path();
         if (!look.step("stat", above.native(), [&] { return source->is_same(above, root); })) continue;

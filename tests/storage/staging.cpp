@@ -55,7 +55,8 @@ TEST_CASE("files() is a sorted random-access range on every rank") {
   const Tree tree{{"a/b", "1"}, {"a-b", "22"}, {"B", ""}, {"\xc3\xa9", "333"}};
   const StagedData data = stage(job(), place.add("source", tree), {.scratch = place.scratch()});
   const FileList files = data.files();
-  CHECK(std::vector<std::string>(files.begin(), files.end()) == std::vector<std::string>{"B", "a-b", "a/b", "\xc3\xa9"});
+  CHECK(std::vector<std::string>(files.begin(), files.end()) ==
+        std::vector<std::string>{"B", "a-b", "a/b", "\xc3\xa9"});
   CHECK(std::ranges::binary_search(files, "a/b"));
   CHECK(error_of([&] { static_cast<void>(files[4]); }) == "there is no file number 4 among 4 files");
   CHECK(data.bytes() == 6);

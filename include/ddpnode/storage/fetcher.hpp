@@ -7,6 +7,7 @@
 #include <ddpnode/storage/listing.hpp>
 #include <ddpnode/unpack/bytes.hpp>
 #include <deque>
+#include <future>
 #include <memory>
 #include <set>
 #include <vector>
@@ -93,17 +94,23 @@ class ChunkReader {
   }
 
  private:
+  using Opening = std::shared_future<std::shared_ptr<const SourceFile>>;
+
+  /// Threads share one open: a second would drop what the host has cached of the file, and have it read again.
   std::shared_ptr<const SourceFile> open_large(std::size_t index) {
+    Opening previous;  // closed after the lock is released, since that can hang
     std::unique_lock lock(mutex_);
-    if (open_file_ && open_index_ == index) return open_file_;
-    read_in_parts_.insert(index);
+    if (!opening_.valid() || open_index_ != index) {
+      const auto open = [this, index]() -> std::shared_ptr<const SourceFile> {
+        return source_->open(listing_->path_of(listing_->files()[index]), in_parts_);
+      };
+      previous = std::exchange(opening_, std::async(std::launch::deferred, open));
+      open_index_ = index;
+      read_in_parts_.insert(index);
+    }
+    const Opening own = opening_;
     lock.unlock();
-    std::shared_ptr<const SourceFile> file = source_->open(listing_->path_of(listing_->files()[index]), in_parts_);
-    lock.lock();
-    const auto previous = std::exchange(open_file_, file);
-    open_index_ = index;
-    lock.unlock();  // before the previous file closes, which can hang
-    return file;
+    return own.get();
   }
 
   std::shared_ptr<const Source> source_;
@@ -112,7 +119,7 @@ class ChunkReader {
   std::size_t step_bytes_;
   std::mutex mutex_;
   std::set<std::size_t> read_in_parts_;
-  std::shared_ptr<const SourceFile> open_file_;
+  Opening opening_;
   std::size_t open_index_ = 0;
 };
 
