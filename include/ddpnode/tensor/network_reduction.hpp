@@ -15,15 +15,15 @@ struct GridLine {
   std::size_t own = 0;  ///< this rank's index among them
 };
 
-/// The lines through `rank`, one per dimension. They hold up to 16 ranks, unless `size` has a larger prime factor.
-inline std::vector<GridLine> plan_grid(int size, int rank) {
+/// The lines through `rank`, one per dimension. None exceeds `longest`, unless a prime factor of `size` does.
+inline std::vector<GridLine> plan_grid(int size, int rank, int longest = 16) {
   std::vector<GridLine> lines;
   for (int stride = 1; stride < size;) {
     const int rest = size / stride;
-    int length = 16;
+    int length = longest;
     while (rest % length != 0) --length;
     if (length == 1) {
-      for (length = 17; rest % length != 0;) ++length;
+      for (length = longest + 1; rest % length != 0;) ++length;
     }
     const int own = rank / stride % length;
     GridLine line{{}, static_cast<std::size_t>(own)};
@@ -37,7 +37,7 @@ inline std::vector<GridLine> plan_grid(int size, int rank) {
 /// Reduces one piece at a time, in place. Several of these overlap on one communicator. Not thread-safe.
 class NetworkReduction {
  public:
-  explicit NetworkReduction(const Comm& comm) : comm_(comm.get()), grid_(plan_grid(comm.size(), comm.rank())) {}
+  NetworkReduction(const Comm& comm, std::vector<GridLine> grid) : comm_(comm.get()), grid_(std::move(grid)) {}
 
   /// All ranks give the same piece the same `serial`. With `compress`, floats and doubles travel as bfloat16.
   void start(const Numbers& numbers, Combination how, bool compress, std::uint64_t serial) {

@@ -41,7 +41,7 @@ class TwoLevelReduction {
     arena_ = torch::from_blob(
         start_of(own_), {static_cast<std::int64_t>(bytes)}, [block = blocks_[own_]](void*) {}, torch::kByte);
     lane_ = context.world.split(own_ < lanes_ ? static_cast<int>(own_) : -1);
-    if (lane_.size() > 1) network_.assign(pieces_in_flight, NetworkReduction(lane_));
+    if (lane_.size() > 1) network_.assign(pieces_in_flight, {lane_, plan_grid(lane_.size(), lane_.rank())});
     piece_bytes_ = std::clamp<std::size_t>(static_cast<std::size_t>(lane_.size()), 2, 8) * (512U << 10U);
   }
 

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Collectives and training across real hosts, and what crosses the network.
+source "$(dirname "$0")/../support/script.sh"
+in_cluster -n 3
+programs=$BUILD/tests/tensor
+
+step "uneven hosts"
+succeeds launch node0:1,node1:2,node2:1 "$programs/test_collectives"
+succeeds launch node0:1,node1:2,node2:1 "$programs/test_ddp"
+succeeds launch node0:3,node1:2 "$programs/test_ddp" --test-case='20 steps*,gradients of any*'
+
+# sends_between LOW HIGH: both hosts printed a percentage of the gradients' size in that range.
+sends_between() { equal "$(awk -v low="$1" -v high="$2" '$1 >= low && $1 <= high' out | wc -l) of $(xargs <out)" "2 of $(xargs <out)"; }
+
+step "each host sends the gradients once, or half of that if compressed"
+succeeds launch node0:2,node1:2 "$programs/tensor_scenarios" traffic
+sends_between 100 109
+succeeds launch node0:2,node1:2 "$programs/tensor_scenarios" traffic bf16
+sends_between 50 54
+
+step "below MPI_THREAD_MULTIPLE it warns, and works"
+succeeds launch node0:2,node1:2 "$programs/tensor_scenarios" funneled
+contains err 'warning: .*reduced after backward'
+sends_between 100 109
+
+step "so it does if one host's /dev/shm is too small"
+on node1 mount -o remount,size=24m /dev/shm
+OMPI_MCA_btl=self,tcp succeeds launch node0:2,node1:2 "$programs/tensor_scenarios" traffic
+contains err 'warning: rank . on node1: .*cannot reserve 16.0 MB in /dev/shm: No space left on device. Reducing through MPI'
+for node in node0 node1; do equal "$(on $node find /dev/shm -name 'ddpnode-*')" ""; done
