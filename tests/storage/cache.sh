@@ -109,3 +109,8 @@ for usage in '' 'set --unpack some' 'set --stall-timeout 0' 'set --cache-limit l
   # shellcheck disable=SC2086
   equal "$(ddpnode stage $usage 2>/dev/null || echo $?)" 2
 done
+
+step "the command leaves the environment of its children as it was"
+succeeds ddpnode run --nproc-per-node 1 -- printenv
+lacks out UCX_MEM_EVENTS
+contains out "^PATH=.*$BUILD/bin"

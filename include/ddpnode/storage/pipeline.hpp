@@ -111,7 +111,9 @@ class Pipeline {
   [[nodiscard]] std::size_t chunk_bytes(const BuildOrder& order) const {
     if (order.options.chunk_bytes != 0) return order.options.chunk_bytes;
     constexpr std::uint64_t unit = 256U << 10U;
-    return unit * std::clamp<std::uint64_t>(total_ / unit / 16 / static_cast<unsigned>(crew_.size()), 1, 16);
+    // A lone reader has the kernel's read-ahead to make its requests large, and small buffers stay in the cache.
+    const std::uint64_t most = crew_.size() == 1 ? 4 : 16;
+    return unit * std::clamp<std::uint64_t>(total_ / unit / 16 / static_cast<unsigned>(crew_.size()), 1, most);
   }
 
   void check(Seconds patience = Seconds(0)) {
