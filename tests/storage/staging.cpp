@@ -207,7 +207,7 @@ TEST_CASE("shares cover each file once, and differ by at most one file's bytes")
   CHECK(names.size() == 1000);
   CHECK(std::ranges::adjacent_find(names) == names.end());
   CHECK(*sizes.rbegin() - *sizes.begin() <= 997);
-  CHECK(error_of([&] { share_of(whole, 0, 4096); }) == "it has 1,000 files, too few to shard over 4,096 nodes");
+  CHECK(error_of([&] { share_of(whole, 0, 4096); }) == "it has 1000 files, too few to shard over 4096 nodes");
 }
 
 TEST_CASE("sizes are read as people write them") {
