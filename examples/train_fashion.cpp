@@ -36,9 +36,9 @@ Arguments parse(int argc, char** argv) {
     const std::string word = argv[i];
     const std::string flag = word.substr(0, word.find('='));
     const auto value = [&]() -> std::string {
-      if (flag != word) return word.substr(flag.size() + 1);
-      if (++i == argc) throw std::invalid_argument(flag + " needs a value");
-      return argv[i];
+      std::string text = flag != word ? word.substr(flag.size() + 1) : ++i < argc ? argv[i] : "";
+      if (text.empty() || text.starts_with("--")) throw std::invalid_argument(flag + " needs a value");
+      return text;
     };
     // clang-format off
     if (flag == "--data") to.data = value();
@@ -85,6 +85,7 @@ void train(const ddpnode::Job& job, const std::string& source, ddpnode::TrainerO
   const ddpnode::Metrics test = trainer.evaluate(FashionMnist(data, "t10k"), step);
 
   const std::string weights = ddpnode::weights_digest(model);
+  job.log().debug("this rank's digest is ", weights);
   for (const std::string& other : ddpnode::all_gather_object(job, weights)) {
     if (other != weights) throw ddpnode::CollectiveError("the ranks have different weights");
   }

@@ -100,6 +100,7 @@ TEST_CASE("oversized or inconsistent safetensors headers are refused") {
   CHECK(error_of([] { parse_safetensors(std::string(16, '\xff')); }) == Containing{"the limit is 100000000"});
   CHECK(error_of([] { parse_safetensors(framed("{}      ", 0).substr(0, 12)); }) ==
         Containing{"ends inside its header"});
+  CHECK(error_of([] { parse_safetensors(std::string("PK\3\4\0\0\0\0", 8)); }) == Containing{"as torch.save writes"});
   CHECK(refusal(" {}", 0) == Containing{"does not start"});
   CHECK(refusal("{", 0) == Containing{"malformed"});
   CHECK(refusal(std::string("{}\0x", 4), 0) == Containing{"zero byte"});

@@ -156,10 +156,10 @@ TEST_CASE("bf16 autocast holds inside the step function only, and the model lear
   const toy::Samples samples{static_cast<std::size_t>(64 * job().topology().size())};
   trainer.fit(samples, [&](const auto& batch) {
     const torch::Tensor logits = model->forward(batch.data);
-    CHECK(logits.scalar_type() == torch::kBFloat16);
+    CHECK((logits.scalar_type() == torch::kBFloat16));
     return nn::functional::cross_entropy(logits, batch.target);
   });
-  CHECK(model->forward(torch::ones({2, 4})).scalar_type() == torch::kFloat);
+  CHECK((model->forward(torch::ones({2, 4})).scalar_type() == torch::kFloat));
   CHECK(trainer.evaluate(samples, toy::step_of(model)).at("accuracy") > 0.85);
   CHECK(ddpnode::cosine_schedule(0.2, 0.1)({.fraction = 0.1}) == doctest::Approx(0.5));
   CHECK(ddpnode::cosine_schedule(0.2, 0.1)({.fraction = 0.6}) == doctest::Approx(0.55));

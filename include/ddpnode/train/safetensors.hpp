@@ -143,6 +143,9 @@ inline std::string safetensors_header(const std::vector<TensorEntry>& entries) {
 inline std::vector<TensorEntry> parse_safetensors(std::string_view file) {
   if (file.size() < 8) fail("it has only ", counted(file.size(), "byte"));
   const auto length = WireReader(file).get<std::uint64_t>();
+  if (file.starts_with("PK\3\4") && length > file.size()) {
+    fail("it is a zip file, as torch.save writes: save the state_dict with safetensors.torch.save_file instead");
+  }
   if (length > max_header_bytes) fail("its header claims ", length, " bytes; the limit is ", max_header_bytes);
   if (length > file.size() - 8) fail("it ends inside its header of ", length, " bytes");
   const std::string_view text = file.substr(8, length);

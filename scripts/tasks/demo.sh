@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# Arguments go to train_fashion. FASHION_MNIST names the data, if it is not where Debian puts it.
+[[ $STACK != mpich ]] || die "the demo needs LibTorch: set DDPNODE_STACK to conda or debian"
+enter_stack
+build train_fashion
+
+data=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
+if [[ ! -e $data ]]; then
+  say "Fashion-MNIST is not at $data, so the demo makes a small set of patterns and trains on that instead."
+  say "for the real one, install Debian's dataset-fashion-mnist, or set FASHION_MNIST to the folder of its four files"
+  data=$BUILD/small-fashion
+  python3 "$ROOT/scripts/small_fashion.py" "$data"
+fi
+
+# Open MPI 4 and 5 are told to run as root, on fewer cores than ranks, without pinning, and on this host alone.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl=^tcp,ofi,openib,uct,usnic
+say "staging $data and training on 2 ranks"
+exec mpiexec -n 2 --host localhost:2 --oversubscribe --bind-to none \
+  "$BUILD/examples/train_fashion" --data "$data" --epochs 1 "$@"
