@@ -34,6 +34,8 @@ def shell(command: str) -> str:
 
 def measure_here(commands: list[str]) -> None:
     """Inside the cluster: prints the seconds, bytes read and output of each command."""
+    for tuning in ("OMPI_MCA_pml", "OMPI_MCA_btl"):  # the cluster sets these for the tests; users have the defaults
+        del os.environ[tuning]
     shell("srun -N4 true; meter set rate 100000000; meter set latency_us 200")
     results = []
     for command in commands:
@@ -46,9 +48,7 @@ def measure_here(commands: list[str]) -> None:
 
 def measure(source: Path, *commands: str) -> list[tuple[float, int, str]]:
     cluster = [str(VCLUSTER), "-n", "4", "--slurm", "--scratch-size", "2g", "--shared", str(source.parent)]
-    # The hosts have no fast network, and Open MPI would spend a second of each start on looking for one.
-    settings = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm,tcp", "DDPNODE_SCRATCH": "/mnt/scratch"}
-    environment = settings | dict(os.environ) | {"SOURCE": f"/mnt/shared/{source.name}"}
+    environment = os.environ | {"DDPNODE_SCRATCH": "/mnt/scratch", "SOURCE": f"/mnt/shared/{source.name}"}
     command = [*cluster, "--", sys.executable, str(SCRIPT), "--here", *commands]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode != 0:

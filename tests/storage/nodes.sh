@@ -19,7 +19,7 @@ for source in set.tar set.tar.zst set.zip set; do
 done
 
 step "warm nodes read nothing, under srun too"
-succeeds srun --mpi="$(slurm_pmi)" -N3 ddpnode stage /mnt/shared/set.tar --json
+succeeds env -u OMPI_MCA_btl srun --mpi="$(slurm_pmi)" -N3 ddpnode stage /mnt/shared/set.tar --json
 contains out '"files":200,"bytes":12000000,"skipped":0,"reused":true'
 equal "$(wc -l <out)" 1
 has_read 0

@@ -4,6 +4,7 @@
 #include <ddpnode/staging.hpp>
 #include <memory>
 
+#include "../quick_start.hpp"
 #include "command.hpp"
 
 namespace ddpnode::command {
@@ -45,6 +46,7 @@ inline int run_stage(const Program& program, const StageArguments& arguments) {
     print_staged(arguments, stage_alone(arguments.source, options), start);
     return 0;
   }
+  skip_unused_network_drivers();
   const Job job(program.argc, program.argv, {.stall_timeout = options.stall_timeout});
   try {
     const StagedData data = stage(job, arguments.source, options);
