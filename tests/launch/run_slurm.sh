@@ -69,11 +69,20 @@ done
 exits_with 1 srun --mpi=none -N2 "$BUILD/examples/topology"
 lacks err 'terminate|Abort'
 
+# Debian's Open MPI beside a build with MPICH, or the other way round.
+for foreign in $(type -P "mpiexec.$([[ $pmi == pmix ]] && echo hydra || echo openmpi)"); do
+  step "so does another MPI's mpiexec"
+  fails timeout 60 "$foreign" -n 2 "$SCENARIOS" arguments
+  contains err "wrong launch: .*'s mpiexec started 2 processes .* \`ddpnode run -- $SCENARIOS arguments\`"
+  lacks out 'rank 0'
+done
+
 step "a batch script that forgot srun is warned"
 batch_output -N2 'ddpnode topology' >/dev/null
 contains batch.err 'warning: this job has 2 nodes, but .* without srun .* `srun ddpnode topology`'
-batch_output -N2 "ddpnode stage $TESTS/launch" >/dev/null
-contains batch.err "warning: this job has 2 nodes, but .* without srun .* \`srun ddpnode stage $TESTS/launch\`"
+echo sample >'my data'
+batch_output -N2 "ddpnode stage 'my data' --verify" >/dev/null
+contains batch.err "warning: this job has 2 nodes, but .* without srun .* \`srun ddpnode stage 'my data' --verify\`"
 batch_output '-N1 -n3' 'ddpnode topology' >/dev/null
 contains batch.err 'warning: this job has 3 tasks'
 batch_output '-N1 -n1' 'ddpnode topology' >/dev/null

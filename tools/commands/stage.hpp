@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ddpnode/launch/hand_over.hpp>
 #include <ddpnode/launch/launcher.hpp>
 #include <ddpnode/staging.hpp>
 #include <memory>
@@ -41,7 +42,7 @@ inline int run_stage(const Program& program, const StageArguments& arguments) {
 
   const detail::Environment environment = detail::current_environment();
   if (arguments.alone || !detail::started_by_mpi_launcher(environment)) {
-    const auto warning = detail::forgotten_launcher_warning(environment, "ddpnode stage " + arguments.source);
+    const auto warning = detail::forgotten_launcher_warning(environment, detail::shell_line(detail::own_command()));
     if (warning && !arguments.alone) detail::LogSink().write(LogLevel::warning, *warning);
     print_staged(arguments, stage_alone(arguments.source, options), start);
     return 0;
