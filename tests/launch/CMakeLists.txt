@@ -7,6 +7,9 @@ ddpnode_add_script_test(run_slurm.sh)
 ddpnode_add_script_test(run_lsf.sh)
 ddpnode_add_script_test(doctor.sh)
 ddpnode_add_script_test(job_scripts.sh)
+if(TARGET train_fashion)
+  ddpnode_add_script_test(training.sh)
+endif()
 
 # Of the stacks, only conda-forge's has Python's torch.
 execute_process(COMMAND python3 -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"

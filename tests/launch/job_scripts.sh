@@ -24,15 +24,15 @@ ran_on() {
 }
 
 step "Slurm"
-slurm_job --nodelist=node0 "$EXAMPLES/jobs/one_node.sbatch"
+slurm_job --nodelist=node0 "$EXAMPLES/jobs/one_node.slurm"
 ran_on 1 4
 for name in multi_node plain_srun; do
-  slurm_job "$EXAMPLES/jobs/$name.sbatch"
+  slurm_job "$EXAMPLES/jobs/$name.slurm"
   ran_on 2 4
 done
 
 step "LSF"
-lsf_job "$EXAMPLES/jobs/one_node.bsub"
+lsf_job "$EXAMPLES/jobs/one_node.lsf"
 ran_on 1 8
-lsf_job "$EXAMPLES/jobs/multi_node.bsub"
+lsf_job "$EXAMPLES/jobs/multi_node.lsf"
 ran_on 2 8

@@ -48,6 +48,12 @@ contains err 'asks for 2 nodes, but this job has 1'
 exits_with 1 ddpnode run -- ddpnode run -- true
 contains err 'Call it once'
 
+step "each subcommand's help has an example"
+for name in run hosts doctor logs; do
+  succeeds ddpnode $name --help
+  sed -n '/^Example:/,$p' out | grep -q "ddpnode $name" || fail "no example in: $(cat out)"
+done
+
 step "PBS, and a host file"
 printf '%s\n' node1 node1 node0 >nodes
 equal "$(PBS_NODEFILE=nodes rank_variables)" "0/3,0/2,0,node1,node1 1/3,1/2,0,node1,node1 2/3,0/1,1,node0,node1"

@@ -45,6 +45,7 @@ equal "$(CUDA_VISIBLE_DEVICES=1 TMPDIR=/mnt/scratch ddpnode run -- \
   sh -c 'echo $RANK:$(hostname):$CUDA_VISIBLE_DEVICES:${TMPDIR%.*}' | sort | xargs)" \
   "0:node0:1:/mnt/scratch $(printf '%s:node1:4,5,6:/mnt/scratch/task\n' 1 2 3 | xargs)"
 equal "$(rank_variables)" "0/3,0/3,0,node1,node1 1/3,1/3,0,node1,node1 2/3,2/3,0,node1,node1"
+rm site/gpus.node1
 
 step "blaunch stages once on each host, where the next launch finds it although the task's TMPDIR is gone"
 mkdir "$BACKING/data"
@@ -60,3 +61,8 @@ lacks out task
 meter set bytes_read 0
 succeeds blaunch ddpnode stage --json /mnt/shared/data
 equal "$(grep -c '"reused":true' out) $(meter get bytes_read)" "4 0"
+
+step "what the whole job has staged, a rank on its own finds"
+succeeds ddpnode run -- ddpnode stage --unpack nested /mnt/shared/data
+succeeds ddpnode run -- ddpnode stage --unpack nested --alone --json /mnt/shared/data
+equal "$(grep -c '"reused":true' out)" 4

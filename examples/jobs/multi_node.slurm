@@ -1,5 +1,5 @@
 #!/bin/bash
-# Slurm, 2 nodes with 4 GPUs each:   DATA=/lustre/fashion.tar.zst sbatch multi_node.sbatch
+# Slurm, 2 nodes with 4 GPUs each:   DATA=/lustre/fashion.tar.zst sbatch multi_node.slurm
 #SBATCH --job-name=fashion
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Slurm, one node with 4 GPUs:   DATA=/lustre/fashion.tar.zst sbatch one_node.sbatch
+# Slurm, one node with 4 GPUs:   DATA=/lustre/fashion.tar.zst sbatch one_node.slurm
 #SBATCH --job-name=fashion
 #SBATCH --nodes=1
 #SBATCH --ntasks=1

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Slurm without `ddpnode run`, 2 nodes with 4 GPUs each:   DATA=/lustre/fashion.tar.zst sbatch plain_srun.sbatch
+# Slurm without `ddpnode run`, 2 nodes with 4 GPUs each:   DATA=/lustre/fashion.tar.zst sbatch plain_srun.slurm
 # Ask for as many tasks per node as GPUs. Not --gpus-per-task: it hides the other GPUs from each rank, and NCCL can
 # fail without them.
 #SBATCH --job-name=fashion
