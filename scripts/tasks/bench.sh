@@ -4,4 +4,5 @@ benchmark=$(compgen -G "$ROOT/benchmarks/${1:-}.[ps][yh]") ||
 if ((EUID == 0)) && command -v apt-get >/dev/null; then apt_install_list cluster && apt_install_list bench; fi
 enter_stack
 [[ -n ${DDPNODE_NO_BUILD:-} ]] || build
-BUILD=$BUILD PATH=$BUILD/bin:$PATH MPIEXEC=mpiexec PYTHONDONTWRITEBYTECODE=1 exec "$benchmark" "${@:2}"
+export BUILD PATH=$BUILD/bin:$PATH MPIEXEC=mpiexec PYTHONDONTWRITEBYTECODE=1
+exec "$benchmark" "${@:2}"

@@ -7,7 +7,7 @@ make_tree() {
   local class
   for class in a b c d; do
     mkdir -p "$1/$class"
-    head -c $(($2 / 4 * $3)) /dev/urandom | split -a 4 -b "$3" - "$1/$class/"
+    head -c $(($2 * $3 / 4)) /dev/urandom | split -a 4 -b "$3" - "$1/$class/"
   done
 }
 
