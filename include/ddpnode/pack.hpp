@@ -51,7 +51,8 @@ inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::
     std::uint64_t unsynced = 0;
     const auto output = [&](std::string_view bytes) {
       step("write", [&] { file.write(bytes); });
-      if ((unsynced += bytes.size()) < 256U << 20U) return;
+      unsynced += bytes.size();
+      if (unsynced < 256U << 20U) return;
       step("fsync", [&] { file.sync(); });  // as it goes, since one long fsync would look like a stall
       unsynced = 0;
     };

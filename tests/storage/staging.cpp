@@ -92,7 +92,7 @@ TEST_CASE("a failure is the same on all ranks, and the job goes on") {
     const std::string error = error_of([&] { stage(job(), folder / name, {.scratch = place.scratch()}); });
     CHECK(error == Containing{folder / name});
     CHECK(error == Containing{job().topology().hostname()});
-    CHECK(error == once_per_job(job(), [&] { return error; }));
+    CHECK(error == once_per_job(job(), [error] { return error; }));
   }
   CHECK(stage(job(), folder / "whole.tar", {.scratch = place.scratch()}).bytes() == 9000);
 }

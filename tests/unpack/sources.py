@@ -110,7 +110,8 @@ CASES = {
     **{f"{name} tar": shell(f"tar -H {name} -cf ../d.tar ./d", "d.tar", TREE) for name in ["v7", "ustar", "posix"]},
     **{
         f"sparse file, {form}": shell(
-            f"for i in $(seq 30); do truncate -s +65535 s; echo >>s; done; truncate -s +1M s; tar -S {form} -cf ../s.tar s",
+            "for i in $(seq 30); do truncate -s +65535 s; echo >>s; done; truncate -s +1M s; "
+            f"tar -S {form} -cf ../s.tar s",
             "s.tar",
             {"s": (bytes(65535) + b"\n") * 30 + bytes(1 << 20)},
         )

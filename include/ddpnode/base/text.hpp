@@ -53,7 +53,7 @@ inline std::string human_bytes(std::uint64_t bytes) {
   if (bytes < 1000) return concat(bytes, " B");
   auto value = static_cast<double>(bytes) / 1000;
   std::string_view units = "kMGTPE";
-  for (; value >= 999.95; value /= 1000) units.remove_prefix(1);
+  for (; value >= 999.95; units.remove_prefix(1)) value /= 1000;
   return concat(fixed(value, 1), ' ', units.front(), 'B');
 }
 

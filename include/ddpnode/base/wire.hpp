@@ -39,7 +39,8 @@ class WireReader {
     requires std::is_trivially_copyable_v<T>
   T get() {
     T value{};
-    std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
+    const std::string_view stored = bytes(sizeof value);
+    std::memcpy(&value, stored.data(), stored.size());
     return value;
   }
 

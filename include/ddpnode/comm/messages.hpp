@@ -59,6 +59,7 @@ inline std::vector<std::string> gather_bytes(const Call& call, const Comm& comm,
   own = std::move(bytes);
   sizes.assign(static_cast<std::size_t>(comm.size()), own.size());
   MPI_Request request = MPI_REQUEST_NULL;
+  // NOLINTNEXTLINE(mpi-type-mismatch): it does not see std::uint64_t through the vector
   check_mpi(MPI_Iallgather(MPI_IN_PLACE, 1, MPI_UINT64_T, sizes.data(), 1, MPI_UINT64_T, comm.get(), &request),
             "MPI_Iallgather");
   call.wait(request, buffers);

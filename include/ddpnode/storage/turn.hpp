@@ -38,7 +38,8 @@ inline std::optional<FileLock> take_turn(const Crew& crew, const Cache* cache, c
   for (;;) {
     std::optional<FileLock> lock;
     crew.together([&] {
-      if (cache != nullptr && (lock = cache->try_build_lock(name))) lock->start_pulse();
+      if (cache != nullptr) lock = cache->try_build_lock(name);
+      if (lock) lock->start_pulse();
     });
     const bool refused = cache != nullptr && !lock;
     if (!crew.any(refused)) return lock;

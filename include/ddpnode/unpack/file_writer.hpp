@@ -48,7 +48,7 @@ class Destination {
     if (bytes_out_.fetch_add(bytes, std::memory_order_relaxed) + bytes > limits_.bytes) {
       fail("it unpacks to more than the limit of ", human_bytes(limits_.bytes));
     }
-    if (room_is_binding_ && (pages_ += pages) > room_ / 4096) {
+    if (room_is_binding_ && pages_.fetch_add(pages) + pages > room_ / 4096) {
       fail("no space on scratch: ", root_.path(), " is in memory, and the job's memory limit leaves ",
            human_bytes(room_));
     }

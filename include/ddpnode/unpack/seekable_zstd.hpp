@@ -23,7 +23,8 @@ class SeekableZstdWriter {
     while (!bytes.empty()) {
       const std::size_t count = bytes.copy(frame_.space.data() + filled_, frame_bytes - filled_);
       bytes.remove_prefix(count);
-      if ((filled_ += count) == frame_bytes) end_frame();
+      filled_ += count;
+      if (filled_ == frame_bytes) end_frame();
     }
   }
 

@@ -26,10 +26,9 @@ class WriterPool {
   /// Takes all of `content`. Throws what any writer has thrown.
   void write(TreeRecord& record, const Entry& entry, ByteStream& content) {
     FileTask task{&record, entry.mode, entry.coding};
-    Slice more;
-    if (!(task.first = lease(content.next())).empty() && !(task.second = lease(content.next())).empty()) {
-      more = lease(content.next());
-    }
+    task.first = lease(content.next());
+    if (!task.first.empty()) task.second = lease(content.next());
+    Slice more = task.second.empty() ? Slice() : lease(content.next());
     const std::string_view folder = folder_of(record.path);
     if (!more.empty() || (folder != batch_.folder && batch_.tasks.size() >= batch_files / 8)) flush();
     if (batch_.tasks.empty()) batch_.folder = folder;
