@@ -65,10 +65,11 @@ int main(int argc, char** argv) {
     checkpoints.track("model", model);
     checkpoints.track("optimizer", optimizer);
     checkpoints.resume();
-    for (int step = 1; step <= 3; ++step) {
+    for (int step = 1; step <= 5; ++step) {
       std::this_thread::sleep_for(ddpnode::Seconds(1));  // stands for training
       optimizer.step();
       job.barrier();
+      job.barrier();  // a rank that slept in the first one is awake now, as all are after a step
       pauses.push_back(milliseconds([&] { checkpoints.save(step); }));
       until_safe.push_back(pauses.back() + milliseconds([&] { checkpoints.wait(); }));
     }
@@ -90,7 +91,7 @@ int main(int argc, char** argv) {
   };
   std::printf("| %.0f MB of state | ms | to a memory copy | to torch::save |\n|---|---|---|---|\n", state);
   row("memcpy into mapped pages", copy);
-  row("pause in Checkpointer::save, median of 3", median(pauses));
+  row("pause in Checkpointer::save, median of 5", median(pauses));
   row("pause in Checkpointer::save, the first", pauses.front());
   row("pause in torch::save", torch_save);
   row("until a checkpoint is safe, in the background", median(until_safe));

@@ -205,6 +205,7 @@ class Checkpointer {
         job_.log().warning(site_->settings().directories.front(),
                            " holds checkpoints of an earlier run, but resume() was not called");
       }
+      const Span copying("checkpoint", "copy to memory");
       const Capture capture = state_.capture(ranks);
       site_->store().wait_for_memory([&] { CheckpointSite::keep_peers_waiting(context); });
       site_->store().save({manifest, capture.files}, capture.bytes, [&](char* memory) { capture.copy_to(memory); });

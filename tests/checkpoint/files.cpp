@@ -1,3 +1,4 @@
+#include <ddpnode/train/bulk_copy.hpp>
 #include <ddpnode/train/checkpoint_store.hpp>
 #include <ddpnode/train/core_share.hpp>
 #include <ddpnode/train/lease.hpp>
@@ -151,6 +152,18 @@ TEST_CASE("oversized or inconsistent manifests are refused") {
   fs::resize_file(folder / "manifest.json", std::uint64_t{1} << 36U);
   Activity activity;
   CHECK(error_of([&] { read_checkpoint_manifest(folder.path(), activity); }) == Containing{"the limit is"});
+}
+
+TEST_CASE("a bulk copy writes its bytes and no others, at any size and alignment") {
+  std::string from(20'000, '\0');
+  for (std::size_t i = 0; i < from.size(); ++i) from[i] = static_cast<char>(1 + i % 251);
+  for (const std::size_t bytes : {0, 1, 4159, 4160, 4161, 19'999}) {
+    for (std::size_t offset = 0; offset <= 64; ++offset) {
+      std::string to(offset + bytes + 64, '\0');
+      copy_past_caches(&to[offset], &from[1], bytes);
+      REQUIRE(to == std::string(offset, '\0') + from.substr(1, bytes) + std::string(64, '\0'));
+    }
+  }
 }
 
 TEST_CASE("the last few steps and the best score are kept") {

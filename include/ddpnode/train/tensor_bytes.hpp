@@ -4,6 +4,7 @@
 #include <torch/torch.h>
 
 #include <cstring>
+#include <ddpnode/train/bulk_copy.hpp>
 #include <ddpnode/train/safetensors.hpp>
 #include <string>
 #include <utility>
@@ -69,7 +70,7 @@ inline void copy_elements(const torch::Tensor& tensor, char* out) {
   if (tensor.numel() == 0) return;
   const bool plain = tensor.is_cpu() && tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
   if (plain && at::get_num_threads() == 1) {
-    std::memcpy(out, tensor.data_ptr(), tensor.nbytes());
+    copy_past_caches(out, static_cast<const char*>(tensor.data_ptr()), tensor.nbytes());
   } else {
     torch::from_blob(out, tensor.sizes(), torch::dtype(tensor.scalar_type())).copy_(tensor.detach());
   }
