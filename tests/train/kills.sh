@@ -13,7 +13,7 @@ for round in {1..20}; do
   ((round <= 10)) || hosts=node1:1,node2:1,node0:1 # what the old rank 0 left on its scratch is another rank's now
   rm -f pids
   # shellcheck disable=SC2016
-  start launch $hosts bash -c 'echo $$ >>pids; exec "$@"' - "${run[@]}"
+  start launch "$hosts" bash -c 'echo $$ >>pids; exec "$@"' - "${run[@]}"
   if ((round % 4 == 0)); then await 'resumed at'; else await 'is safe'; fi
   sleep "0.$(printf %03d $((RANDOM % (round % 4 == 0 ? 30 : 400))))"
   mapfile -t pids <pids
@@ -31,10 +31,10 @@ done
 
 meter set latency_us 0
 last=$((safe + 100))
-succeeds launch $hosts "${run[@]}" pace_ms=0 steps=$last
+succeeds launch "$hosts" "${run[@]}" pace_ms=0 steps=$last
 resumed=$(cat out)
 contains out "^step $last weights"
 equal "$(find "$BACKING/run" -mindepth 1 -name '.*')" ""
 for node in node{0..2}; do equal "$(steps_in /mnt/scratch "$node")" ""; done
-succeeds fit $hosts width=2000 steps=$last
+succeeds fit "$hosts" width=2000 steps=$last
 equal "$(cat out)" "$resumed"

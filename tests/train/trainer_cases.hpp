@@ -34,7 +34,7 @@ inline torch::data::Example<> joined(std::size_t first, std::size_t end) {
 }
 
 TEST_CASE("accumulation, clipping and a schedule match one process, with ragged and empty batches") {
-  const auto per_step = static_cast<std::size_t>(2 * 3 * job().topology().size());
+  const auto per_step = static_cast<std::size_t>(job().topology().size()) * 2 * 3;
   const std::size_t count = 2 * per_step + 1;  // so the third step has one sample on one rank
   auto model = plain_model();
   torch::optim::SGD optimizer(model->parameters(), torch::optim::SGDOptions(0.5).momentum(0.9));
@@ -97,7 +97,7 @@ TEST_CASE("evaluation counts each sample once, and leaves modes and random state
 
 TEST_CASE("metrics go to one file once, callbacks run, and one rank can stop all") {
   const test::SharedFolder folder;
-  const auto count = static_cast<std::size_t>(16 * job().topology().size());
+  const auto count = 16 * static_cast<std::size_t>(job().topology().size());
   {
     auto model = toy::make_model();
     torch::optim::Adam optimizer(model->parameters(), 0.01);
@@ -153,7 +153,7 @@ TEST_CASE("bf16 autocast holds inside the step function only, and the model lear
   Trainer trainer(
       job(), model, optimizer,
       {.epochs = 8, .batch_size = 16, .bf16 = true, .schedule = ddpnode::cosine_schedule(0.1), .threads = 1});
-  const toy::Samples samples{static_cast<std::size_t>(64 * job().topology().size())};
+  const toy::Samples samples{64 * static_cast<std::size_t>(job().topology().size())};
   trainer.fit(samples, [&](const auto& batch) {
     const torch::Tensor logits = model->forward(batch.data);
     CHECK((logits.scalar_type() == torch::kBFloat16));

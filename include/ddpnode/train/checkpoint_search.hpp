@@ -103,7 +103,7 @@ class CheckpointSearch {
     const StoreSettings& settings = site_.settings();
     const Topology& topology = call_.context().topology;
     std::string report;
-    const auto look = [&](int directory, auto find) {
+    const auto look = [&](int directory, const auto& find) {
       try {
         for (const FoundCheckpoint& found : call_.run_io(find)) {
           if (directory == CheckpointCandidate::scratch && is_of_earlier_series(found)) continue;
@@ -136,7 +136,8 @@ class CheckpointSearch {
 
   bool is_of_earlier_series(const FoundCheckpoint& found) {
     const bool differs = !found.series.empty() && !site_.series().empty() && found.series != site_.series();
-    if (!differs && !(site_.is_new() && !found.problem.empty())) return false;
+    const bool predates = site_.is_new() && !found.problem.empty();  // so its series cannot be read
+    if (!differs && !predates) return false;
     site_.settings().log.write(LogLevel::warning,
                                concat("passing over ", found.folder, " on scratch: it is from before ",
                                       site_.settings().directories.front(), " was removed or emptied"));

@@ -130,7 +130,7 @@ class Conveyor {
 
   /// Runs `work(Activity&)` without the lock, and returns what went wrong. Being superseded is no failure.
   template <class Work>
-  std::optional<std::string> attempt(Lock& lock, Lane& lane, Work work) {
+  std::optional<std::string> attempt(Lock& lock, Lane& lane, const Work& work) {
     if (stopped) return std::nullopt;
     const auto activity = lane.activity = std::make_shared<Activity>();
     lane.clock = StallClock(settings.stall_timeout);

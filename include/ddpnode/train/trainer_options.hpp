@@ -22,7 +22,8 @@ using Schedule = std::function<double(const Progress&)>;
 
 /// Rises from 0 to 1 over the `warmup` fraction of training, then falls along a cosine to `last`.
 inline Schedule cosine_schedule(double warmup = 0, double last = 0) {
-  if (!(warmup >= 0 && warmup < 1)) detail::fail("the warm-up must be a fraction from 0 to below 1, not ", warmup);
+  if (std::isnan(warmup) || warmup < 0 || warmup >= 1)
+    detail::fail("the warm-up must be a fraction from 0 to below 1, not ", warmup);
   return [warmup, last](const Progress& progress) {
     if (progress.fraction < warmup) return progress.fraction / warmup;
     return last + (1 - last) * (1 + std::cos(std::numbers::pi * (progress.fraction - warmup) / (1 - warmup))) / 2;
