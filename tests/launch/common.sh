@@ -8,8 +8,10 @@ AWKWARD=(: '' 'two words' --mca a b -n 9 -- '"quoted"' "it's" '$HOME `id` *' '[a
 
 has_lines() { [[ -e $1 ]] && (($(grep -acE -- "$2" "$1") >= $3)); }
 
-# layout [RUN_OPTION...]: prints HOST:RANKS for each host of the MPI job that `ddpnode run` starts.
-layout() { ddpnode run "$@" -- ddpnode topology | awk 'NR > 1 {print $5}' | uniq -c | awk '{print $2 ":" $1}' | xargs; }
+# layout [RUN_OPTION...]: prints HOST:RANKS for each node of the MPI job that `ddpnode run` starts.
+layout() {
+  ddpnode run "$@" -- ddpnode topology | awk 'NR > 1 {print $5, $3}' | uniq -c | awk '{print $2 ":" $1}' | xargs
+}
 
 # exits_with CODE COMMAND...
 exits_with() {

@@ -5,6 +5,7 @@ source "$(dirname "$0")/common.sh"
 in_cluster -n 2 --slurm --gpus 4
 export -f layout rank_variables
 pmi=$(slurm_pmi)
+unset HYDRA_LAUNCHER HYDRA_LAUNCHER_EXEC PRTE_MCA_plm_ssh_agent OMPI_MCA_plm_rsh_agent # only srun reaches the nodes
 
 if [[ -n ${SLURM_JOB_ID:-} ]]; then
   check_run
@@ -47,9 +48,9 @@ step "a Slurm without a fitting PMI gets mpiexec"
 mkdir site
 printf '#!/bin/sh\n[ "$1" = --mpi=list ] && echo none && exit\nexec %s "$@"\n' "$(command -v srun)" >site/srun
 chmod +x site/srun
-equal "$(batch_output '-N2 --gres=gpu:2' 'PATH=$PWD/site:$PATH
-  unset HYDRA_LAUNCHER HYDRA_LAUNCHER_EXEC PRTE_MCA_plm_ssh_agent OMPI_MCA_plm_rsh_agent
-  ddpnode run --dry-run -- true | grep -o -m1 mpiexec; layout')" "mpiexec node0:2 node1:2"
+equal "$(batch_output '-N2 --ntasks-per-node=2 --gpus-per-task=1' 'PATH=$PWD/site:$PATH
+  ddpnode run --dry-run -- true | grep -o -m1 mpiexec; layout
+  ddpnode run -- printenv CUDA_VISIBLE_DEVICES')" "mpiexec node0:2 node1:2 0,1 0,1 0,1 0,1"
 
 step "Slurm's warning reaches the ranks, sent to the steps or to the batch shell"
 for target in '' --batch; do

@@ -33,7 +33,8 @@ inline std::optional<std::string> split_host_warning(const Topology& topology) {
     return concat(
         "MPI splits the host ", host, " into ", count, " nodes, so it has ", count,
         " node masters, and ranks with the same local rank choose the same GPU. Check for MPIR_CVAR_NOLOCAL or "
-        "MPIR_CVAR_NUM_CLIQUES, a container per rank, or Open MPI 4.1.5 with PMIx 4.2.3");
+        "MPIR_CVAR_NUM_CLIQUES, srun --mpi=pmi2 with --distribution=arbitrary, a container per rank, or Open MPI 4.1.5 "
+        "with PMIx 4.2.3");
   }
   return std::nullopt;
 }

@@ -28,6 +28,16 @@ inline std::string describe(const RankLayout& layout) {
   return concat(counted(count_ranks(layout), "rank"), " on ", counted(layout.size(), "host"));
 }
 
+/// What each rank of a hand-over runs. MPICH's mpiexec lets the others wait for ever for a rank that exits without
+/// MPI_Finalize, so there a shell stays to send it PMI's abort. After MPI_Finalize that connection is closed.
+inline Words rank_script(const MpiLibrary& mpi, const std::string& folder, const Words& command) {
+  const std::string enter = concat("cd ", shell_word(folder), " && ");
+  if (mpi.is_open_mpi()) return {"/bin/sh", "-c", concat(enter, "exec ", shell_line(command))};
+  return {"/bin/bash", "--norc", "-c",
+          concat("trap : USR1 PIPE; ", enter, shell_line(command),
+                 "; c=$?; [ $c = 0 ] || echo cmd=abort exitcode=$c 2>/dev/null >&$PMI_FD; exit $c")};
+}
+
 /// Task 1 starts this program again as one MPI job and exits as that does. The other tasks exit at once.
 [[noreturn, gnu::cold]] inline void hand_over(const LauncherFacts& start, const MpiLibrary& mpi,
                                               const Environment& env) {
@@ -40,9 +50,9 @@ inline std::string describe(const RankLayout& layout) {
                                      describe(survey.layout), ", and the other tasks exit"));
     Words command = own_command();
     command[0] = own_program();
-    const std::string script = concat("cd ", shell_word(fs::current_path().native()), " && exec ", shell_line(command));
+    const LaunchPlan plan = plan_launch(survey.site, survey.layout, env, rank_script(mpi, fs::current_path(), command));
     RankChannel none;
-    ::_exit(LaunchSupervisor(plan_launch(survey.site, survey.layout, env, {"/bin/sh", "-c", script}), none, log).run());
+    ::_exit(LaunchSupervisor(plan, none, log).run());
   } catch (const std::exception& error) {
     log.write(LogLevel::error, error.what());
     ::_exit(1);

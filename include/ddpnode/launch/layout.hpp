@@ -71,6 +71,10 @@ inline std::int64_t count_ranks(const RankLayout& layout) {
   return total;
 }
 
+inline bool is_even(const RankLayout& layout) {
+  return std::ranges::all_of(layout, [&](const HostShare& share) { return share.ranks == layout[0].ranks; });
+}
+
 /// The largest part of each host's `amount(host)` that every rank can have.
 template <class Amount>
 std::int64_t amount_per_rank(const RankLayout& layout, Amount amount) {

@@ -52,15 +52,44 @@ inline Words forwarded_variables(const Environment& env) {
   return names;
 }
 
+/// The GPUs that a Slurm step has to ask for, or 0. It would otherwise apply the job's GPUs per task to its own tasks,
+/// and hide the node's other GPUs from each.
+inline std::int64_t step_gpus(const RankLayout& layout, const Environment& env) {
+  const bool counted_gpus = has_any(env, "SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU") ||
+                            lookup(env, "SLURM_TRES_PER_TASK").value_or("").find("gpu") != std::string::npos;
+  std::int64_t gpus = 0;
+  for (const HostShare& share : layout) gpus += share.host.gpus;
+  return counted_gpus ? gpus : 0;
+}
+
+/// Variables that srun reads as options, and that describe the job's tasks instead of our ranks.
+inline bool shapes_slurm_tasks(std::string_view name) {
+  return matches_any(name,
+                     "SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU SLURM_GPU_BIND "
+                     "SLURM_TRES_BIND SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_SOCKET SLURM_CPU_BIND* SLURM_HOSTFILE");
+}
+
+/// In a Slurm job, mpiexec starts a daemon on each node with an srun of its own. The ranks inherit what that gets: it
+/// must be all of the node's share, and no second PMI.
+inline Environment for_mpiexec_in_slurm(const RankLayout& layout, Environment env) {
+  if (const auto gpus = step_gpus(layout, env)) env["SLURM_GPUS"] = concat(gpus);
+  std::erase_if(env, [](const auto& variable) {
+    return shapes_slurm_tasks(variable.first) ||
+           matches_any(variable.first, "SLURM_CPUS_PER_TASK SLURM_NTASKS_PER_NODE");
+  });
+  if (in_slurm_step(env)) env["SLURM_OVERLAP"] = "1";
+  env["SLURM_MPI_TYPE"] = "none";
+  env["SLURM_CPU_BIND"] = "none";
+  return env;
+}
+
 inline LaunchPlan plan_srun(const LaunchSite& site, const RankLayout& layout, const Environment& env) {
-  const bool even = std::ranges::all_of(layout, [&](const HostShare& share) { return share.ranks == layout[0].ranks; });
+  const bool even = is_even(layout);
   Words line{"srun", "--mpi=" + site.slurm_pmi, "--kill-on-bad-exit=1", concat("--nodes=", layout.size()),
              concat("--ntasks=", count_ranks(layout))};
   Words names;
-  std::int64_t gpus = 0;
   for (const HostShare& share : layout) {
     names.insert(names.end(), even ? 1 : static_cast<std::size_t>(share.ranks), share.host.name);
-    gpus += share.host.gpus;
   }
   add_words(line, even ? Words{concat("--ntasks-per-node=", layout[0].ranks), "--distribution=block"}
                        : Words{"--distribution=arbitrary"});
@@ -73,20 +102,14 @@ inline LaunchPlan plan_srun(const LaunchSite& site, const RankLayout& layout, co
   const auto cpus = amount_per_rank(layout, [&](const Host& host) { return host.slots * task_cpus.value_or(1); });
   if (cpus == 0) line.emplace_back("--overcommit");
   if (cpus > 0 && task_cpus) line.push_back(concat("--cpus-per-task=", cpus));
-  // A step would apply the job's GPUs per task to its own tasks, and hide the node's other GPUs from each.
-  const bool counted_gpus = has_any(env, "SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU") ||
-                            lookup(env, "SLURM_TRES_PER_TASK").value_or("").find("gpu") != std::string::npos;
-  if (counted_gpus && gpus > 0) line.push_back(concat("--gpus=", gpus));
+  if (const auto gpus = step_gpus(layout, env)) line.push_back(concat("--gpus=", gpus));
   if (in_slurm_step(env)) line.emplace_back("--overlap");
   add_words(line, {"--cpu-bind=none", "--export=ALL"});
 
   LaunchPlan plan{line, env};
-  std::erase_if(plan.environment, [&](const auto& variable) {  // srun reads these as options
+  std::erase_if(plan.environment, [&](const auto& variable) {
     return (!even && variable.first == "SLURM_NTASKS_PER_NODE") ||
-           (cpus == 0 && variable.first == "SLURM_CPUS_PER_TASK") ||
-           matches_any(variable.first,
-                       "SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU SLURM_GPU_BIND "
-                       "SLURM_TRES_BIND SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_SOCKET SLURM_CPU_BIND* SLURM_HOSTFILE");
+           (cpus == 0 && variable.first == "SLURM_CPUS_PER_TASK") || shapes_slurm_tasks(variable.first);
   });
   return plan;
 }
@@ -126,6 +149,7 @@ inline LaunchPlan plan_launch(const LaunchSite& site, const RankLayout& layout, 
     own["OMP_NUM_THREADS"] =
         concat(std::max<std::int64_t>(1, amount_per_rank(layout, [](const Host& host) { return host.cores; })));
   }
+  if (site.scheduler == Scheduler::slurm && site.slurm_pmi.empty()) own = for_mpiexec_in_slurm(layout, own);
   LaunchPlan plan = site.slurm_pmi.empty() ? plan_mpiexec(site, layout, own) : plan_srun(site, layout, own);
   add_words(plan.command, each_rank);
   return plan;

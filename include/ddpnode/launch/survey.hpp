@@ -105,13 +105,17 @@ inline LaunchSurvey survey_launch(const LaunchRequest& request, const MpiLibrary
     allocation.hosts = read_host_file(request.host_file);
     if (allocation.scheduler == Scheduler::none) allocation.scheduler = Scheduler::file;
   }
-  const LaunchSite site = survey_site(allocation.scheduler, mpi, request, env);
+  LaunchSite site = survey_site(allocation.scheduler, mpi, request, env);
   std::vector<Host>& hosts = allocation.hosts;
-  if (site.slurm_pmi.empty()) {  // Open MPI numbers the ranks of its own host first
+  // Open MPI numbers the ranks of its own host first. Under Slurm, MPICH follows Slurm's order.
+  if (site.slurm_pmi.empty() && (mpi.is_open_mpi() || site.scheduler != Scheduler::slurm)) {
     std::ranges::stable_partition(hosts, [&](const Host& host) { return same_host(host.name, log.host()); });
   }
   count_gpus(hosts, site, request, env, log);
-  return {site, choose_layout(hosts, request.wish)};
+  const RankLayout layout = choose_layout(hosts, request.wish);
+  // An uneven layout needs srun's arbitrary distribution, for which PMI-2 tells MPI that each rank is a node.
+  if (site.slurm_pmi == "pmi2" && request.slurm_pmi.empty() && !is_even(layout)) site.slurm_pmi.clear();
+  return {site, layout};
 }
 
 }  // namespace ddpnode::detail
