@@ -28,10 +28,10 @@ check_run() {
   mkdir -p "a folder: 'odd'"
   (
     cd "a folder: 'odd'"
-    export ODD=$'a "b", c;\n$d' EMPTY='' PATH=/first:$PATH
+    export ODD=$'a "b", c;\n$d' EMPTY=''
     # shellcheck disable=SC2016
-    succeeds "${run[@]}" bash -c 'printf "%s\0" "$PWD" "$PATH" "$ODD" "${EMPTY-unset}" "$@" >"got.$RANK"' bash "${AWKWARD[@]}" {1..9000}
-    printf '%s\0' "$PWD" "$PATH" "$ODD" "" "${AWKWARD[@]}" {1..9000} >wanted
+    succeeds env PATH="/first:$PATH" "${run[@]}" bash -c 'printf "%s\0" "$PWD" "$PATH" "$ODD" "${EMPTY-unset}" "$@" >"got.$RANK"' bash "${AWKWARD[@]}" {1..9000}
+    printf '%s\0' "$PWD" "/first:$PATH" "$ODD" "" "${AWKWARD[@]}" {1..9000} >wanted
     for rank in 0 1 2 3; do cmp wanted "got.$rank"; done
   )
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # `ddpnode run` and bare blaunch, against a stand-in for LSF.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2016,SC2119
 source "$(dirname "$0")/common.sh"
 in_cluster -n 2 --lsf 2
 unset HOSTNAME

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # `ddpnode run` and wrong launches under a real Slurm.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2016,SC2119
 source "$(dirname "$0")/common.sh"
 in_cluster -n 2 --slurm --gpus 4
 export -f layout rank_variables

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Submits job scripts on a cluster that has both schedulers: in_cluster --slurm --lsf SLOTS.
 source "$(dirname "${BASH_SOURCE[0]}")/../support/script.sh"
-EXAMPLES=$TESTS/../examples
+export EXAMPLES=$TESTS/../examples
 export DATA=/usr/share/datasets/fashion-mnist
 
 # Each function below gives its job what the scheduler would.
