@@ -202,6 +202,12 @@ TEST_CASE("launch lines") {
         "mpiexec -n 8 -bind-to none -launcher lsf -launcher-exec blaunch -hosts n1:4,n2:4 -genvlist "
         "OMP_NUM_THREADS,TOKEN ./a");
 
+  site = {.scheduler = Scheduler::slurm, .mpi = mpich, .host = "n1"};
+  const Environment per_task = batch + Environment{{"SLURM_GPUS_PER_TASK", "1"}};
+  CHECK(line(site, even, per_task) == Containing{"SLURM_GPUS=8 SLURM_MPI_TYPE=none mpiexec"});
+  site.mpi = open_mpi5;
+  CHECK(line(site, even, per_task) == Containing{"SLURM_GPUS=4 SLURM_MPI_TYPE=none mpiexec"});
+
   RankLayout large;
   for (const std::string& name : expand_node_list("n[0000-4095]")) large.push_back({{name, 8, 64, 8}, 8});
   CHECK(line(slurm, large, {{"SLURM_JOB_NUM_NODES", "4096"}}).size() < 200);

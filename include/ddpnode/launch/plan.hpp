@@ -15,6 +15,7 @@ struct LaunchSite {
   std::string blaunch{};    ///< mpiexec's remote agent; empty for its own choice
   std::string slurm_pmi{};  ///< the value of `srun --mpi`; empty to use mpiexec
   bool as_root = false;
+  std::string host{};  ///< that the line runs on
 };
 
 struct LaunchPlan {
@@ -71,7 +72,10 @@ inline bool shapes_slurm_tasks(std::string_view name) {
 
 /// In a Slurm job, mpiexec starts a daemon on each node with an srun of its own. The ranks inherit what that gets: it
 /// must be all of the node's share, and no second PMI.
-inline Environment for_mpiexec_in_slurm(const RankLayout& layout, Environment env) {
+inline Environment for_mpiexec_in_slurm(const LaunchSite& site, RankLayout layout, Environment env) {
+  if (site.mpi.is_open_mpi()) {  // it is its own host's daemon
+    std::erase_if(layout, [&](const HostShare& share) { return same_host(share.host.name, site.host); });
+  }
   if (const auto gpus = step_gpus(layout, env)) env["SLURM_GPUS"] = concat(gpus);
   std::erase_if(env, [](const auto& variable) {
     return shapes_slurm_tasks(variable.first) ||
@@ -149,7 +153,7 @@ inline LaunchPlan plan_launch(const LaunchSite& site, const RankLayout& layout, 
     own["OMP_NUM_THREADS"] =
         concat(std::max<std::int64_t>(1, amount_per_rank(layout, [](const Host& host) { return host.cores; })));
   }
-  if (site.scheduler == Scheduler::slurm && site.slurm_pmi.empty()) own = for_mpiexec_in_slurm(layout, own);
+  if (site.scheduler == Scheduler::slurm && site.slurm_pmi.empty()) own = for_mpiexec_in_slurm(site, layout, own);
   LaunchPlan plan = site.slurm_pmi.empty() ? plan_mpiexec(site, layout, own) : plan_srun(site, layout, own);
   add_words(plan.command, each_rank);
   return plan;

@@ -83,7 +83,9 @@ class LaunchSupervisor {
 
   /// MPICH's mpiexec lets the others run on when a rank that never started MPI fails.
   void note_failure() {
-    if (failure_ || !(failure_ = channel_.first_failure())) return;
+    if (failure_) return;
+    failure_ = channel_.first_failure();
+    if (!failure_) return;
     const int code = failure_->exit_code;
     log_.write(LogLevel::error,
                concat(failure_->rank, " ended with exit code ", code,

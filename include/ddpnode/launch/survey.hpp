@@ -36,7 +36,11 @@ inline std::string choose_slurm_pmi(const MpiLibrary& mpi, std::string_view list
 
 inline LaunchSite survey_site(Scheduler scheduler, const MpiLibrary& mpi, const LaunchRequest& request,
                               const Environment& env) {
-  LaunchSite site{.scheduler = scheduler, .mpi = mpi, .mpiexec = find_mpiexec(mpi, env), .as_root = ::geteuid() == 0};
+  LaunchSite site{.scheduler = scheduler,
+                  .mpi = mpi,
+                  .mpiexec = find_mpiexec(mpi, env),
+                  .as_root = ::geteuid() == 0,
+                  .host = host_name()};
   if (scheduler == Scheduler::slurm) {
     site.slurm_pmi = request.slurm_pmi.empty()
                          ? choose_slurm_pmi(mpi, output_of({"srun", "--mpi=list"}, env, survey_patience))
