@@ -23,7 +23,7 @@ STAGE = "srun -N4 ddpnode stage $SOURCE"
 ARCHIVE_WAYS = {
     "one plain cat": "cat $SOURCE >/dev/null",
     "tar on each node": "srun -N4 tar -C /mnt/scratch -xf $SOURCE",
-    "sbcast, then tar": "COPY=/mnt/scratch/a salloc -N4 sh -c 'sbcast $SOURCE $COPY; srun tar -C /mnt/scratch -xf $COPY'",
+    "sbcast, then tar": "cd /mnt/scratch; salloc -N4 sh -c 'sbcast $SOURCE $PWD/copy && srun tar -xf copy'",
 }
 FOLDER_WAYS = {"cp -r on each node": "srun -N4 cp -r $SOURCE /mnt/scratch"}
 

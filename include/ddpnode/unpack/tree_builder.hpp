@@ -26,7 +26,8 @@ class TreeBuilder {
         entry.kind == EntryKind::hard_link ? std::optional(link_target(entry)) : std::nullopt;
 
     auto [record, is_new] = insert(entry.name);
-    const std::optional<TreeRecord> replaced = is_new ? std::nullopt : std::optional(clear(record));
+    const TreeRecord earlier = record;
+    if (!is_new) clear(record);
     record.origin = origin.empty() ? 0 : static_cast<std::uint32_t>(hash_bytes(origin)) | 1U;
     record.kind = original ? original->kind : entry.kind;
     if (record.kind == EntryKind::symlink) {
@@ -37,7 +38,7 @@ class TreeBuilder {
       destination_.expect(entry.name, entry.size.value_or(0));
       writers_.write(record, entry, content);
     }
-    if (replaced && replaced->origin != record.origin) check_same(*replaced, record);
+    if (!is_new && earlier.origin != record.origin) check_same(earlier, record);
   }
 
   /// Completes the tree, and returns what is in it.
@@ -92,14 +93,13 @@ class TreeBuilder {
     last_folder_ = found->path;
   }
 
-  /// Makes way for a later entry of the same name. Returns the earlier one.
-  TreeRecord clear(const TreeRecord& record) {
+  /// Makes way for a later entry of the same name.
+  void clear(const TreeRecord& record) {
     if (record.kind == EntryKind::folder) fail(abridged(record.path), " is both a folder and a file or link");
     writers_.settle();
     if (symlinks_.erase(record.path) == 0) {
       on_disk("unlink", record.path, [&](const char* name) { return ::unlinkat(destination_.root(), name, 0); });
     }
-    return record;
   }
 
   /// "a.csv" beside "a.csv.gz" is common, and harmless only if they are the same.
