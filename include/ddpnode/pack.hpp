@@ -3,6 +3,7 @@
 
 #include <ddpnode/base/progress.hpp>
 #include <ddpnode/storage/fetcher.hpp>
+#include <ddpnode/storage/folders.hpp>
 #include <ddpnode/storage/walk.hpp>
 #include <ddpnode/unpack/seekable_zstd.hpp>
 #include <ddpnode/unpack/tar_header.hpp>
@@ -40,12 +41,17 @@ inline void write_tar(const Listing& listing, ByteStream& bytes, SeekableZstdWri
   out.finish();
 }
 
-/// Writes under a hidden name, and renames.
+/// Writes under a hidden name, and renames. What killed runs left there goes once it is an hour old.
 inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::path& archive,
                           const PackOptions& options, const std::shared_ptr<Activity>& activity) {
   const Listing& listing = reader->listing();
   const fs::path part = archive.parent_path() / concat(".ddpnode-pack-", random_token());
   const auto step = [&](const char* call, auto work) { return activity->step(call, archive.native(), work); };
+  for (const std::string& name : step("listing", [&] { return names_in(archive.parent_path()); })) {
+    const fs::path other = archive.parent_path() / name;
+    if (!name.starts_with(".ddpnode-pack-")) continue;
+    step("unlink", [&] { return age_of(other) > std::chrono::hours(1) && ::unlink(other.c_str()) == 0; });
+  }
   File file = step("open", [&] { return File(part, O_WRONLY | O_CREAT | O_EXCL); });
   try {
     std::uint64_t unsynced = 0;
@@ -86,12 +92,8 @@ inline void pack(const std::filesystem::path& folder, const std::filesystem::pat
   const auto activity = std::make_shared<Activity>();
   crew.together([&] {
     if (!listing->is_folder()) fail("it is not a folder");
-    crew.run_io([source, root = listing->root, target = source_path(archive)](Activity& look) {
-      const fs::path real =
-          look.step("stat", target.native(), [&] { return fs::weakly_canonical(target.parent_path()); });
-      for (fs::path above = real / target.filename(); above.has_relative_path();) {
-        above = above.parent_path();
-        if (!look.step("stat", above.native(), [&] { return source->is_same(above, root); })) continue;
+    crew.run_io([root = listing->root, target = source_path(archive)](Activity& look) {
+      if (look.step("stat", target.native(), [&] { return lies_inside(target, root); })) {
         fail(target, " would lie inside the folder that is packed: write it somewhere else");
       }
     });

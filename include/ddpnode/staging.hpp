@@ -25,8 +25,9 @@ inline StageOptions completed(StageOptions options) {
 /// Lets go of a tree, and with `remove`, removes it unless others use it.
 inline void release(Staged& staged, bool remove, const LogSink& log, Seconds timeout) {
   if (!std::exchange(staged.use_lock, nullptr) || !remove) return;
-  run_watched(log, timeout,
-              [cache = staged.cache, name = staged.name](Activity& activity) { cache.remove_if_idle(name, activity); });
+  run_watched(log, timeout, [cache = staged.cache, name = staged.name](Activity& activity) {
+    cache.remove_if_idle(name, activity, own_scheduler_job());
+  });
 }
 
 /// Keeps a tree in use until the process ends.
@@ -74,7 +75,9 @@ inline StagedData stage(const Job& job, const std::filesystem::path& source, con
 /// destroyed. Throws Error.
 inline StagedData stage_alone(const std::filesystem::path& source, const StageOptions& options = {}) {
   using namespace detail;
-  if (options.shard) fail("sharding needs all nodes in one job: start it with srun or mpiexec, and without --alone");
+  if (options.shard)
+    fail("sharding needs all nodes in one job: start it with `ddpnode run --`, `srun --mpi=pmix` or mpiexec, ",
+         "and without --alone");
   const LogSink log;
   const Seconds timeout = stall_timeout_or_default(options.stall_timeout);
   Staged staged =

@@ -36,6 +36,18 @@ mkdir set/d/deep
 echo new >set/d/deep/file
 is staged set
 
+step "so is another folder under the same name, though its files have the same times"
+mkdir fold1 fold2
+for _ in {1..100}; do
+  echo 1 >fold1/y
+  echo 2 >fold2/y
+  [[ $(stat -c %z fold1/y) != "$(stat -c %z fold2/y)" ]] || break
+done
+for fold in 1 2; do
+  ln -sfn fold$fold current
+  equal "$(cat "$(ddpnode stage current)/y")" $fold
+done
+
 step "a tree that lost files is repaired"
 for damage in 'rm a/aaaa' 'rm -r d' 'truncate -s 1 b/aaaa' 'rm ../manifest' 'truncate -s -1 ../manifest' 'rm -r ../tree'; do
   (cd "$tree" && $damage)
@@ -87,12 +99,38 @@ succeeds ddpnode cache clean
 contains out 'three.*kept: in use'
 exec 9>&-
 
-step "a link replaces only a link"
+step "a limit evicts nothing for a source that cannot fit"
+truncate -s 15T huge
+fails ddpnode stage huge --cache-limit 1G
+contains err 'no space on scratch'
+equal "$(sources)" three
+
+step "a tree is in use while the scheduler's job that staged it lives, but for that job's own clean"
+SLURM_JOB_ID=1$$ sleep 600 &
+job_script=$!
+SLURM_JOB_ID=1$$ is staged one
+SLURM_JOB_ID=1$$ is staged two --cache-limit 1
+SLURM_JOB_ID=2$$ succeeds ddpnode cache clean
+equal "$(sources)" "one two"
+SLURM_JOB_ID=1$$ succeeds ddpnode cache clean two
+equal "$(sources)" one
+kill $job_script
+wait $job_script || true
+succeeds ddpnode cache clean
+equal "$(sources)" ""
+
+step "a link replaces only a link to a staged tree, and nothing is made inside the source"
 is staged one --link links/data
 is staged two --link links/data
 equal "$tree" "$WORK/links/data"
 fails ddpnode stage one --link set.tar
 contains err 'set.tar exists and is no symbolic link'
+fails ddpnode stage one --link current
+contains err 'current is a link to fold2, which is no staged tree'
+for option in --link --scratch; do
+  fails ddpnode stage one $option one/local
+  contains err 'would lie inside the source'
+done
 
 step "pack writes what tar reads, and never into its own folder"
 succeeds ddpnode pack set set.tar.zst

@@ -24,6 +24,11 @@ contains out '"files":200,"bytes":12000000,"skipped":0,"reused":true'
 equal "$(wc -l <out)" 1
 has_read 0
 
+step "without MPI each task stages for its node, with one warning"
+succeeds srun --mpi=none -N3 ddpnode stage /mnt/shared/set.tar
+equal "$(grep -c 'warning: .* each node reads the whole source' err)" 1
+equal "$(uniq -c out | awk '{ print $1 }')" 3
+
 step "warm, cold and damaged nodes mix"
 tree=$(stage /mnt/shared/set)
 wipe node1

@@ -26,6 +26,9 @@ APPLE_DOUBLE = b"\0\5\x16\7" + bytes(78)
 APPLE = {"__MACOSX/d/._labels.csv": APPLE_DOUBLE, "d/._empty": APPLE_DOUBLE, "d/.DS_Store": b"\0\0\0\1Bud1"}
 CLASSES = {"n01.tar": tar({"1.jpg": b"a"}), "n02.tar": tar({"2.jpg": b"b"})}
 TEXT = b'{"a": 1}\n' * 999
+TORCH = zipped({"checkpoint/data.pkl": b"x"})
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 999\n"
+SHIFT_JIS = "表示".encode("cp932")  # the second byte is that of a backslash
 NESTED = ["--unpack", "nested"]
 SYMLINK, HARD_LINK = tarfile.SYMTYPE, tarfile.LNKTYPE
 
@@ -217,6 +220,65 @@ CASES = {
     "a write through a link": lambda: outside_through({"l/x": b"x"}),
     "a link through a link": lambda: outside_through(member("l/x", SYMLINK, "y")),
     "a file and a folder": file("d.tar", tar({"a": b"", "a/b": b""}), says="both a file and a folder"),
+    **{
+        f"{tool} with an empty stream and padding between two": file(
+            "a.gz", pipe(tool, TEXT) + pipe(tool) + bytes(100) + pipe(tool, TEXT) + b"\n", {"a": TEXT * 2}
+        )
+        for tool in ["gzip", "zstd", "bzip2", "lz4"]
+    },
+    **{
+        f"{tool} whose second stream is {fault}": file("a.gz", pipe(tool, TEXT) + second, says="damaged|truncated")
+        for tool in ["gzip", "zstd", "xz", "bzip2", "lz4"]
+        for fault, second in [("cut", pipe(tool, TEXT)[:3]), ("flipped", flipped(pipe(tool, TEXT), 0))]
+    },
+    "lz4 with large blocks": file("a.lz4", pipe("lz4 -B7", b"x" + TAR * 30), {"a": b"x" + TAR * 30}),
+    "tar.lzma": file("d.tar.lzma", pipe("xz -F lzma", TAR), TREE),
+    "data that starts like lzma": file("a.bin.gz", pipe("gzip", b"]" + bytes(99)), {"a.bin": b"]" + bytes(99)}),
+    "a URL's query in the name": file("d.zip?dl=1", ZIP, TREE),
+    "a tar of a model's files": file("model.ckpt.tar.gz", GZ, TREE),
+    "a model named .tar": file("checkpoint.tar", TORCH, {"checkpoint.tar": TORCH}),
+    "7z from a pipe": shell(
+        "tar -cf - d | 7z a -si ../d.tar.7z", "d.tar.7z", {f"d/{n}": v for n, v in TREE.items()}, flags=NESTED
+    ),
+    "a rar": file("d.rar", b"Rar!", {"d.rar": b"Rar!"}, "warning: .* not unpacked"),
+    **{
+        f"parts {form}": partial(parts, GZ, [form.format(counter) for counter in counters.split()])
+        for form, counters in {
+            "d.tar.gz{}": "aa ab ac",
+            "d.tar.gz.{}": "a b c",
+            "d.tar.gz.x{}": "aa ab ac",
+            "d.tgz.split.{}": "aa ab ac",
+            "d.tgz.chunk_{}": "000 001 002",
+            "d.tgz.part{}of3": "1 2 3",
+            "d.tgz.{}-of-00003": "00001 00002 00003",
+            "d.tgz.{}.part": "00 01 02",
+            "wav_part{}": "aa ab ac",
+        }.items()
+    },
+    "parts in a folder": lambda: Case(
+        folder({"s/d.tgz.aa": GZ[:999], "s/d.tgz.ab": GZ[999:], "s/d.tgz.md5": b"x"}),
+        {"s/d.tgz.md5": b"x", **{f"s/d/{name}": data for name, data in TREE.items()}},
+        flags=NESTED,
+    ),
+    "the name of the whole": lambda: Case(folder({"d.tgz.aa": GZ}) + "/d.tgz", says=r"name one of them: d\.tgz\.aa"),
+    "copies by wget": lambda: Case(folder({f"a.gz.{n}": pipe("gzip", TEXT) for n in (1, 2)}) + "/a.gz.2", {"a": TEXT}),
+    "a server's refusal": file("a.csv.gz", b'{"error":"Repository not found"}', says="not the data.*Repository"),
+    "a web page as a plain file": file("a.h5", b"<html><body>Sign in</body></html>", says="web page"),
+    "a web page that is meant": file("a.html", b"<html></html>", {"a.html": b"<html></html>"}),
+    "a pointer as a plain file": file("a.parquet", POINTER, says="git lfs pull"),
+    "pointers in a folder": lambda: Case(
+        folder({"a.tar": POINTER}), {"a.tar": POINTER}, "warning: .*LFS.*1, such as a.tar"
+    ),
+    "links that lead nowhere": file("d.tar", tar(member("l", SYMLINK, "../blobs/x")), {}, "warning: .*lead nowhere"),
+    "a download that reserved its space": file("d.tar", TAR[:9999].ljust(300 * 10240, b"\0"), says="are zeros"),
+    "a tar with large records": shell("tar -b 8192 -cf ../d.tar d", "d.tar", TREE),
+    "junk in a tar's last record": file("d.tar", tar({"a": b"x"})[:2048].ljust(10240, b"j"), {"a": b"x"}),
+    "a damaged tar after another": file("d.tar", TAR + flipped(TAR, 0), says="follow its end marker"),
+    "a zip with a line end": file("d.zip", ZIP + b"\r\n", TREE),
+    "zip with Shift-JIS names": file(
+        "d.zip", zipped({"XXXX/a": b"x"}, system=0).replace(b"XXXX", SHIFT_JIS), {os.fsdecode(SHIFT_JIS) + "/a": b"x"}
+    ),
+    "a hard link to what is skipped": file("d.tar", tar(APPLE, member("._b", HARD_LINK, "d/._empty")), {}, "skipped 4"),
 }
 
 if __name__ == "__main__":

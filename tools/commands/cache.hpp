@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ddpnode/storage/cache_care.hpp>
+#include <ddpnode/storage/source.hpp>
 #include <memory>
 #include <string>
 
@@ -10,6 +11,7 @@ namespace ddpnode::command {
 
 struct CacheArguments {
   std::string scratch;
+  std::vector<std::string> sources;
   bool json = false;
 };
 
@@ -49,6 +51,8 @@ inline int verify_cache(const detail::Crew& crew, const CacheArguments& given) {
 inline int clean_cache(const detail::Crew& crew, const CacheArguments& given) {
   using namespace detail;
   for (const CachedTree& tree : find_cached_trees(crew, given.scratch)) {
+    const auto is_its_source = [&](const std::string& source) { return source_path(source) == tree.entry.source; };
+    if (!given.sources.empty() && std::ranges::none_of(given.sources, is_its_source)) continue;
     const char* const outcome = remove_cached_tree(crew, tree) ? "removed" : "kept: in use";
     print(printable(concat(crew.log().host(), '\t', tree.path(), '\t', outcome)));
   }
@@ -69,7 +73,8 @@ inline void add_cache(Program& program) {
   };
   add("list", "Print one line per tree", list_cache).add_flag("--json", given->json, "Print a JSON array");
   add("verify", "Check every file's checksum", verify_cache);
-  add("clean", "Remove the trees that no job is using", clean_cache);
+  add("clean", "Remove the trees that no other job is using", clean_cache)
+      .add_option("SOURCE", given->sources, "Only the trees of these sources");
 }
 
 }  // namespace ddpnode::command

@@ -32,6 +32,27 @@ inline void print_staged(const StageArguments& arguments, const StagedData& data
               {"seconds", detail::since(start).count()}});
 }
 
+/// The job script goes on to use the tree. On a full disk this fails, and the tree only counts as idle sooner.
+inline void keep_for_scheduler_job(const StagedData& data, const StageOptions& options) {
+  using namespace detail;
+  failure_of([&] {
+    run_watched(LogSink(), stall_timeout_or_default(options.stall_timeout),
+                [entry = data.path().parent_path()](Activity& activity) {
+                  activity.step("write", entry.native(), [&] { note_scheduler_job(entry); });
+                });
+  });
+}
+
+/// For a launch without MPI that was probably meant to have it.
+inline std::optional<std::string> launch_warning(const detail::Environment& env, const std::string& command) {
+  using namespace detail;
+  const LauncherFacts start = read_launcher(env);
+  if (start.launcher != Launcher::srun) return forgotten_launcher_warning(env, command);
+  if (start.index != 0 || lookup_number(env, "SLURM_STEP_NUM_NODES").value_or(1) < 2) return std::nullopt;
+  return concat("under ", start.name, " each node reads the whole source, and each task prints the folder. ",
+                "To read it once for the job: `ddpnode run -- ", command, '`');
+}
+
 inline int run_stage(const Program& program, const StageArguments& arguments) {
   const auto start = detail::Clock::now();
   StageOptions options = arguments.options;
@@ -42,15 +63,18 @@ inline int run_stage(const Program& program, const StageArguments& arguments) {
 
   const detail::Environment environment = detail::current_environment();
   if (arguments.alone || !detail::started_by_mpi_launcher(environment)) {
-    const auto warning = detail::forgotten_launcher_warning(environment, detail::shell_line(detail::own_command()));
+    const auto warning = launch_warning(environment, detail::shell_line(detail::own_command()));
     if (warning && !arguments.alone) detail::LogSink().write(LogLevel::warning, *warning);
-    print_staged(arguments, stage_alone(arguments.source, options), start);
+    const StagedData data = stage_alone(arguments.source, options);
+    keep_for_scheduler_job(data, options);
+    print_staged(arguments, data, start);
     return 0;
   }
   skip_unused_network_drivers();
   const Job job(program.argc, program.argv, {.stall_timeout = options.stall_timeout});
   try {
     const StagedData data = stage(job, arguments.source, options);
+    if (job.topology().is_node_master()) keep_for_scheduler_job(data, options);
     const std::string first = once_per_job(job, [&] { return data.path().native(); });
     if (first != data.path() && arguments.link.empty() && job.topology().is_node_master()) {
       job.log().warning("on this node the folder is ", data.path(), "; --link gives it one name on all nodes");
@@ -66,7 +90,7 @@ inline int run_stage(const Program& program, const StageArguments& arguments) {
 inline void add_stage(Program& program) {
   const auto arguments = std::make_shared<StageArguments>();
   CLI::App& command = program.add("stage", "Copy or unpack a data set onto every node's disk, and print the folder",
-                                  "data=$(srun ddpnode stage /lustre/imagenet.tar --unpack nested)",
+                                  "data=$(ddpnode run -- ddpnode stage /lustre/imagenet.tar --unpack nested)",
                                   [&program, arguments] { return run_stage(program, *arguments); });
   command.add_option("SOURCE", arguments->source, "A file, an archive or a folder")->required();
   command.add_option("--scratch", arguments->scratch, "The node-local folder to use")->type_name("DIR");

@@ -6,7 +6,9 @@
 
 #include <ddpnode/base/stall.hpp>
 #include <ddpnode/storage/disks.hpp>
+#include <ddpnode/storage/folders.hpp>
 #include <ddpnode/storage/lock.hpp>
+#include <ddpnode/storage/scheduler_jobs.hpp>
 #include <ddpnode/storage/scratch_probe.hpp>
 #include <ddpnode/unpack/verify.hpp>
 #include <optional>
@@ -14,34 +16,6 @@
 #include <vector>
 
 namespace ddpnode::detail {
-
-/// None if the folder is missing.
-inline std::vector<std::string> names_in(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator(); entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
-/// remove_tree() for trees of any size: each file is progress. Folders that were made read-only go too.
-inline void remove_watched(const fs::path& path, Activity& activity) {
-  if (activity.step("unlink", path.native(), [&] { return ::unlink(path.c_str()) == 0 || errno == ENOENT; })) return;
-  ::chmod(path.c_str(), 0700);
-  for (const std::string& name : activity.step("listing", path.native(), [&] { return names_in(path); })) {
-    remove_watched(path / name, activity);
-  }
-  activity.step("rmdir", path.native(), [&] { remove_tree(path); });
-}
-
-inline Seconds age_of(const fs::path& path) {
-  struct stat status{};
-  if (::lstat(path.c_str(), &status) != 0) return Seconds(0);
-  return Seconds(std::chrono::system_clock::now().time_since_epoch()) - Seconds(status.st_mtim.tv_sec) -
-         std::chrono::nanoseconds(status.st_mtim.tv_nsec);
-}
 
 struct CacheEntry {
   std::string name;
@@ -88,8 +62,10 @@ class Cache {
     return is_local() ? FileLock::share(use_lock_of(name)) : FileLock();
   }
   /// Needs the build lock, to stay true. False on a network file system, where nobody can tell.
-  [[nodiscard]] bool is_idle(const std::string& name) const {
-    return is_local() && FileLock::try_take(use_lock_of(name), FileLock::Mode::exclusive);
+  /// `done` is a scheduler's job that no longer needs it.
+  [[nodiscard]] bool is_idle(const std::string& name, const std::string& done = "") const {
+    return is_local() && FileLock::try_take(use_lock_of(name), FileLock::Mode::exclusive) &&
+           !has_live_scheduler_job(folder_of(name), done);
   }
 
   [[nodiscard]] Manifest manifest_of(const std::string& name) const {
@@ -128,6 +104,7 @@ class Cache {
     if (errno != ENOTEMPTY && errno != EEXIST) fail_errno("cannot rename ", built, " to ", folder);
     if (!replace) return;
     // Another job uses the damaged tree. An exchange never leaves it without one.
+    static_cast<void>(::rename((folder / "users").c_str(), (built / "users").c_str()));
     if (is_local() && ::renameat2(AT_FDCWD, built.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) == 0) return;
     const fs::path aside = new_temporary(name);
     rename_path(folder, aside);
@@ -143,9 +120,9 @@ class Cache {
   }
 
   /// False if it is being used, checked or built.
-  bool remove_if_idle(const std::string& name, Activity& activity) const {
+  bool remove_if_idle(const std::string& name, Activity& activity, const std::string& done = "") const {
     auto lock = try_build_lock(name);
-    if (!lock || !is_idle(name)) return false;
+    if (!lock || !is_idle(name, done)) return false;
     lock->start_pulse();
     if (status_of(folder_of(name))) remove(name, activity);
     return true;

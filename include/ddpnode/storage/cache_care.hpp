@@ -37,15 +37,16 @@ inline std::vector<CachedTree> find_cached_trees(const Crew& crew, const fs::pat
 /// Checks every file's checksum. A damaged tree is marked, so that the next staging replaces it.
 inline std::optional<std::string> verify_cached_tree(const Crew& crew, const CachedTree& tree) {
   const auto turn = take_turn(crew, &tree.cache, tree.entry.name, tree.entry.source);
-  return crew.run_io([tree](Activity& activity) {
+  return crew.run_io([tree](Activity& activity) -> std::optional<std::string> {
+    if (!status_of(tree.path().parent_path())) return std::nullopt;  // evicted meanwhile
     return tree.cache.find_damage(tree.entry.name, true, std::min<std::size_t>(allowed_cores().size(), 16), activity);
   });
 }
 
-/// False if it is in use. On a network scratch nobody can tell, and the user's word counts.
+/// False if another job uses it. On a network scratch nobody can tell, and the user's word counts.
 inline bool remove_cached_tree(const Crew& crew, const CachedTree& tree) {
   return crew.run_io([tree](Activity& activity) {
-    if (tree.cache.is_local()) return tree.cache.remove_if_idle(tree.entry.name, activity);
+    if (tree.cache.is_local()) return tree.cache.remove_if_idle(tree.entry.name, activity, own_scheduler_job());
     tree.cache.remove(tree.entry.name, activity);
     return true;
   });

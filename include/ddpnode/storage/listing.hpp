@@ -5,6 +5,7 @@
 #include <ddpnode/base/wire.hpp>
 #include <ddpnode/storage/source.hpp>
 #include <ddpnode/unpack/index.hpp>
+#include <ddpnode/unpack/naming.hpp>
 #include <deque>
 #include <numeric>
 #include <queue>
@@ -77,8 +78,11 @@ inline Listing share_of(const Listing& whole, int node, int nodes) {
   for (const ListedFile& file : whole.files()) {
     if (file.kind() == EntryKind::file) files.push_back(&file);
   }
-  if (files.size() < static_cast<std::size_t>(nodes)) {
-    fail("it has ", counted(files.size(), "file"), ", too few to shard over ", counted(nodes, "node"));
+  const auto is_data = [](const ListedFile* file) {
+    return !is_macos_clutter(file->path) && !base_name(file->path).starts_with("._");
+  };
+  if (const auto count = std::ranges::count_if(files, is_data); count < nodes) {
+    fail("it has ", counted(count, "file"), ", too few to shard over ", counted(nodes, "node"));
   }
   std::ranges::stable_sort(files, std::greater(), [](const ListedFile* file) { return file->identity.size; });
   using Load = std::pair<std::uint64_t, int>;

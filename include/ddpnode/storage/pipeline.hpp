@@ -2,68 +2,11 @@
 #pragma once
 
 #include <ddpnode/base/progress.hpp>
+#include <ddpnode/storage/build_order.hpp>
 #include <ddpnode/storage/exchange.hpp>
-#include <ddpnode/storage/scratch_choice.hpp>
-#include <ddpnode/storage/stage_options.hpp>
-#include <ddpnode/storage/survey.hpp>
-#include <ddpnode/unpack/extractor.hpp>
-#include <ddpnode/unpack/manifest.hpp>
 #include <memory>
 
 namespace ddpnode::detail {
-
-/// One tree to build. A value, since the threads that work on it may be abandoned.
-struct BuildOrder {
-  std::shared_ptr<const Source> source;
-  std::shared_ptr<const Listing> listing;
-  std::shared_ptr<const Survey> survey;
-  StageOptions options;
-  std::vector<int> cores;
-  ScratchPlace place;
-  fs::path folder;  ///< gets tree/ and manifest
-};
-
-inline void extract_listing(Extractor& extractor, const BuildOrder& order, ByteStream& bytes) {
-  const Listing& listing = *order.listing;
-  const auto entry_for = [](const ListedFile& file, std::string_view name, std::uint64_t size) {
-    return Entry{file.kind(), name, {}, static_cast<std::uint32_t>(file.identity.mode), size};
-  };
-  if (order.survey->zip) return extractor.add_zip(*order.survey->zip, bytes);
-  if (!listing.is_folder()) {
-    return extractor.add_file(entry_for(listing.files().front(), listing.file_name, listing.bytes()), bytes);
-  }
-  Reader reader(bytes);
-  for (const ListedFile& file : listing.files()) {
-    PartStream content(reader, file.identity.size, file.path);
-    extractor.add_member(entry_for(file, file.path, file.identity.size), content);
-    content.drain();
-  }
-}
-
-inline void build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) {
-  const Span span("staging", "unpack");
-  run_on_cores(order.cores);
-  const fs::path tree = order.folder / "tree";
-  activity.step("mkdir", tree.native(), [&] { make_folders(tree, 0755); });
-  Destination destination(tree, order.options.limits, order.place.free_bytes, order.place.memory_limited, activity);
-  try {
-    Extractor extractor(destination,
-                        {order.options.unpack, order.options.allow_unterminated, order.options.threads, order.folder});
-    extract_listing(extractor, order, bytes);
-    bytes.drain();
-    const TreeIndex index = extractor.finish();
-    const fs::path manifest = order.folder / "manifest";
-    activity.step("write", manifest.native(), [&] { write_manifest(manifest, index, extractor.skipped()); });
-  } catch (const SystemError& error) {
-    if (error.code() != ENOSPC && error.code() != EDQUOT) throw;
-    fail(error.what(), ". Scratch is full: it had ", human_bytes(order.place.free_bytes), " free, and ",
-         human_bytes(destination.bytes_out()), " of files came from the first ", human_bytes(activity.bytes()),
-         " of the source's ", human_bytes(order.listing->bytes()));
-  } catch (const Error& error) {
-    if (order.listing->is_folder() || order.listing->files().front().path == order.listing->file_name) throw;
-    fail(error.what(), " (its last part here is ", order.listing->files().back().path, ')');
-  }
-}
 
 class Pipeline {
  public:
@@ -73,11 +16,11 @@ class Pipeline {
         reader_(std::make_shared<ChunkReader>(order.source, order.listing, crew.size() > 1, crew.timeout())),
         fetcher_(std::make_shared<Fetcher>(reader_, cut_into_chunks(*order.listing, total_, chunk_bytes(order)),
                                            crew.rank(), crew.size(), order.cores, activity_)),
-        meter_(crew.log(), concat("staging ", join_path(order.listing->root, order.listing->file_name)),
-               crew.rank() == 0 ? total_ : 0) {
+        label_(concat("staging ", join_path(order.listing->root, order.listing->file_name))),
+        meter_(crew.log(), label_, crew.rank() == 0 ? total_ : 0) {
     std::shared_ptr<ByteStream> bytes = inbox_;
     if (crew.size() == 1) bytes = fetcher_;
-    builder_ = run_detached([order, bytes, activity = activity_] { build_tree(order, *bytes, *activity); });
+    builder_ = run_detached([order, bytes, activity = activity_] { return build_tree(order, *bytes, *activity); });
   }
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -117,7 +60,11 @@ class Pipeline {
   }
 
   void check(Seconds patience = Seconds(0)) {
-    if (builder_.valid() && is_ready(builder_, patience)) builder_.get();
+    if (builder_.valid() && is_ready(builder_, patience)) {
+      for (const std::string& warning : builder_.get()) {
+        if (crew_.rank() == 0) crew_.log().write(LogLevel::warning, concat(label_, ": it has ", warning));
+      }
+    }
     stalled_ = true;
     watch_.check();
     stalled_ = false;
@@ -139,8 +86,9 @@ class Pipeline {
   std::shared_ptr<Fetcher> fetcher_;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>(activity_);
   ActivityWatch watch_{*activity_, crew_.log(), crew_.timeout()};
+  std::string label_;
   ProgressMeter meter_;
-  std::future<void> builder_;
+  std::future<std::vector<std::string>> builder_;
   std::uint64_t seen_ = 0;
   bool stalled_ = false;
 };

@@ -49,11 +49,23 @@ inline ScratchPlace choose_for(const std::vector<ScratchPlace>& places, Room roo
   return choose_scratch(places, std::max(room.least, std::min(room.likely, largest)));
 }
 
-/// Points `link` at `tree`, in one step. Never replaces anything but a link.
+/// Throws unless `link` is free: absent, broken, or a link to a staged tree.
+inline void require_free_link(const fs::path& link) {
+  std::error_code error;
+  const fs::path target = fs::read_symlink(link, error);
+  if (error.value() == EINVAL) fail(link, " exists and is no symbolic link: remove it, or choose another name");
+  const fs::path cache = target.parent_path().parent_path();
+  const bool is_ours = target.filename() == "tree" && cache.filename() == "cache" &&
+                       cache.parent_path().filename().native().starts_with("ddpnode-");
+  if (is_ours || !fs::exists(link, error)) return;
+  fail(link, " is a link to ", target, ", which is no staged tree: remove it, or choose another name");
+}
+
+/// Points `link` at `tree`, in one step.
 inline void make_link(const fs::path& link, const fs::path& tree) {
   std::error_code no_link;
   if (fs::read_symlink(link, no_link) == tree) return;
-  if (no_link.value() == EINVAL) fail(link, " exists and is no symbolic link: remove it, or choose another name");
+  require_free_link(link);
   make_folders(link.parent_path());
   const fs::path fresh = link.parent_path() / concat(".ddpnode-", random_token());
   if (::symlink(tree.c_str(), fresh.c_str()) != 0) fail_errno("cannot create the link ", link);

@@ -18,8 +18,13 @@ struct Identity {
   std::int64_t modified_ns = 0;
   std::int64_t changed_ns = 0;
   std::uint64_t mode = 0;
+  std::uint64_t inode = 0;  ///< all that changes when a folder above is swapped, or a link to it
 
-  bool operator==(const Identity&) const = default;
+  /// Without the inode, which some file systems number differently on each host.
+  bool operator==(const Identity& other) const {
+    return size == other.size && modified_ns == other.modified_ns && changed_ns == other.changed_ns &&
+           mode == other.mode;
+  }
 };
 
 class SourceFile {
@@ -89,7 +94,7 @@ class FileSystemSource final : public Source {
   /// Asks the server: NFS would answer a plain stat from a cache that is up to a minute old.
   static std::optional<Identity> identify(int base, const char* name, const std::string& path) {
     struct statx status{};
-    constexpr unsigned wanted = STATX_TYPE | STATX_MODE | STATX_SIZE | STATX_MTIME | STATX_CTIME;
+    constexpr unsigned wanted = STATX_TYPE | STATX_MODE | STATX_INO | STATX_SIZE | STATX_MTIME | STATX_CTIME;
     if (uninterrupted([&] { return ::statx(base, name, AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, wanted, &status); }) != 0) {
       if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE) return std::nullopt;
       fail_errno("cannot stat ", path);
@@ -97,7 +102,8 @@ class FileSystemSource final : public Source {
     const auto nanoseconds = [](statx_timestamp time) {
       return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
     };
-    return Identity{status.stx_size, nanoseconds(status.stx_mtime), nanoseconds(status.stx_ctime), status.stx_mode};
+    return Identity{status.stx_size, nanoseconds(status.stx_mtime), nanoseconds(status.stx_ctime), status.stx_mode,
+                    status.stx_ino};
   }
 };
 

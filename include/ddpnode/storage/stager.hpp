@@ -115,14 +115,33 @@ class Stager {
       });
     }
     cache_.emplace(*place);
-    all_.together([&] { on_cache("mkdir", [](const Cache& cache) { cache.create(); }); });
+    all_.together([&] {
+      if (listing_) check_destinations();
+      on_cache("mkdir", [](const Cache& cache) { cache.create(); });
+    });
+  }
+
+  void check_destinations() const {
+    all_.run_io([source = path_, root = cache_->root(), link = options_.link](Activity& activity) {
+      activity.step("stat", source.native(), [&] {
+        if (!link.empty()) require_free_link(link);
+        for (const fs::path& path : {root, link}) {
+          if (path.empty() || (path != source && !lies_inside(path, source))) continue;
+          fail(path, " would lie inside the source, which is only ever read: choose another place");
+        }
+      });
+    });
   }
 
   void evict_for(Room needed) {
     const std::uint64_t rest = *options_.cache_limit - std::min(*options_.cache_limit, needed.least);
-    all_.run_io([scratch = options_.scratch, name = name_, rest](Activity& activity) {
+    all_.run_io([scratch = options_.scratch, name = name_, rest, needed](Activity& activity) {
       const ScratchPlace first = choose_scratch(find_scratch_places(scratch, activity), 0);
-      for (const Cache& cache : find_caches({first}, activity)) cache.evict(rest, name, activity);
+      for (const Cache& cache : find_caches({first}, activity)) {
+        std::uint64_t missing = needed.least - std::min(needed.least, first.free_bytes);
+        for (const CacheEntry& entry : cache.entries()) missing -= std::min(missing, entry.bytes);
+        if (missing == 0) cache.evict(rest, name, activity);  // else it would not help
+      }
     });
   }
 
@@ -148,7 +167,7 @@ class Stager {
           all_.run_io([cache = *cache_, name = name_, options = options_, cores = cores_](Activity& activity) {
             run_on_cores(cores);
             auto found = cache.find_damage(name, options.verify, options.threads, activity);
-            if (found && cache.is_idle(name)) cache.remove(name, activity);
+            if (found && cache.is_idle(name, own_scheduler_job())) cache.remove(name, activity);
             return found;
           });
       cold_ = damaged_ = damage.has_value();
@@ -262,6 +281,9 @@ class Stager {
         concat(cold_count == 0 ? "reused " : "staged ", path_, " in ", human_seconds(since(start_).count()), ": ",
                counted(header.files, "file"), ", ", human_bytes(header.bytes),
                options_.shard ? " in this node's share" : "",
+               listing_->is_folder() || listing_->files().size() == 1
+                   ? ""
+                   : concat(", from ", listing_->files().size(), " parts"),
                header.skipped == 0 ? "" : concat(", skipped ", header.skipped, " (devices, FIFOs, macOS metadata)"),
                writer_count_ == 1 ? "" : concat("; written to ", cold_count, " of ", writer_count_, " disks")));
   }

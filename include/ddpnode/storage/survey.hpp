@@ -4,6 +4,7 @@
 #include <ddpnode/base/wire.hpp>
 #include <ddpnode/storage/fetcher.hpp>
 #include <ddpnode/unpack/naming.hpp>
+#include <ddpnode/unpack/seekable_zstd.hpp>
 #include <ddpnode/unpack/sniff.hpp>
 #include <ddpnode/unpack/zip_directory.hpp>
 #include <optional>
@@ -42,10 +43,32 @@ struct Survey {
   }
 };
 
+/// The decoded size, if the file ends with the table of zstd's seekable format.
+inline std::optional<std::uint64_t> seekable_size(const ReadAt& read_at, std::uint64_t size) {
+  constexpr std::size_t footer_bytes = 9;
+  if (size < footer_bytes) return std::nullopt;
+  const std::string footer = read_at(size - footer_bytes, footer_bytes);
+  const std::size_t row = (little_endian(footer, 4, 1) & 0x80U) != 0 ? 12 : 8;
+  const std::uint64_t bytes = little_endian(footer, 0, 4) * row;
+  if (little_endian(footer, 5, 4) != seekable_magic ||
+      bytes > std::min<std::uint64_t>(size - footer_bytes, 64U << 20U)) {
+    return std::nullopt;
+  }
+  const std::string table = read_at(size - footer_bytes - bytes, bytes);
+  std::uint64_t stored = 0;
+  std::uint64_t decoded = 0;
+  for (std::size_t at = 0; at < table.size(); at += row) {
+    stored += little_endian(table, at, 4);
+    decoded += little_endian(table, at + 4, 4);
+  }
+  return stored + 8 + bytes + footer_bytes == size ? std::optional(decoded) : std::nullopt;
+}
+
 inline Survey survey_source(ChunkReader& reader, Unpack unpack, const StageLimits& limits, Activity& activity) {
   const Listing& listing = reader.listing();
   const std::uint64_t size = listing.bytes();
   Survey survey{{size, unpack == Unpack::nested ? 2 * size : size}};
+  for (const ListedFile& file : listing.files()) survey.room.likely += -file.identity.size % 4096;  // whole blocks
   if (unpack == Unpack::never || classify_name(listing.file_name).packing == Packing::none) return survey;
 
   const ReadAt read_at = [&](std::uint64_t offset, std::size_t count) {
@@ -58,6 +81,7 @@ inline Survey survey_source(ChunkReader& reader, Unpack unpack, const StageLimit
   Room& room = survey.room;
   if (format == Format::zip || (format == Format::unknown && has_suffix(listing.file_name, {".zip"}))) {
     if (is_model_name(classify_name(listing.file_name).stem)) return survey;
+    if (has_suffix(listing.file_name, {".tar"}) && is_torch_file(head)) return survey;
     survey.zip = read_zip_directory(read_at, size, limits);
     if (!survey.zip) {
       refuse_failed_download(head);
@@ -72,6 +96,9 @@ inline Survey survey_source(ChunkReader& reader, Unpack unpack, const StageLimit
     room.likely = 2 * size;
     if (format == Format::zstd) room.least = std::max(size, declared_frame_size(head).value_or(0));
     if (format == Format::zstd && room.least > size) room.likely = room.least;
+    if (const auto whole = format == Format::zstd ? seekable_size(read_at, size) : std::nullopt) {
+      room.least = room.likely = *whole;
+    }
     // gzip ends with its last member's size, modulo 4 GiB: only a hint.
     if (format == Format::gzip && size >= 18 && size >> 30U == 0) {
       room.likely = std::max(size, little_endian(read_at(size - 4, 4), 0, 4));

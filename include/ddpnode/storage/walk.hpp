@@ -101,6 +101,29 @@ inline Listing walk_folder(const Crew& crew, const SourceHandle& source, const s
   return listing;
 }
 
+/// wget numbers the copies of one download .1 and .2, as others number parts.
+inline bool start_alike(const Source& source, const fs::path& one, const fs::path& other) {
+  const auto head = [&](const fs::path& path) {
+    std::string bytes(512, '\0');
+    bytes.resize(source.open(path, true)->read_at(bytes, 0));
+    return bytes;
+  };
+  return head(one) == head(other);
+}
+
+/// For a source that is missing, where its parts are not.
+inline void point_to_parts(const Source& source, const fs::path& path) {
+  if (classify_name(path.native()).packing == Packing::none || !source.identity(path.parent_path())) return;
+  std::vector<std::string> names;
+  failure_of([&] { names = source.list(path.parent_path()); });
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    const auto part = name.starts_with(path.filename().native()) ? parse_part_name(name) : std::nullopt;
+    if (!part || part->whole != path.filename() || find_parts(*part, names).empty()) continue;
+    fail(path, ": No such file or directory. To stage its parts, name one of them: ", name);
+  }
+}
+
 /// One file, or all the parts that it is one of.
 inline Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Activity& activity) {
   Listing listing;
@@ -113,6 +136,12 @@ inline Listing list_file(const Source& source, const fs::path& path, Unpack unpa
     if (const auto part = parse_part_name(listing.file_name)) {
       parts = find_parts(*part, activity.step("listing", listing.root, [&] { return source.list(listing.root); }));
       if (!parts.empty()) listing.file_name = part->whole;
+      const auto are_copies = [&] {
+        return start_alike(source, path.parent_path() / parts[0], path.parent_path() / parts[1]);
+      };
+      if (parts.size() > 1 && parts[0] == part->whole + ".1" && activity.step("read", path.native(), are_copies)) {
+        parts = {path.filename()};
+      }
     }
   }
   if (parts.empty()) parts.push_back(listing.file_name);
@@ -147,6 +176,9 @@ inline Listing list_source(const Crew& crew, const SourceHandle& source, const f
   std::string file;
   crew.together([&] {
     file = crew.run_io([=, first = crew.rank() == 0](Activity& activity) {
+      activity.step("stat", path.native(), [&] {
+        if (first && !source->identity(path)) point_to_parts(*source, path);
+      });
       const bool is_folder = S_ISDIR(identify(*source, path, activity).mode);
       return is_folder || !first ? "" : list_file(*source, path, unpack, activity).encode();
     });

@@ -73,6 +73,9 @@ class BufferPool {
   std::size_t size_;
 };
 
+/// What tapes, dd and careless web servers add after a file's end.
+inline constexpr std::string_view padding_bytes{"\0\r\n ", 4};
+
 class ByteStream {
  public:
   ByteStream() = default;
@@ -135,6 +138,16 @@ class Reader final : public ByteStream {
       count -= step;
     }
     return true;
+  }
+
+  /// Passes over padding_bytes. False if the stream ends there.
+  [[nodiscard]] bool skip_padding() {
+    for (std::string_view bytes = peek(1); !bytes.empty(); bytes = peek(1)) {
+      const std::size_t count = bytes.find_first_not_of(padding_bytes);
+      consume(std::min(count, bytes.size()));
+      if (count != std::string_view::npos) return true;
+    }
+    return false;
   }
 
  private:

@@ -11,6 +11,7 @@
 #include <ddpnode/unpack/tree_builder.hpp>
 #include <ddpnode/unpack/zip.hpp>
 #include <ddpnode/unpack/zstd.hpp>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -31,10 +32,13 @@ class Extractor {
 
   /// A source that is one file.
   void add_file(const Entry& file, ByteStream& content) {
-    if (options_.unpack == Unpack::never || classify_name(file.name).packing == Packing::none) {
-      return tree_.add(file, content, {});
-    }
-    unpack(file, content, {});
+    if (options_.unpack == Unpack::never) return tree_.add(file, content, {});
+    if (classify_name(file.name).packing != Packing::none) return unpack(file, content, {});
+    Reader reader(content);
+    const std::string_view head = reader.peek(sniff_bytes);
+    if (is_lfs_pointer(head) || (!head.empty() && is_data_name(file.name))) refuse_failed_download(head);
+    if (has_suffix(file.name, {".rar", ".lzo", ".br"})) doubt("files in a format that is not unpacked", file.name);
+    tree_.add(file, reader, {});
   }
 
   /// A source that is a zip whose directory has been read. `content` may end where that begins.
@@ -46,7 +50,19 @@ class Extractor {
   /// One entry of a source that is a folder.
   void add_member(const Entry& entry, ByteStream& content) { add(entry, content, {}); }
 
-  TreeIndex finish() { return tree_.finish(); }
+  TreeIndex finish() {
+    TreeIndex index = tree_.finish();
+    for (const std::string_view link : tree_.broken_links()) doubt("symbolic links that lead nowhere", link);
+    return index;
+  }
+
+  /// What was staged as it is, but may not be what the user meant.
+  [[nodiscard]] std::vector<std::string> warnings() const {
+    std::vector<std::string> lines;
+    for (const auto& [what, doubt] : doubts_)
+      lines.push_back(concat(what, ": ", doubt.count, ", such as ", doubt.first));
+    return lines;
+  }
 
   /// Devices, FIFOs and macOS metadata.
   [[nodiscard]] std::uint64_t skipped() const { return skipped_; }
@@ -61,6 +77,15 @@ class Extractor {
     std::string_view origin{};  // the nested archive
     int level = 0;
   };
+
+  struct Doubt {
+    std::uint64_t count = 0;
+    std::string first;
+  };
+
+  void doubt(std::string_view what, std::string_view path) {
+    if (Doubt& doubt = doubts_[what]; doubt.count++ == 0) doubt.first = abridged(path);
+  }
 
   EntryVisitor visitor(Scope scope) {
     return [this, scope](const Entry& entry, ByteStream& content) { add(entry, content, scope); };
@@ -77,13 +102,19 @@ class Extractor {
     if (entry.kind == EntryKind::hard_link) {
       const std::string target = path_below(scope.folder, entry.target);
       entry.target = target;
-      return tree_.add(entry, content, scope.origin);
+      if (tree_.has(target) || !(is_macos_clutter(target) || base_name(target).starts_with("._"))) {
+        return tree_.add(entry, content, scope.origin);
+      }
+      ++skipped_;
+      return;
     }
     const bool nested = options_.unpack == Unpack::nested && scope.level < nesting_levels &&
                         classify_name(path).packing != Packing::none;
     const bool maybe_apple_double = base_name(path).starts_with("._");
-    if (entry.kind != EntryKind::file || (!nested && !maybe_apple_double))
+    const bool maybe_pointer = !entry.coding && entry.size > 120U && entry.size < 140U;
+    if (entry.kind != EntryKind::file || (!nested && !maybe_apple_double && !maybe_pointer)) {
       return tree_.add(entry, content, scope.origin);
+    }
 
     std::optional<ZipContentStream> inflated;
     if (const auto coding = std::exchange(entry.coding, std::nullopt))
@@ -94,6 +125,7 @@ class Extractor {
     } else if (nested) {
       unpack_nested(entry, reader, {classify_name(path).stem, path, scope.level + 1});
     } else {
+      if (is_lfs_pointer(reader.peek(32))) doubt("Git LFS pointers in place of data (run git lfs pull)", path);
       tree_.add(entry, reader, scope.origin);
     }
   }
@@ -111,34 +143,44 @@ class Extractor {
   /// Takes off one layer of compression, or reads what is under the last.
   void unpack(const Entry& file, ByteStream& content, const Scope& scope, int layer = 0) {
     Reader reader(content);
-    const Format format = sniff(reader.peek(sniff_bytes));
+    const Format format = sniff(reader.peek(sniff_bytes), layer == 0);
     const auto [packing, stem] = classify_name(file.name);
     if (layer == 0 && format == Format::unknown) refuse_failed_download(reader.peek(sniff_bytes));
 
-    if (is_compression(format)) {
+    if (layer == 0 && has_suffix(file.name, {".tar"}) && is_torch_file(reader.peek(sniff_bytes))) {
+      tree_.add(file, reader, scope.origin);
+    } else if (is_compression(format)) {
       if (layer == compression_layers) fail("it is compressed more than ", compression_layers, " times over");
       unpack(file, *decoder(format, reader, file.size), scope, layer + 1);
     } else if (packing == Packing::archive || (format != Format::unknown && holds_archive(format, stem, layer))) {
       tree_.add({EntryKind::folder, scope.folder}, reader, scope.origin);
       read_archive(format, reader, file, scope);
     } else {
-      // Browsers decompress what they download and keep the name. Other bytes are more likely a damaged header.
-      if (const auto head = reader.peek(sniff_bytes); layer == 0 && (head.size() < 16 || !looks_like_text(head))) {
-        fail("it is damaged, or not compressed with gzip, zstd, xz, bzip2 or lz4. To copy it, use --unpack never");
-      }
+      if (layer == 0) accept_uncompressed(file.name, reader.peek(sniff_bytes));
       tree_.add({.name = stem, .mode = file.mode}, reader, scope.origin);
     }
     reader.drain();
   }
 
-  /// For a name like "data.gz". A compressed zip stays whole: it may be a model or a spreadsheet.
+  /// Browsers decompress what they download and keep the name. Other bytes are more likely a damaged header.
+  void accept_uncompressed(std::string_view name, std::string_view head) {
+    if (head.size() < 16 || !looks_like_text(head)) {
+      fail("it is damaged, or not compressed with gzip, zstd, xz, bzip2 or lz4. To copy it, use --unpack never");
+    }
+    if (is_refusal(head)) fail("it is not the data but a message, so download it again: ", abridged(head));
+    doubt("files that are not compressed, whatever their names say", name);
+  }
+
+  /// For a name like "data.gz" or "model.ckpt.tar.gz". A compressed zip stays whole: it may be a model or a
+  /// spreadsheet.
   static bool holds_archive(Format format, std::string_view stem, int layer) {
-    return !is_model_name(stem) && (format == Format::tar || layer == 0);
+    if (is_model_name(stem)) return format == Format::tar && has_suffix(stem, {".tar"});
+    return format == Format::tar || layer == 0;
   }
 
   std::unique_ptr<ByteStream> decoder(Format format, Reader& in, std::optional<std::uint64_t> size) {
     const auto filter = [&](int (*enable)(archive*), const char* name) {
-      return std::make_unique<FilterStream>(in, buffers_, enable, name);
+      return std::make_unique<FilterStream>(in, buffers_, Filter{enable, name});
     };
     std::unique_ptr<ByteStream> stream;
     if (format == Format::gzip) stream = std::make_unique<GzipStream>(in, buffers_);
@@ -146,6 +188,9 @@ class Extractor {
     if (format == Format::xz) stream = filter(archive_read_support_filter_xz, "xz");
     if (format == Format::bzip2) stream = filter(archive_read_support_filter_bzip2, "bzip2");
     if (format == Format::lz4) stream = filter(archive_read_support_filter_lz4, "lz4");
+    if (format == Format::lzip) stream = filter(archive_read_support_filter_lzip, "lzip");
+    if (format == Format::lzma) stream = filter(archive_read_support_filter_lzma, "lzma");
+    if (format == Format::lzw) stream = filter(archive_read_support_filter_compress, "compress");
     const bool worth_a_thread = size.value_or(UINT64_MAX) > 256U << 10U;
     return worth_a_thread ? std::make_unique<ThreadedStream>(std::move(stream)) : std::move(stream);
   }
@@ -153,9 +198,9 @@ class Extractor {
   void read_archive(Format format, Reader& in, const Entry& file, const Scope& scope) {
     const std::string_view head = in.peek(sniff_bytes).substr(0, sniff_bytes);
     if (format == Format::tar || (head.size() == sniff_bytes && is_all_zeros(head))) {
-      TarReader(in, destination_.limits()).read(visitor(scope), !options_.allow_unterminated);
+      TarReader(in, destination_.limits()).read(visitor(scope), format == Format::tar && !options_.allow_unterminated);
       // An empty tar is one record of zeros. More is a download that reserved its space and never came.
-      if (format != Format::tar && in.position() > 20 * tar_block) {
+      if (format != Format::tar && in.position() > tar_record) {
         fail("it is damaged: it starts with zeros instead of a tar header");
       }
       return;
@@ -170,13 +215,15 @@ class Extractor {
       if (!directory) fail("it is truncated or damaged: the directory that ends a zip is missing");
       if (Reader again(spool); directory->is_plain()) return read_zip(again, *directory, buffers_, visitor(scope));
     }
-    SeekableArchive(spool.path(), buffers_).read(visitor(scope));
+    SeekableArchive(spool.path(), buffers_)
+        .read(visitor(scope), base_name(file.name).substr(0, base_name(file.name).rfind('.')));
   }
 
   Destination& destination_;
   ExtractOptions options_;
   BufferPool buffers_{1U << 20U};
   std::uint64_t skipped_ = 0;
+  std::map<std::string_view, Doubt> doubts_;
   TreeBuilder tree_;
 };
 

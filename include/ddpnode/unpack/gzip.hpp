@@ -42,9 +42,8 @@ class GzipStream final : public ByteStream {
 
  private:
   bool start_member() {
-    while (!in_.peek(1).empty() && in_.peek(1).front() == '\0') in_.consume(1);  // tapes and dd pad with zeros
+    if (!in_.skip_padding()) return false;
     const std::string_view header = in_.peek(10);
-    if (header.empty()) return false;
     const std::uint64_t flags = little_endian(header, 3, 1);
     if (!header.starts_with("\x1f\x8b\x08") || flags >= 32) {
       fail("it is damaged: no gzip header at byte ", in_.position());

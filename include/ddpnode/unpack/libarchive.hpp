@@ -1,4 +1,4 @@
-// What libarchive reads for us: xz, bzip2 and lz4 streams, 7z, and zips with rare methods.
+// What libarchive reads for us: xz, bzip2, lz4 and older streams, 7z, and zips with rare methods.
 #pragma once
 
 #include <archive.h>
@@ -59,35 +59,77 @@ class LibarchiveReader : public ByteStream {
   bool ended_ = false;
 };
 
-/// Decodes a stream with one of libarchive's filters, such as archive_read_support_filter_xz.
-class FilterStream final : public LibarchiveReader {
+/// One of libarchive's filters, such as archive_read_support_filter_xz.
+struct Filter {
+  int (*enable)(archive*);
+  const char* name;
+};
+
+/// Decodes until libarchive sees an end, and takes from `in` only what it has used.
+class FilterRun final : public LibarchiveReader {
  public:
-  FilterStream(Reader& in, BufferPool buffers, int (*enable_filter)(archive*), const char* name)
-      : LibarchiveReader(std::move(buffers)), in_(in) {
+  FilterRun(Reader& in, BufferPool buffers, Filter filter) : LibarchiveReader(std::move(buffers)), in_(in) {
     // On a warning, libarchive would start an outside program in place of a library that it lacks.
-    if (enable_filter(handle()) != ARCHIVE_OK) fail("this libarchive was built without ", name);
+    if (filter.enable(handle()) != ARCHIVE_OK) fail("this libarchive was built without ", filter.name);
     archive_read_support_format_raw(handle());
     archive_read_support_format_empty(handle());
-    check(archive_read_open(handle(), this, nullptr, &FilterStream::supply, nullptr));
-    if (archive_filter_count(handle()) < 2) fail("it is damaged or truncated: its ", name, " header is invalid");
+    check(archive_read_open(handle(), this, nullptr, &FilterRun::supply, nullptr));
+    if (archive_filter_count(handle()) < 2) {
+      fail("it is damaged or truncated: no ", filter.name, " header at byte ", in.position());
+    }
     next_entry();
+  }
+
+  /// Returns how much it has used in all.
+  std::uint64_t consume_used() {
+    const auto used = static_cast<std::uint64_t>(std::max<la_int64_t>(archive_filter_bytes(handle(), -1), 0));
+    in_.consume(used - std::exchange(used_, used));
+    return used;
   }
 
  private:
   static la_ssize_t supply(archive*, void* self, const void** data) noexcept {
-    auto& stream = *static_cast<FilterStream*>(self);
+    auto& run = *static_cast<FilterRun*>(self);
     try {
-      stream.lent_ = stream.in_.next();
+      const std::size_t held = run.supplied_ - run.consume_used();
+      std::string_view bytes = run.in_.peek(1);
+      if (bytes.size() <= held) bytes = run.in_.peek(2 * held + 4096);
+      bytes.remove_prefix(held);
+      run.supplied_ += bytes.size();
+      *data = bytes.data();
+      return static_cast<la_ssize_t>(bytes.size());
     } catch (...) {
-      stream.upstream_failure = std::current_exception();
+      run.upstream_failure = std::current_exception();
       return ARCHIVE_FATAL;
     }
-    *data = stream.lent_.bytes.data();
-    return static_cast<la_ssize_t>(stream.lent_.size());
   }
 
   Reader& in_;
-  Slice lent_;
+  std::uint64_t supplied_ = 0;
+  std::uint64_t used_ = 0;
+};
+
+/// All of `in`. libarchive alone stops in silence at padding, an empty stream or a later stream's damaged header.
+class FilterStream final : public ByteStream {
+ public:
+  FilterStream(Reader& in, BufferPool buffers, Filter filter)
+      : in_(in), buffers_(std::move(buffers)), filter_(filter) {}
+
+  Slice next() override {
+    while (run_ || in_.skip_padding()) {
+      if (!run_) run_.emplace(in_, buffers_, filter_);
+      if (Slice slice = run_->next(); !slice.empty()) return slice;
+      if (run_->consume_used() == 0) fail("it is damaged at byte ", in_.position());
+      run_.reset();
+    }
+    return {};
+  }
+
+ private:
+  Reader& in_;
+  BufferPool buffers_;
+  Filter filter_;
+  std::optional<FilterRun> run_;
 };
 
 /// Gives this thread UTF-8 for a while. In the C locale, libarchive drops names that are not ASCII.
@@ -120,15 +162,17 @@ class SeekableArchive final : public LibarchiveReader {
     check(archive_read_open_filename(handle(), path.c_str(), 1U << 20U));
   }
 
-  void read(const EntryVisitor& visit) {
+  /// `own_name` is for an entry without one, as 7z makes from a pipe.
+  void read(const EntryVisitor& visit, std::string_view own_name) {
     const Utf8Locale utf8;
-    while (archive_entry* const found = next_entry()) {
+    for (bool first = true; archive_entry* const found = next_entry(); first = false) {
       const char* const name = archive_entry_pathname(found);
-      if (name == nullptr) fail("an entry's name is missing or unreadable");
+      if (name == nullptr && !first) fail("an entry's name is missing or unreadable");
       const char* const target = archive_entry_symlink(found);
-      Entry entry{EntryKind::special, name, target != nullptr ? target : "", archive_entry_perm(found)};
+      Entry entry{EntryKind::special, name != nullptr ? name : own_name, target != nullptr ? target : "",
+                  archive_entry_perm(found)};
       if (archive_entry_size_is_set(found) != 0) entry.size = archive_entry_size(found);
-      if (archive_entry_filetype(found) == AE_IFREG) entry.kind = EntryKind::file;
+      if (archive_entry_filetype(found) == AE_IFREG || name == nullptr) entry.kind = EntryKind::file;
       if (archive_entry_filetype(found) == AE_IFDIR) entry.kind = EntryKind::folder;
       if (archive_entry_filetype(found) == AE_IFLNK) entry.kind = EntryKind::symlink;
       visit(entry, *this);

@@ -43,11 +43,26 @@ inline bool is_model_name(std::string_view path) {
   return has_suffix(path, {".pt", ".pth", ".ckpt", ".npz", ".nemo"});
 }
 
+/// Formats that are never HTML.
+inline bool is_data_name(std::string_view path) {
+  return is_model_name(path) || has_suffix(path, {".h5", ".hdf5", ".parquet", ".arrow", ".npy", ".safetensors", ".pkl",
+                                                  ".bin", ".mat", ".tfrecord", ".csv", ".json", ".jsonl"});
+}
+
 inline PackedName classify_name(std::string_view path) {
+  // wget keeps a URL's query in the name.
+  if (const auto query = base_name(path).find('?'); query != std::string_view::npos) {
+    const PackedName before = classify_name(path.substr(0, path.size() - base_name(path).size() + query));
+    if (before.packing != Packing::none) return before;
+  }
   bool compressed = false;
-  while (strip_suffix(path, {".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2", ".lz4"})) compressed = true;
-  if (!is_model_name(path) &&
-      strip_suffix(path, {".tar", ".tgz", ".tzst", ".txz", ".tbz", ".tbz2", ".tlz4", ".zip", ".7z"})) {
+  while (strip_suffix(
+             path, {".gz", ".gzip", ".bgz", ".zst", ".zstd", ".xz", ".bz2", ".bz", ".bzip2", ".lz4", ".lz", ".lzma"}) ||
+         (path.ends_with(".Z") && strip_suffix(path, {".z"}))) {  // joblib's files end in ".z"
+    compressed = true;
+  }
+  if (!is_model_name(path) && strip_suffix(path, {".tar", ".tgz", ".taz", ".tzst", ".tzstd", ".txz", ".tlz", ".tbz",
+                                                  ".tbz2", ".tb2", ".tlz4", ".zip", ".zipx", ".7z"})) {
     strip_suffix(path, {".tar"});
     return {Packing::archive, path};
   }

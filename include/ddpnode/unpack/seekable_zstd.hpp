@@ -12,6 +12,8 @@
 
 namespace ddpnode::detail {
 
+inline constexpr std::uint32_t seekable_magic = 0x8F92EAB1;  ///< ends the file
+
 class SeekableZstdWriter {
  public:
   static constexpr std::size_t frame_bytes = 4U << 20U;
@@ -34,7 +36,7 @@ class SeekableZstdWriter {
     const auto frames = static_cast<std::uint32_t>(table_.size() / 8);
     put(table_, frames);
     put(table_, std::uint8_t{0});  // no checksums here: each frame has its own
-    put(table_, std::uint32_t{0x8F92EAB1});
+    put(table_, seekable_magic);
     std::string head;
     put(head, std::uint32_t{0x184D2A5E});
     put(head, static_cast<std::uint32_t>(table_.size()));

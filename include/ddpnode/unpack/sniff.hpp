@@ -2,26 +2,31 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <ddpnode/unpack/tar_header.hpp>
 #include <ddpnode/unpack/zstd.hpp>
 #include <string_view>
 
 namespace ddpnode::detail {
 
-enum class Format : std::uint8_t { unknown, tar, zip, seven_zip, gzip, zstd, xz, bzip2, lz4 };
+enum class Format : std::uint8_t { unknown, tar, zip, seven_zip, gzip, zstd, xz, bzip2, lz4, lzip, lzma, lzw };
 
 inline constexpr std::size_t sniff_bytes = tar_block;
 
-inline Format sniff(std::string_view head) {
+/// Short signatures count only where the name `promises` a packed file: plain data can start like them.
+inline Format sniff(std::string_view head, bool promises = true) {
   using namespace std::string_view_literals;
   if (is_tar_header(head)) return Format::tar;  // first, since a tar starts with a name, which can be anything
-  if (head.starts_with("\x1f\x8b")) return Format::gzip;
+  if (head.starts_with(promises ? "\x1f\x8b" : "\x1f\x8b\x08")) return Format::gzip;
   if (head.starts_with("\x28\xb5\x2f\xfd") || is_skippable_frame(head)) return Format::zstd;
   if (head.starts_with("\xfd\x37zXZ\0"sv)) return Format::xz;
   if (head.size() >= 10 && head.starts_with("BZh") && (head.substr(4, 6) == "1AY&SY" || head[4] == '\x17')) {
     return Format::bzip2;
   }
   if (head.starts_with("\x04\x22\x4d\x18") || head.starts_with("\x02\x21\x4c\x18")) return Format::lz4;
+  if (head.starts_with("LZIP\1")) return Format::lzip;
+  if (promises && head.starts_with("\x5d\0\0"sv)) return Format::lzma;
+  if (promises && head.starts_with("\x1f\x9d")) return Format::lzw;
   if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6") || head.starts_with("PK\7\x08")) return Format::zip;
   if (head.starts_with("7z\xbc\xaf\x27\x1c")) return Format::seven_zip;
   return Format::unknown;
@@ -35,14 +40,31 @@ inline bool looks_like_text(std::string_view head) {
   });
 }
 
+/// What torch.save writes, now and before 1.6. People name these "checkpoint.tar".
+inline bool is_torch_file(std::string_view head) {
+  if (head.starts_with("\x80\x02\x8a\x0al\xfc\x9c")) return true;
+  return head.size() > 30 && head.starts_with("PK\3\4") &&
+         head.substr(30, little_endian(head, 26, 2)).ends_with("/data.pkl");
+}
+
+inline bool is_lfs_pointer(std::string_view head) {
+  return head.starts_with("version https://git-lfs") || head.starts_with("version https://hawser");
+}
+
+/// For a whole file of text: whether it is more likely a server's refusal than data.
+inline bool is_refusal(std::string_view whole) {
+  const std::string text = lower_case(whole.substr(0, sniff_bytes));
+  constexpr std::array words{"error", "invalid", "denied", "not found", "unauthorized", "forbidden", "restricted"};
+  return whole.size() < sniff_bytes &&
+         std::ranges::any_of(words, [&](const char* word) { return text.find(word) != std::string::npos; });
+}
+
 /// Throws if `head` starts one of the things that a failed download leaves in an archive's place.
 inline void refuse_failed_download(std::string_view head) {
   if (head.empty()) fail("it is empty (0 bytes): download or copy it again");
   if (!looks_like_text(head)) return;
   const std::string text = lower_case(head.substr(0, sniff_bytes));
-  if (text.starts_with("version https://git-lfs") || text.starts_with("version https://hawser")) {
-    fail("it is a Git LFS pointer, not the data: run git lfs pull");
-  }
+  if (is_lfs_pointer(head)) fail("it is a Git LFS pointer, not the data: run git lfs pull");
   if (text.starts_with("/annex/objects/")) fail("it is a git-annex pointer, not the data: run git annex get");
   const auto start = text.find_first_not_of(" \t\r\n\xef\xbb\xbf");
   const auto has = [&](const char* tag) { return text.find(tag) != std::string::npos; };

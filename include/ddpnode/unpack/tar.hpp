@@ -10,20 +10,24 @@
 
 namespace ddpnode::detail {
 
+inline constexpr std::size_t tar_record = 20 * tar_block;  ///< what tar pads an archive to, unless told
+
 class TarReader {
  public:
   TarReader(Reader& in, const StageLimits& limits) : in_(in), limits_(limits) {}
 
   /// Reads to the end of the stream, also past end markers, since tars may be joined with cat.
   void read(const EntryVisitor& visit, bool needs_end_marker) {
-    bool ended = false;
+    std::uint64_t zeros = 0;  // since the last entry
     for (std::string_view block; !(block = in_.peek(tar_block).substr(0, tar_block)).empty();) {
       if (is_tar_header(block)) {
-        ended = false;
+        zeros = 0;
         read_entry(block, visit);
       } else if (is_all_zeros(block)) {
-        ended = ended || block.size() == tar_block;
+        zeros += block.size();
         in_.consume(block.size());
+      } else if (zeros >= 2 * tar_block) {
+        skip_tail();
       } else if (block.size() < tar_block) {
         fail("it is truncated inside the tar header at byte ", in_.position());
       } else {
@@ -31,9 +35,15 @@ class TarReader {
       }
     }
     if (extension_.bytes > 0) fail("it is truncated between the headers of one entry");
-    if (!ended && needs_end_marker) {
+    if (zeros < tar_block && needs_end_marker) {
       fail("it is truncated: the tar has no end marker after ", human_bytes(in_.position()),
            ". If it was written that way, use --allow-unterminated");
+    }
+    // Larger records than usual are powers of two.
+    const std::uint64_t record = std::max<std::uint64_t>(1U << 20U, in_.position() & -in_.position());
+    if (zeros > record + 2 * tar_block && needs_end_marker) {
+      fail("it is truncated: its last ", human_bytes(zeros), " are zeros, as after a download that reserved its space ",
+           "and broke off. If it was written that way, use --allow-unterminated");
     }
   }
 
@@ -48,6 +58,13 @@ class TarReader {
   };
 
   [[noreturn]] void damaged() const { fail("it is damaged: no valid tar header at byte ", in_.position()); }
+
+  /// Old tars fill their last record with whatever was in memory. Anything more may be a damaged second tar.
+  void skip_tail() {
+    const std::uint64_t start = in_.position();
+    static_cast<void>(in_.skip((tar_record - start % tar_record) % tar_record));
+    if (in_.skip_padding()) fail("it is damaged: bytes that are no tar header follow its end marker, at byte ", start);
+  }
 
   [[nodiscard]] std::uint64_t valid(std::optional<std::uint64_t> number) const {
     if (!number) damaged();

@@ -41,6 +41,11 @@ class TreeBuilder {
     if (!is_new && earlier.origin != record.origin) check_same(earlier, record);
   }
 
+  [[nodiscard]] bool has(std::string_view path) { return index_.find(path) != nullptr; }
+
+  /// Known after finish().
+  [[nodiscard]] const std::vector<std::string_view>& broken_links() const { return broken_links_; }
+
   /// Completes the tree, and returns what is in it.
   TreeIndex finish() {
     writers_.settle();
@@ -50,9 +55,10 @@ class TreeBuilder {
     }
     for (const auto& [path, target] : symlinks_) {
       struct stat status{};
-      index_.find(path)->listed = destination_.activity().step("stat", target, [&] {
-        return ::fstatat(destination_.root(), &path.front(), &status, 0) == 0 && S_ISREG(status.st_mode);
-      });
+      const bool leads_somewhere = destination_.activity().step(
+          "stat", target, [&] { return ::fstatat(destination_.root(), &path.front(), &status, 0) == 0; });
+      index_.find(path)->listed = leads_somewhere && S_ISREG(status.st_mode);
+      if (!leads_somewhere) broken_links_.push_back(path);
     }
     return std::move(index_);
   }
@@ -145,6 +151,7 @@ class TreeBuilder {
   Destination& destination_;
   TreeIndex index_;
   std::map<std::string_view, std::string> symlinks_;
+  std::vector<std::string_view> broken_links_;
   std::string_view last_folder_;
   WriterPool writers_;  // last: its threads use the index
 };

@@ -90,11 +90,15 @@ inline std::size_t add_zip_member(ZipDirectory& directory, std::string_view reco
 
   const std::uint64_t system = field(5, 1);
   const bool from_windows = system == 0 || system == 10 || system == 11 || system == 14;
-  if (from_windows) std::ranges::replace(name, '\\', '/');
+  const bool is_utf8 = (field(8, 2) & 0x800U) != 0 || update_crc32(0, name) != member.stored_name_crc;
+  for (std::size_t i = 0; from_windows && i < name.size(); ++i) {
+    if (name[i] == '\\') name[i] = '/';
+    if (!is_utf8 && static_cast<unsigned char>(name[i]) > 0x80) ++i;  // in GBK and Shift-JIS, a second byte may be 0x5C
+  }
   const std::uint64_t unix_mode = from_windows ? 0 : field(40, 2);
   member.mode = static_cast<std::uint16_t>((unix_mode & 0777U) != 0 ? unix_mode : 0644);
   // zip marks what it read from a pipe as a FIFO, so only an entry without content can be special.
-  if (name.ends_with('/') || (member.size == 0 && S_ISDIR(unix_mode))) {
+  if (name.ends_with('/') || (member.size == 0 && (S_ISDIR(unix_mode) || (field(38, 1) & 0x10U) != 0))) {
     member.kind = EntryKind::folder;
   } else if (S_ISLNK(unix_mode)) {
     member.kind = EntryKind::symlink;
@@ -120,7 +124,7 @@ inline std::optional<ZipEnd> find_zip_end(const ReadAt& read, std::uint64_t file
   // The record ends the file, but for its comment and any padding. A match elsewhere is a zip inside this one.
   const auto is_last = [&] {
     const std::size_t end = at + record_size + little_endian(tail, at + 20, 2);
-    return end <= tail.size() && is_all_zeros(std::string_view(tail).substr(end));
+    return end <= tail.size() && tail.find_first_not_of(padding_bytes, end) == std::string::npos;
   };
   while (at != std::string::npos && !is_last()) at = at == 0 ? std::string::npos : tail.rfind("PK\5\6", at - 1);
   if (at == std::string::npos) return std::nullopt;

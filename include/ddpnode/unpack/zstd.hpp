@@ -62,8 +62,8 @@ class ZstdStream final : public ByteStream {
   /// Hands small frames to the pool, until it has enough or a large frame comes.
   void start_frames() {
     while (!large_ && pending_.size() <= threads_ && pending_bytes_ < pending_limit) {
+      if (!in_.skip_padding()) return;
       const std::string_view head = in_.peek(zstd_header_bytes);
-      if (head.empty()) return;
       if (is_skippable_frame(head)) {
         if (!in_.skip(8 + little_endian(head, 4, 4))) fail("it is truncated inside a skippable zstd frame");
       } else if (const auto extent = measure_small_frame()) {
