@@ -87,7 +87,7 @@ for name in one two three; do cp -r set $name; done
 is staged one
 is staged two
 is reused set
-sources() { ddpnode cache list | cut -f3 | xargs -n1 basename | sort | xargs; }
+sources() { ddpnode cache list | cut -f3 | xargs -rn1 basename | sort | xargs; }
 is staged three --cache-limit 1.3M
 equal "$(sources)" "set three two"
 exec 9>"$(dirname "$tree" | sed 's|/cache/|/locks/|').use"
