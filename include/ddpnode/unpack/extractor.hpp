@@ -59,6 +59,7 @@ class Extractor {
   /// What was staged as it is, but may not be what the user meant.
   [[nodiscard]] std::vector<std::string> warnings() const {
     std::vector<std::string> lines;
+    lines.reserve(doubts_.size());
     for (const auto& [what, doubt] : doubts_)
       lines.push_back(concat(what, ": ", doubt.count, ", such as ", doubt.first));
     return lines;
