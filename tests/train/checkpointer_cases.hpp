@@ -277,7 +277,7 @@ TEST_CASE("a signal to one rank stops all at the same step, and the handlers are
     CHECK(stopped_at == 4);
     CHECK(steps_in(folder.path()) == std::vector<std::int64_t>{4});
     ::sigaction(signal, nullptr, &after);
-    CHECK(after.sa_handler == before.sa_handler);
+    CHECK((after.sa_handler == before.sa_handler));
   }
 }
 
