@@ -1,5 +1,6 @@
-// Times training steps of 8 x Linear(1024, 1024) + ReLU, for ddp.py. Each rank prints a line of JSON.
-//   ddp_step alone|per-parameter|ddp|ddp-bf16 BATCH STEPS
+// Times training steps of 8 x Linear(1024, 1024) + ReLU, for ddp.py.
+//   ddp_step alone|per-parameter|ddp|ddp-bf16 BATCH FOLDER
+// For each number that a rank reads from FOLDER/<rank>, it takes that many steps and prints a line of JSON.
 #include <ddpnode/ddp.hpp>
 #include <fstream>
 #include <iostream>
@@ -34,9 +35,8 @@ void average_each_gradient(const ddpnode::Job& job, const std::vector<torch::Ten
 
 int main(int argc, char** argv) {
   const ddpnode::Job job(argc, argv);
-  if (argc != 4) throw std::invalid_argument("usage: ddp_step alone|per-parameter|ddp|ddp-bf16 BATCH STEPS");
+  if (argc != 4) throw std::invalid_argument("usage: ddp_step alone|per-parameter|ddp|ddp-bf16 BATCH FOLDER");
   const std::string mode = argv[1];
-  const int steps = std::stoi(argv[3]);
   torch::set_num_threads(1);
   torch::manual_seed(job.topology().rank());
 
@@ -61,17 +61,18 @@ int main(int argc, char** argv) {
     optimizer.step();
     return 1000 * ddpnode::Seconds(std::chrono::steady_clock::now() - start).count();
   };
-  for (int warm_up = 0; warm_up < 3; ++warm_up) step();
-  const double sent_before = bytes_sent(job);
-  std::vector<double> times(static_cast<std::size_t>(steps));
-  std::ranges::generate(times, step);
-  const double sent = (bytes_sent(job) - sent_before) / steps;
-
-  const nlohmann::json result{{"ms", times},
-                              {"sent", sent},
-                              {"peak", 1024 * number_in("/proc/self/status", "VmHWM:")},
-                              {"shared", 1024 * number_in("/proc/self/status", "RssShmem:")},
-                              {"share_of_shared", 1024 * number_in("/proc/self/smaps_rollup", "Pss_Shmem:")}};
-  std::cout << result.dump() + '\n' << std::flush;
-  job.barrier();
+  std::ifstream turns(std::filesystem::path(argv[3]) / std::to_string(job.topology().rank()));
+  for (int steps = 0; turns >> steps;) {
+    step();  // warms the caches
+    const double sent_before = bytes_sent(job);
+    std::vector<double> times(static_cast<std::size_t>(steps));
+    std::ranges::generate(times, step);
+    const double sent = (bytes_sent(job) - sent_before) / steps;
+    const nlohmann::json result{{"ms", times},
+                                {"sent", sent},
+                                {"peak", 1024 * number_in("/proc/self/status", "VmHWM:")},
+                                {"shared", 1024 * number_in("/proc/self/status", "RssShmem:")},
+                                {"share_of_shared", 1024 * number_in("/proc/self/smaps_rollup", "Pss_Shmem:")}};
+    std::cout << result.dump() + '\n' << std::flush;
+  }
 }

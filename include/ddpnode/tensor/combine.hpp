@@ -54,10 +54,11 @@ void combine_with(std::span<char* const> sources, std::span<char* const> targets
                   Operation operation) {
   in_blocks(count, [&](std::size_t first, auto length) {
     std::array<Wide, block_length> result;
-    const T* values = reinterpret_cast<const T*>(sources.front()) + first;
-    for (std::size_t i = 0; i < length; ++i) result[i] = static_cast<Wide>(values[i]);
-    for (const char* source : sources.subspan(1)) {
-      values = reinterpret_cast<const T*>(source) + first;
+    const T* const a = reinterpret_cast<const T*>(sources[0]) + first;
+    const T* const b = reinterpret_cast<const T*>(sources[1]) + first;
+    for (std::size_t i = 0; i < length; ++i) result[i] = operation(static_cast<Wide>(a[i]), static_cast<Wide>(b[i]));
+    for (const char* source : sources.subspan(2)) {
+      const T* const values = reinterpret_cast<const T*>(source) + first;
       for (std::size_t i = 0; i < length; ++i) result[i] = operation(result[i], static_cast<Wide>(values[i]));
     }
     for (char* target : targets) {
@@ -82,8 +83,8 @@ void combine_as(std::span<char* const> sources, std::span<char* const> targets, 
   });
 }
 
-/// Combines the sources element by element, in their order, and writes the result to every target. A target may
-/// be one of the sources. NaN wins in min and max, as in LibTorch.
+/// Combines two or more sources element by element, in their order, and writes the result to every target. A target
+/// may be one of the sources. NaN wins in min and max, as in LibTorch.
 inline void combine(std::span<char* const> sources, std::span<char* const> targets, std::size_t count,
                     c10::ScalarType type, Combination how) {
   switch (type) {

@@ -148,7 +148,7 @@ class TwoLevelReduction {
     const Numbers& numbers = piece.numbers;
     const std::vector<char*> copies = copies_of(numbers);
     if (network_.empty()) {
-      combine(copies, copies, numbers.count, numbers.type, piece.how);
+      if (copies.size() > 1) combine(copies, copies, numbers.count, numbers.type, piece.how);
       if (piece.ends_segment) header(own_).finished = piece.segment;
       return;
     }
