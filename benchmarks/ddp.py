@@ -87,7 +87,7 @@ def started(mode: str, hosts: str, cluster: list[str], batch: int) -> Iterator[C
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 text=True,
-                env=os.environ | {"OMP_NUM_THREADS": "1"},
+                env=os.environ | {"OMP_NUM_THREADS": "1", "TORCH_CPP_LOG_LEVEL": "ERROR"},
             )
         )
         pipes = [stack.enter_context(open(f"{folder}/{rank}", "r+b", buffering=0)) for rank in range(ranks)]

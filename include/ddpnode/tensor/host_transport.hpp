@@ -69,7 +69,7 @@ class HostTransport final : public Transport {
         lock.lock();
         if (moved) moved_at = Clock::now();
         // Spinning would take the core from backward, where the rank has none to spare.
-        if (!moved) wake_.wait_for(lock, std::clamp(since(moved_at) / 4, Seconds(200e-6), Seconds(4e-3)));
+        if (!moved) wake_.wait_for(lock, std::clamp(since(moved_at) / 4, Seconds(200e-6), Seconds(1e-3)));
       }
     }
   }

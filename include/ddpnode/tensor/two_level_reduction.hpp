@@ -42,7 +42,7 @@ class TwoLevelReduction {
         start_of(own_), {static_cast<std::int64_t>(bytes)}, [block = blocks_[own_]](void*) {}, torch::kByte);
     lane_ = context.world.split(own_ < lanes_ ? static_cast<int>(own_) : -1);
     if (lane_.size() > 1) network_.assign(pieces_in_flight, {lane_, plan_grid(lane_.size(), lane_.rank())});
-    piece_bytes_ = std::clamp<std::size_t>(static_cast<std::size_t>(lane_.size()), 2, 8) * (512U << 10U);
+    piece_bytes_ = std::clamp<std::size_t>(static_cast<std::size_t>(lane_.size()), 2, 8) * (128U << 10U);
   }
 
   /// Bytes, which stay valid for as long as any tensor refers to them.
@@ -111,7 +111,8 @@ class TwoLevelReduction {
     alignas(cache_line) std::atomic<std::uint64_t> finished;  // by this rank's lane
   };
   static constexpr std::size_t header_bytes = 4096;
-  static constexpr std::size_t pieces_in_flight = 4;
+  // Many small pieces keep a slow link busy while others wait for a handshake, or for this rank's next poll.
+  static constexpr std::size_t pieces_in_flight = 16;
 
   struct Piece {
     Numbers numbers;
