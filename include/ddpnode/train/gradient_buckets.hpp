@@ -33,6 +33,12 @@ inline at::IntArrayRef gradient_strides(const at::Tensor& parameter) {
   return own ? parameter.strides() : at::IntArrayRef();
 }
 
+/// Each gradient that autograd makes is freed once it is copied. glibc would return that memory to the kernel and fault
+/// it in again at every step, unless it has seen a larger block freed, of under 32 MiB. This one is never touched.
+inline void teach_malloc_to_keep(std::size_t bytes) {
+  static_cast<void>(torch::empty({static_cast<std::int64_t>(std::min<std::size_t>(bytes, 31U << 20U))}, torch::kByte));
+}
+
 /// Parameters are known by their index in the list that it was made from. Call with gradients disabled.
 class GradientBuckets {
  public:
@@ -49,6 +55,7 @@ class GradientBuckets {
     }
     const BucketPlan plan = plan_buckets(sizes, options.bucket_bytes.value_or((device.is_cpu() ? 4U : 25U) << 20U));
     transport_ = connect(call, options.backend, {device, plan.bytes, options.compression == Compression::bf16});
+    if (transport_ && device.is_cpu()) teach_malloc_to_keep(plan.bytes);
     for (const auto& members : plan.buckets) {
       buckets_.emplace_back();
       for (const std::size_t member : members) {
