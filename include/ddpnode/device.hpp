@@ -21,7 +21,7 @@ inline void make_current(c10::Device device) {
 /// Not collective. Throws if CUDA refuses the GPU.
 inline torch::Device device(const Job& job) {
   using namespace detail;
-  const auto visible = static_cast<int>(torch::cuda::device_count());
+  const int visible = static_cast<std::uint8_t>(torch::cuda::device_count());
   if (visible == 0) return torch::kCPU;
   const Topology& topology = job.topology();
   const torch::Device gpu(torch::kCUDA, static_cast<c10::DeviceIndex>(choose_gpu(topology, visible)));

@@ -133,7 +133,7 @@ TEST_CASE("gather and all_gather take uneven first dimensions") {
 
 TEST_CASE("values are gathered") {
   const auto value_of = [](int rank) {
-    return nlohmann::json{{"rank", rank}, {"text", std::string(rank * 1000, 'x')}};
+    return nlohmann::json{{"rank", rank}, {"text", std::string(rank * 1000UL, 'x')}};
   };
   const auto all = ddpnode::all_gather_object(job(), value_of(rank()));
   REQUIRE(std::ssize(all) == ranks());

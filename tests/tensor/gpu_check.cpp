@@ -43,7 +43,7 @@ TEST_CASE("own GPU: batches arrive there, and collectives take them") {
 }
 
 TEST_CASE("own GPU: no other was opened") {
-  for (int index = 0; index < static_cast<int>(torch::cuda::device_count()); ++index) {
+  for (int index = 0; index < static_cast<std::uint8_t>(torch::cuda::device_count()); ++index) {
     const bool own = index == gpu().index();
     CHECK(at::detail::getCUDAHooks().hasPrimaryContext(static_cast<c10::DeviceIndex>(index)) == own);
   }

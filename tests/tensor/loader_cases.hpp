@@ -110,7 +110,7 @@ TEST_CASE("node-local shards give all ranks equal step counts") {
         Containing{"host1 has no samples"});
 
   const ddpnode::Topology& t = job().topology();
-  const DistributedSampler real(job(), 12 * (t.node_rank() + 1), {.node_local = true});
+  const DistributedSampler real(job(), 12UL * (t.node_rank() + 1), {.node_local = true});
   CHECK(real.size() == 12 * (t.node_rank() + 1));
   CHECK(same_on_all_ranks(torch::tensor(std::ssize(real.indices(0)))));
 }

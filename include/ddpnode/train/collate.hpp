@@ -42,8 +42,9 @@ at::Tensor stack_member(const std::vector<Sample>& samples, const std::vector<st
 }
 
 /// Stacks a vector of tensors or of Examples. Anything else is a batch already.
-template <class Value>
-auto collate(Value value, const std::vector<std::size_t>& indices) {
+template <class Loaded>
+auto collate(Loaded&& value, const std::vector<std::size_t>& indices) {
+  using Value = std::remove_cvref_t<Loaded>;
   using torch::data::Example;
   using torch::data::TensorExample;
   const auto data = [](const auto& example) { return example.data; };
@@ -55,9 +56,9 @@ auto collate(Value value, const std::vector<std::size_t>& indices) {
   } else if constexpr (std::is_same_v<Value, std::vector<at::Tensor>>) {
     return TensorExample(stack_member(value, indices, std::identity()));
   } else if constexpr (std::is_same_v<Value, at::Tensor>) {
-    return TensorExample(std::move(value));
+    return TensorExample(std::forward<Loaded>(value));
   } else {
-    return value;
+    return std::forward<Loaded>(value);
   }
 }
 

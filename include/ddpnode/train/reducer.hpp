@@ -188,7 +188,7 @@ class Reducer {
     flags->swap(used_);
     if (context_.world.size() == 1 || flags->empty()) return *flags;
     MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(MPI_Iallreduce(MPI_IN_PLACE, flags->data(), static_cast<int>(flags->size()), MPI_UINT8_T, MPI_BOR,
+    check_mpi(MPI_Iallreduce(MPI_IN_PLACE, flags->data(), static_cast<int>(flags->size()), MPI_BYTE, MPI_BOR,
                              context_.world.get(), &request),
               "MPI_Iallreduce");
     call.wait(request, flags);
