@@ -17,9 +17,9 @@ class Doctor {
  public:
   Doctor(const Job& job, Seconds patience) : job_(job), topology_(job.topology()), patience_(patience) {}
 
-  void check_launch() {
+  /// `env` is from before MPI_Init, in which Open MPI 4 gives a lone process the variables of a launcher.
+  void check_launch(const detail::Environment& env) {
     using namespace detail;
-    const Environment env = current_environment();
     std::string scheduler;
     const auto unreadable = failure_of([&] {
       const Allocation allocation = read_allocation(env);
@@ -205,9 +205,10 @@ inline void add_doctor(Program& program) {
                     const Seconds patience = *timeout ? Seconds(**timeout)
                                              : chosen ? detail::stall_timeout_or_default({})
                                                       : Seconds(20);
+                    const detail::Environment launch = detail::current_environment();
                     const Job job(program.argc, program.argv, {.stall_timeout = patience + Seconds(100)});
                     Doctor doctor(job, patience);
-                    doctor.check_launch();
+                    doctor.check_launch(launch);
                     doctor.check_ranks();
                     doctor.check_scratch();
                     if (!folder->empty()) doctor.check_shared(*folder);
