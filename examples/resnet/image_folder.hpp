@@ -29,7 +29,8 @@ inline bool is_image(const std::filesystem::path& path) {
 template <class Files>
 std::vector<LabelledImage> images_in(const std::filesystem::path& root, const Files& files, const std::string& folder) {
   std::vector<LabelledImage> images;
-  for (const std::filesystem::path file : files) {
+  for (const std::string_view name : files) {
+    const std::filesystem::path file(name);
     if (!file.native().starts_with(folder + '/') || !is_image(file)) continue;
     images.push_back({root / file, *file.lexically_relative(folder).begin()});
   }

@@ -51,7 +51,7 @@ class JpegDecoder {
       errors_.format_message(reinterpret_cast<j_common_ptr>(&info_), message.data());
       throw std::runtime_error(message.substr(0, message.find('\0')));
     }
-    const torch::Tensor planes = pixels_.permute({2, 0, 1});
+    torch::Tensor planes = pixels_.permute({2, 0, 1});
     if (planes.size(0) == 3) return planes;
     return (planes.narrow(0, 0, 3).to(torch::kFloat) * planes[3] / 255).to(torch::kByte);  // Adobe's inverted CMYK
   }
