@@ -70,10 +70,11 @@ enter_stack() {
   esac
 }
 
-# configure PRESET FOLDER [CMAKE_OPTION...]
+# configure PRESET FOLDER [CMAKE_OPTION...]. A warning stops CI, and nobody's demo on another compiler.
 configure() {
   mkdir -p "$2"
-  cmake -S "$ROOT" --preset "$1" -B "$2" "${CMAKE_OPTIONS[@]}" "${@:3}" >"$2/configure.log" 2>&1 ||
+  cmake -S "$ROOT" --preset "$1" -B "$2" "${CMAKE_OPTIONS[@]}" "-DDDPNODE_WARNINGS_AS_ERRORS=${CI:-OFF}" "${@:3}" \
+    >"$2/configure.log" 2>&1 ||
     die "CMake failed:"$'\n'"$(cat "$2/configure.log")"
 }
 

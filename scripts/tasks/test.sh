@@ -3,4 +3,5 @@
 if ((EUID == 0)) && command -v apt-get >/dev/null; then apt_install_list cluster; fi
 enter_stack
 build
-ctest --test-dir "$BUILD" --output-on-failure --no-tests=error --parallel "$JOBS" "$@"
+# Most tests wait more than they compute.
+ctest --test-dir "$BUILD" --output-on-failure --no-tests=error --parallel $((JOBS + 1)) "$@"

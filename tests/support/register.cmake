@@ -1,12 +1,31 @@
 # The ways to register a test. Every test has a time-out.
 
+# Tests compile in less than half the time without optimisation. The command and the examples, which they run, have it.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  add_compile_options(-O0)
+endif()
+
+# Parsing torch/torch.h is most of the rest, so it is done once.
+if(TARGET ddpnode::torch AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  file(CONFIGURE OUTPUT precompiled_torch.cpp CONTENT "int main() {}\n")
+  ddpnode_add_program(precompiled_torch SOURCES ${CMAKE_CURRENT_BINARY_DIR}/precompiled_torch.cpp LINK ddpnode::torch)
+  target_precompile_headers(precompiled_torch PRIVATE <torch/torch.h> <nlohmann/json.hpp>)
+endif()
+
+# ddpnode_add_test_program(<target> SOURCES <file>... LINK <target>...)
+function(ddpnode_add_test_program target)
+  ddpnode_add_program(${ARGV})
+  if("ddpnode::torch" IN_LIST ARGN AND TARGET precompiled_torch)
+    target_precompile_headers(${target} REUSE_FROM precompiled_torch)
+  endif()
+endfunction()
+
 add_library(test_main OBJECT support/main.cpp)
 add_library(test_mpi_main OBJECT support/mpi_main.cpp)
 target_link_libraries(test_mpi_main PRIVATE ddpnode::core)
 foreach(main test_main test_mpi_main)
   target_link_libraries(${main} PUBLIC doctest::doctest)
   target_include_directories(${main} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-  target_compile_options(${main} PRIVATE -O0)
 endforeach()
 
 # Open MPI is told to run as root, on fewer cores than ranks, and without pinning. Other MPIs need no telling.
@@ -38,9 +57,9 @@ endfunction()
 function(ddpnode_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "TIMEOUT" "SOURCES;LINK;RANKS")
   if(test_RANKS)
-    ddpnode_add_program(test_${name} SOURCES ${test_SOURCES} LINK ${test_LINK} test_mpi_main)
+    ddpnode_add_test_program(test_${name} SOURCES ${test_SOURCES} LINK ${test_LINK} test_mpi_main)
   else()
-    ddpnode_add_program(test_${name} SOURCES ${test_SOURCES} LINK ${test_LINK} test_main)
+    ddpnode_add_test_program(test_${name} SOURCES ${test_SOURCES} LINK ${test_LINK} test_main)
     _ddpnode_register(${name} "${test_TIMEOUT}" test_${name})
   endif()
   foreach(ranks IN LISTS test_RANKS)
@@ -56,3 +75,7 @@ function(ddpnode_add_script_test file)
   cmake_path(GET file STEM name)
   _ddpnode_register(${name} "${test_TIMEOUT}" ${CMAKE_CURRENT_SOURCE_DIR}/${file})
 endfunction()
+
+# Of the stacks, only conda-forge's has Python's torch and safetensors.
+execute_process(COMMAND python3 -c "import importlib.util as u; assert u.find_spec('torch') and u.find_spec('safetensors')"
+  RESULT_VARIABLE no_python_torch OUTPUT_QUIET ERROR_QUIET)

@@ -22,7 +22,8 @@ inline std::string entry_name(const Listing& listing, const StageOptions& option
   for (const ListedFile& file : listing.files()) {
     put_text(bytes, file.path);
     put(bytes, file.identity);
-    if (bytes.size() > 65536) hasher.add(std::exchange(bytes, {}));
+    hasher.add(bytes);
+    bytes.clear();
   }
   hasher.add(bytes);
 
