@@ -18,6 +18,11 @@ for source in set.tar set.tar.zst set.zip set; do
   contains err 'written to 3 of 3 disks'
 done
 
+step "so is a folder of files that are larger than a chunk"
+make_tree "$BACKING/large" 16 700000
+succeeds stage /mnt/shared/large
+has_read $((16 * 700000 * 102 / 100))
+
 step "warm nodes read nothing, under srun too"
 succeeds env -u OMPI_MCA_btl srun --mpi="$(slurm_pmi)" -N3 ddpnode stage /mnt/shared/set.tar --json
 contains out '"files":200,"bytes":12000000,"skipped":0,"reused":true'

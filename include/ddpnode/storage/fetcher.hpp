@@ -8,6 +8,7 @@
 #include <ddpnode/unpack/bytes.hpp>
 #include <deque>
 #include <future>
+#include <map>
 #include <memory>
 #include <set>
 #include <vector>
@@ -94,21 +95,19 @@ class ChunkReader {
   }
 
  private:
+  static constexpr std::size_t open_files = 16;  // more than the chunks that are read at once
   using Opening = std::shared_future<std::shared_ptr<const SourceFile>>;
 
   /// Threads share one open: a second would drop what the host has cached of the file, and have it read again.
   std::shared_ptr<const SourceFile> open_large(std::size_t index) {
-    Opening previous;  // closed after the lock is released, since that can hang
+    const auto open = [this, index]() -> std::shared_ptr<const SourceFile> {
+      return source_->open(listing_->path_of(listing_->files()[index]), in_parts_);
+    };
+    Opening oldest;  // closed after the lock is released, since that can hang
     std::unique_lock lock(mutex_);
-    if (!opening_.valid() || open_index_ != index) {
-      const auto open = [this, index]() -> std::shared_ptr<const SourceFile> {
-        return source_->open(listing_->path_of(listing_->files()[index]), in_parts_);
-      };
-      previous = std::exchange(opening_, std::async(std::launch::deferred, open));
-      open_index_ = index;
-      read_in_parts_.insert(index);
-    }
-    const Opening own = opening_;
+    const Opening own = openings_.try_emplace(index, std::async(std::launch::deferred, open)).first->second;
+    read_in_parts_.insert(index);
+    if (openings_.size() > open_files) oldest = std::move(openings_.extract(openings_.begin()).mapped());
     lock.unlock();
     return own.get();
   }
@@ -119,8 +118,7 @@ class ChunkReader {
   std::size_t step_bytes_;
   std::mutex mutex_;
   std::set<std::size_t> read_in_parts_;
-  Opening opening_;
-  std::size_t open_index_ = 0;
+  std::map<std::size_t, Opening> openings_;
 };
 
 /// Delivers chunks `first`, `first + stride` and so on, in order. For one thread at a time.
