@@ -41,8 +41,11 @@ class TwoLevelReduction {
     arena_ = torch::from_blob(
         start_of(own_), {static_cast<std::int64_t>(bytes)}, [block = blocks_[own_]](void*) {}, torch::kByte);
     lane_ = context.world.split(own_ < lanes_ ? static_cast<int>(own_) : -1);
-    if (lane_.size() > 1) network_.assign(pieces_in_flight, {lane_, plan_grid(lane_.size(), lane_.rank())});
-    piece_bytes_ = std::clamp<std::size_t>(static_cast<std::size_t>(lane_.size()), 2, 8) * (128U << 10U);
+    // Large messages cost less processor time, and many keep a slow link busy while others wait for a handshake or for
+    // the next poll. A node's lanes share its link, so each needs fewer and smaller ones.
+    const auto nodes = static_cast<std::size_t>(lane_.size());
+    piece_bytes_ = std::clamp(nodes * largest_piece / 8, largest_piece / lanes_, largest_piece);
+    if (nodes > 1) network_.assign(lanes_ == 1 ? 16 : 8, {lane_, plan_grid(lane_.size(), lane_.rank())});
   }
 
   /// Bytes, which stay valid for as long as any tensor refers to them.
@@ -111,8 +114,7 @@ class TwoLevelReduction {
     alignas(cache_line) std::atomic<std::uint64_t> finished;  // by this rank's lane
   };
   static constexpr std::size_t header_bytes = 4096;
-  // Many small pieces keep a slow link busy while others wait for a handshake, or for this rank's next poll.
-  static constexpr std::size_t pieces_in_flight = 16;
+  static constexpr std::size_t largest_piece = 1U << 20U;
 
   struct Piece {
     Numbers numbers;
