@@ -51,7 +51,7 @@ contains err 'Call it once'
 step "each subcommand's help has an example"
 for name in run hosts doctor logs; do
   succeeds ddpnode $name --help
-  sed -n '/^Example:/,$p' out | grep -q "ddpnode $name" || fail "no example in: $(cat out)"
+  [[ $(<out) == *Example:*"ddpnode $name"* ]] || fail "no example in: $(cat out)"
 done
 
 step "PBS, and a host file"

@@ -7,14 +7,14 @@ export DATA=/usr/share/datasets/fashion-mnist
 # Each function below gives its job what the scheduler would.
 leave_lsf_job() { unset "${!LSB_@}" CUDA_VISIBLE_DEVICES HOSTNAME; }
 
-has_ended() { ! squeue --noheader --jobs="$1" 2>/dev/null | grep -q .; }
+has_ended() { [[ -z $(squeue --noheader --jobs="$1" 2>/dev/null) ]]; }
 
 # slurm_job [SBATCH_OPTION...] SCRIPT [ARGUMENT...]: must succeed. Its output is in ./out and ./err.
 slurm_job() {
   local job
   job=$(sbatch --parsable --output=out --error=err "$@")
   until has_ended "$job"; do sleep 0.2; done
-  scontrol show job "$job" | grep -q 'JobState=COMPLETED' || fail "the job failed: $*"$'\n'"$(cat out err)"
+  [[ $(scontrol show job "$job") == *JobState=COMPLETED* ]] || fail "the job failed: $*"$'\n'"$(cat out err)"
 }
 
 # in_lsf_job HOSTS SLOTS GPUS COMMAND...: with that many slots and GPUs on each host.

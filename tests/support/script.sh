@@ -39,7 +39,7 @@ launch() {
 }
 
 # The --mpi type with which srun starts this build's programs.
-slurm_pmi() { if "$MPIEXEC" --version 2>&1 | grep -q HYDRA; then echo pmi2; else echo pmix; fi; }
+slurm_pmi() { if [[ $("$MPIEXEC" --version 2>&1) == *HYDRA* ]]; then echo pmi2; else echo pmix; fi; }
 
 # succeeds COMMAND..., fails COMMAND...: run it, with stdout in ./out and stderr in ./err.
 succeeds() { "$@" >out 2>err || fail "exit code $? from: $*"$'\n'"$(cat out err)"; }
