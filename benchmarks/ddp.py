@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from report import head, row
+
 SCRIPT = Path(__file__).resolve()
 VCLUSTER = SCRIPT.parents[1] / "tests/cluster/vcluster"
 GRADIENT_BYTES = 8 * (1024 * 1024 + 1024) * 4
@@ -103,16 +105,6 @@ def started(mode: str, hosts: str, cluster: list[str], batch: int) -> Iterator[C
 
         take_turn(2)
         yield take_turn
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def head(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*("---" for _ in cells))
 
 
 def speed(rounds: int) -> None:

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import workloads
-from report import head, row
+from report import bar_chart, head, row
 
 SCRIPT = Path(__file__).resolve()
 VCLUSTER = SCRIPT.parents[1] / "tests/cluster/vcluster"
@@ -56,7 +56,7 @@ def measure(source: Path, *commands: str) -> list[tuple[float, int, str]]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare(source: Path, peers: dict[str, str], rounds: int) -> None:
+def compare(source: Path, peers: dict[str, str], rounds: int) -> dict[str, float]:
     size = sum(path.stat().st_size for path in (source, *source.rglob("*")) if path.is_file())
     runs: dict[str, list[tuple[float, int, str]]] = {way: [] for way in (*peers, "ddpnode", "ddpnode, warm")}
     for _ in range(rounds):
@@ -69,6 +69,7 @@ def compare(source: Path, peers: dict[str, str], rounds: int) -> None:
     for way, results in runs.items():
         read = max(run[1] for run in results)
         row(way, f"{seconds[way]:.2f}", f"{seconds[way] / seconds['ddpnode']:.2f}x", f"{read / size:.3f}")
+    return seconds
 
 
 def waiting(source: Path) -> None:
@@ -89,12 +90,15 @@ def main() -> None:
     tables = ["archive", "photos", "small", "waiting"]
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="an SVG file for the archive's table")
     parser.add_argument("--here", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
         return measure_here(options.here)
     if "archive" in options.tables:
-        compare(workloads.get("photos", ".tar"), ARCHIVE_WAYS, options.rounds)
+        seconds = compare(workloads.get("photos", ".tar"), ARCHIVE_WAYS, options.rounds)
+        if options.chart:
+            options.chart.write_text(bar_chart("photos.tar onto four nodes, from a file system at 100 MB/s", seconds))
     if "photos" in options.tables:
         compare(workloads.get("photos"), FOLDER_WAYS, options.rounds)
     if "small" in options.tables:
