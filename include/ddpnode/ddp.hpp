@@ -5,6 +5,7 @@
 #include <ddpnode/collectives.hpp>
 #include <ddpnode/device.hpp>
 #include <ddpnode/job.hpp>
+#include <ddpnode/once.hpp>
 #include <ddpnode/train/reducer.hpp>
 #include <memory>
 #include <utility>

@@ -22,6 +22,7 @@ class Job {
   /// ends the whole job. If the program has started MPI already, this is Job(MPI_COMM_WORLD). Collective.
   /// Throws if the launcher cannot join the processes into one job. Under bare blaunch it starts the program again
   /// through mpiexec, and exits instead of returning.
+  template <class = detail::WhenUsed>
   Job(int argc, char** argv, const JobOptions& options = {}) {
     if (detail::mpi_is_running()) {
       join(MPI_COMM_WORLD, options, false);
@@ -78,6 +79,7 @@ class Job {
   [[nodiscard]] detail::Context& context() const { return *context_; }
 
  private:
+  template <class = detail::WhenUsed>
   static void start_mpi(int argc, char** argv, const JobOptions& options) {
     int ended = 0;
     MPI_Finalized(&ended);

@@ -1,48 +1,16 @@
-// Work that one rank does for its node, or for the job.
+// once_per_node() and once_per_job(), for results of any type that can be sent. See comm/once_per.hpp.
 #pragma once
 
-#include <ddpnode/comm/agreement.hpp>
+#include <ddpnode/comm/once_per.hpp>
 #include <ddpnode/comm/values.hpp>
-#include <ddpnode/job.hpp>
-#include <functional>
 #include <string>
-#include <type_traits>
 
-namespace ddpnode {
-namespace detail {
+namespace ddpnode::detail {
 
-template <class Work>
-auto once_per(Context& context, const Comm& group, const char* name, Work& work) {
-  using Result = std::remove_cvref_t<std::invoke_result_t<Work&>>;
-  agree(Call(context, name));  // what the ranks did before is done, and all of them are here
-  std::string bytes;
-  const auto failure = failure_of([&] {  // outside any Call: this is the user's code, which has no time limit
-    if (group.rank() != 0) return;
-    if constexpr (std::is_void_v<Result>) {
-      std::invoke(work);
-    } else {
-      bytes = encode_value<Result>(std::invoke(work));
-    }
-  });
-  const Call call(context, name);
-  agree(call, failure);
-  if constexpr (!std::is_void_v<Result>) return decode_value<Result>(broadcast_bytes(call, group, std::move(bytes), 0));
-}
+template <class T>
+struct IncludeOnceHppToSend {
+  static std::string encode(const T& value) { return encode_value(value); }
+  static T decode(const std::string& bytes) { return decode_value<T>(bytes); }
+};
 
-}  // namespace detail
-
-/// Runs `work` on each node master while the other ranks sleep, and gives its result, if any, to the node's
-/// ranks. Collective over the whole job; `work` must not be. If it throws anywhere, every rank throws the same
-/// CollectiveError. The result is anything that nlohmann::json converts, or a plain struct without pointers.
-template <class Work>
-auto once_per_node(const Job& job, Work work) {
-  return detail::once_per(job.context(), job.context().node, "once_per_node", work);
-}
-
-/// The same, on the global master only. Every rank gets the result.
-template <class Work>
-auto once_per_job(const Job& job, Work work) {
-  return detail::once_per(job.context(), job.context().world, "once_per_job", work);
-}
-
-}  // namespace ddpnode
+}  // namespace ddpnode::detail

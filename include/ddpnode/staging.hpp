@@ -1,8 +1,8 @@
 // Gets a data set from the shared file system onto every node's own disk.
 #pragma once
 
+#include <ddpnode/comm/once_per.hpp>
 #include <ddpnode/job.hpp>
-#include <ddpnode/once.hpp>
 #include <ddpnode/storage/job_scratch.hpp>
 #include <ddpnode/storage/stage_options.hpp>
 #include <ddpnode/storage/staged_data.hpp>
@@ -23,7 +23,8 @@ inline StageOptions completed(StageOptions options) {
 }
 
 /// Lets go of a tree, and with `remove`, removes it unless others use it.
-inline void release(Staged& staged, bool remove, const LogSink& log, Seconds timeout) {
+template <class = WhenUsed>
+void release(Staged& staged, bool remove, const LogSink& log, Seconds timeout) {
   if (!std::exchange(staged.use_lock, nullptr) || !remove) return;
   run_watched(log, timeout, [cache = staged.cache, name = staged.name](Activity& activity) {
     cache.remove_if_idle(name, activity, own_scheduler_job());
@@ -31,7 +32,8 @@ inline void release(Staged& staged, bool remove, const LogSink& log, Seconds tim
 }
 
 /// Keeps a tree in use until the process ends.
-inline void hold_for_good(const Staged& staged) {
+template <class = WhenUsed>
+void hold_for_good(const Staged& staged) {
   static std::mutex mutex;
   static std::map<fs::path, std::shared_ptr<FileLock>> locks;
   const std::scoped_lock lock(mutex);
@@ -43,7 +45,8 @@ inline void hold_for_good(const Staged& staged) {
 /// Stages a file, an archive or a folder on every node, reading it once for the whole job, or reuses the tree that
 /// a node has. The tree counts as in use until the Job ends. Collective; throws the same CollectiveError on all
 /// ranks, and then leaves no partial tree.
-inline StagedData stage(const Job& job, const std::filesystem::path& source, const StageOptions& options = {}) {
+template <class = detail::WhenUsed>
+StagedData stage(const Job& job, const std::filesystem::path& source, const StageOptions& options = {}) {
   using namespace detail;
   Context& context = job.context();
   const Call call(context, concat("stage of ", source), options.stall_timeout);
@@ -73,7 +76,8 @@ inline StagedData stage(const Job& job, const std::filesystem::path& source, con
 /// The same on this node only, without MPI. Of the processes that stage one source at once, one does the work.
 /// The tree counts as in use until the process ends, or with `remove_at_end`, until the last copy of the result is
 /// destroyed. Throws Error.
-inline StagedData stage_alone(const std::filesystem::path& source, const StageOptions& options = {}) {
+template <class = detail::WhenUsed>
+StagedData stage_alone(const std::filesystem::path& source, const StageOptions& options = {}) {
   using namespace detail;
   if (options.shard)
     fail("sharding needs all nodes in one job: start it with `ddpnode run --`, `srun --mpi=pmix` or mpiexec, ",

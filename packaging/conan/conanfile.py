@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from conan import ConanFile
 from conan.errors import ConanInvalidConfiguration
@@ -16,7 +17,7 @@ class Ddpnode(ConanFile):
     license = "MIT"
     topics = ("hpc", "mpi", "libtorch", "slurm", "lsf", "header-only")
     package_type = "header-library"
-    settings = "os", "arch", "compiler", "build_type"
+    settings: Any = "os", "arch", "compiler", "build_type"
     no_copy_source = True
 
     # Off means the site's own, which CMake finds when the user's project is configured.

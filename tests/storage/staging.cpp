@@ -89,10 +89,10 @@ TEST_CASE("a failure is the same on all ranks, and the job goes on") {
   const std::string tar = make_archive({{"a", std::string(9000, 'a')}}, "gnutar");
   const fs::path folder = place.add("source", {{"cut.tar", tar.substr(0, 5000)}, {"whole.tar", tar}});
   for (const char* name : {"missing.tar", "cut.tar"}) {
-    const std::string error = error_of([&] { stage(job(), folder / name, {.scratch = place.scratch()}); });
+    std::string error = error_of([&] { stage(job(), folder / name, {.scratch = place.scratch()}); });
     CHECK(error == Containing{folder / name});
     CHECK(error == Containing{job().topology().hostname()});
-    CHECK(error == once_per_job(job(), [error] { return error; }));
+    CHECK(error == once_per_job(job(), [&] { return error; }));
   }
   CHECK(stage(job(), folder / "whole.tar", {.scratch = place.scratch()}).bytes() == 9000);
 }

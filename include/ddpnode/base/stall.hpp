@@ -151,28 +151,38 @@ class ActivityWatch {
   std::uint64_t rests_ = 0;
 };
 
-/// Runs `work(Activity&)` on a thread of its own and returns its result. If it stalls, it is cancelled and
-/// abandoned, so it must own all that it touches. `meanwhile(const Activity&)` runs here, 50 times a second.
-template <class Work, class Meanwhile>
-auto run_watched(const LogSink& log, Seconds timeout, Work work, Meanwhile meanwhile) {
-  const auto activity = std::make_shared<Activity>();
-  auto result = run_detached([activity, work = std::move(work)]() mutable { return work(*activity); });
+inline void watch_to_end(const LogSink& log, Seconds timeout, const std::shared_ptr<Activity>& activity, Task task,
+                         const std::function<void(const Activity&)>& meanwhile) {
+  auto result = run_detached(std::move(task));
   ActivityWatch watch(*activity, log, timeout);
   try {
     while (!is_ready(result, Seconds(0.02))) {
       watch.check();
-      meanwhile(*activity);
+      if (meanwhile) meanwhile(*activity);
     }
   } catch (...) {
     activity->cancel();
     throw;
   }
-  return result.get();
+  result.get();
 }
 
+/// Runs `work(Activity&)` on a thread of its own and returns its result. If it stalls, it is cancelled and
+/// abandoned, so it must own all that it touches. `meanwhile` runs here, 50 times a second.
 template <class Work>
-auto run_watched(const LogSink& log, Seconds timeout, Work work) {
-  return run_watched(log, timeout, std::move(work), [](const Activity&) {});
+auto run_watched(const LogSink& log, Seconds timeout, Work work,
+                 const std::function<void(const Activity&)>& meanwhile = {}) {
+  using Result = std::invoke_result_t<Work&, Activity&>;
+  const auto activity = std::make_shared<Activity>();
+  if constexpr (std::is_void_v<Result>) {
+    watch_to_end(log, timeout, activity, Task([activity, work = std::move(work)]() mutable { work(*activity); }),
+                 meanwhile);
+  } else {
+    const auto result = std::make_shared<std::optional<Result>>();
+    Task task([activity, result, work = std::move(work)]() mutable { result->emplace(work(*activity)); });
+    watch_to_end(log, timeout, activity, std::move(task), meanwhile);
+    return std::move(**result);
+  }
 }
 
 }  // namespace ddpnode::detail

@@ -13,6 +13,10 @@
 
 namespace ddpnode::detail {
 
+/// `template <class = WhenUsed>` marks code that is costly to compile. As a template, it costs little in a file that
+/// includes it and does not use it.
+struct WhenUsed;
+
 template <class T>
 void append_text(std::string& out, const T& part) {
   if constexpr (std::is_same_v<T, std::filesystem::path>) {

@@ -8,6 +8,7 @@
 #include <ddpnode/base/system.hpp>
 #include <functional>
 #include <future>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <type_traits>
@@ -15,13 +16,54 @@
 
 namespace ddpnode::detail {
 
+/// Any callable, also one that cannot be copied. With it, threads and queues are compiled once, not per lambda.
+class Task {
+ public:
+  template <class Work>
+  explicit Task(Work work) : work_(new Holder<Work>(std::move(work))) {}
+
+  void operator()() const { work_->run(); }
+
+ private:
+  struct Runnable {
+    virtual ~Runnable() = default;
+    virtual void run() = 0;
+  };
+  template <class Work>
+  struct Holder final : Runnable {
+    explicit Holder(Work&& given) : work(std::move(given)) {}
+    void run() override { work(); }
+    Work work;
+  };
+
+  std::unique_ptr<Runnable> work_;
+};
+
+/// A task that runs `work` and gives what it returns or throws to `promise`. std::packaged_task would do, but GCC
+/// generates its code even for a file that only includes our headers.
+template <class Result, class Work>
+Task fulfilling(std::promise<Result> promise, Work work) {
+  return Task([promise = std::move(promise), work = std::move(work)]() mutable {
+    try {
+      if constexpr (std::is_void_v<Result>) {
+        work();
+        promise.set_value();
+      } else {
+        promise.set_value(work());
+      }
+    } catch (...) {
+      promise.set_exception(std::current_exception());
+    }
+  });
+}
+
 /// Runs `work` on a thread that nobody joins: dropping the future abandons it, as a hung file system requires.
 /// So `work` must own all that it touches. Capture by value.
 template <class Work>
 std::future<std::invoke_result_t<Work&>> run_detached(Work work) {
-  std::packaged_task<std::invoke_result_t<Work&>()> task(std::move(work));
-  auto result = task.get_future();
-  std::thread(std::move(task)).detach();
+  std::promise<std::invoke_result_t<Work&>> promise;
+  auto result = promise.get_future();
+  std::thread(fulfilling(std::move(promise), std::move(work))).detach();
   return result;
 }
 

@@ -24,30 +24,33 @@ class ThreadPool {
 
   template <class Work>
   std::future<std::invoke_result_t<Work&>> submit(Work work) {
-    if (unstarted_ > 0) {
-      --unstarted_;
-      std::thread([tasks = tasks_] {
-        while (const auto task = tasks->pop()) (*task)();
-      }).detach();
-    }
-    // The future keeps the packaged task alive, so the work lets go of what it owns as soon as it has run.
-    auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Work&>()>>(
-        [work = std::move(work)]() mutable { return Work(std::move(work))(); });
-    auto result = task->get_future();
-    tasks_->push([task] { (*task)(); });
+    std::promise<std::invoke_result_t<Work&>> promise;
+    auto result = promise.get_future();
+    // The work lets go of what it owns before its result is there.
+    push(fulfilling(std::move(promise), [work = std::move(work)]() mutable { return Work(std::move(work))(); }));
     return result;
   }
 
  private:
-  using Tasks = Queue<std::function<void()>>;
+  using Tasks = Queue<Task>;
+
+  void push(Task task) {
+    if (unstarted_ > 0) {
+      --unstarted_;
+      std::thread(Task([tasks = tasks_] {
+        while (const auto next = tasks->pop()) (*next)();
+      })).detach();
+    }
+    tasks_->push(std::move(task));
+  }
+
   std::shared_ptr<Tasks> tasks_ = std::make_shared<Tasks>(std::numeric_limits<std::size_t>::max());
   std::size_t unstarted_;
 };
 
 /// Calls `work(i)` for each i below `count`, on up to `threads` threads, and waits for them. Stops at the first
 /// exception and rethrows it.
-template <class Work>
-void parallel_for(std::size_t count, std::size_t threads, const Work& work) {
+inline void parallel_for(std::size_t count, std::size_t threads, const std::function<void(std::size_t)>& work) {
   std::atomic<std::size_t> next = 0;
   std::atomic_flag failed;
   std::exception_ptr failure;
@@ -61,7 +64,7 @@ void parallel_for(std::size_t count, std::size_t threads, const Work& work) {
   };
   {
     std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min(count, threads)) helpers.emplace_back(loop);
+    while (helpers.size() + 1 < std::min(count, threads)) helpers.emplace_back(Task(loop));
     loop();
   }
   if (failure) std::rethrow_exception(failure);

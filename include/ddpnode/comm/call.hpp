@@ -52,11 +52,7 @@ class Call {
   /// run_watched(), with peers kept informed of the progress. Not collective.
   template <class Work>
   auto run_io(Work work) const {
-    std::uint64_t seen = 0;
-    return run_watched(context_.log, timeout_, std::move(work), [&](const Activity& activity) {
-      if (std::exchange(seen, activity.progress()) != activity.progress()) context_.monitor.advance();
-      context_.monitor.pump();
-    });
+    return run_watched(context_.log, timeout_, std::move(work), progress_reporter());
   }
 
   /// The checks of wait_until(), for a loop that does its own polling.
@@ -94,6 +90,13 @@ class Call {
   };
 
  private:
+  [[nodiscard]] std::function<void(const Activity&)> progress_reporter() const {
+    return [this, seen = std::uint64_t{0}](const Activity& activity) mutable {
+      if (std::exchange(seen, activity.progress()) != activity.progress()) context_.monitor.advance();
+      context_.monitor.pump();
+    };
+  }
+
   Context& context_;
   std::string name_;
   Seconds timeout_;

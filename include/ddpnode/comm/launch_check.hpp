@@ -39,6 +39,7 @@ inline std::optional<std::string> split_host_warning(const Topology& topology) {
   return std::nullopt;
 }
 
+template <class = WhenUsed>
 class LaunchCheck {
  public:
   /// Before MPI_Init. Throws on a wrong launch. Under bare blaunch it does not return.

@@ -39,8 +39,8 @@ inline Words rank_script(const MpiLibrary& mpi, const std::string& folder, const
 }
 
 /// Task 1 starts this program again as one MPI job and exits as that does. The other tasks exit at once.
-[[noreturn, gnu::cold]] inline void hand_over(const LauncherFacts& start, const MpiLibrary& mpi,
-                                              const Environment& env) {
+template <class = WhenUsed>
+[[noreturn, gnu::cold]] void hand_over(const LauncherFacts& start, const MpiLibrary& mpi, const Environment& env) {
   static_cast<void>(std::fflush(nullptr));
   if (start.index != 0) ::_exit(0);
   const LogSink log;

@@ -99,8 +99,9 @@ inline void count_gpus(std::vector<Host>& hosts, const LaunchSite& site, const L
 }
 
 /// Throws if the allocation cannot be read, or cannot give what is requested.
-inline LaunchSurvey survey_launch(const LaunchRequest& request, const MpiLibrary& mpi, const Environment& env,
-                                  const LogSink& log) {
+template <class = WhenUsed>
+LaunchSurvey survey_launch(const LaunchRequest& request, const MpiLibrary& mpi, const Environment& env,
+                           const LogSink& log) {
   Allocation allocation = read_allocation(env);
   if (in_slurm_step(env) && lookup(env, "SLURM_STEP_NODELIST")) {
     allocation.hosts = slurm_hosts(env, "SLURM_STEP_NODELIST", "SLURM_STEP_TASKS_PER_NODE");

@@ -26,7 +26,8 @@ struct BuildOrder {
 
 /// Nested unpacking joins a cut archive inside a folder. Returns the name of the whole and the number of its parts, if
 /// the file `first` is the first of them.
-inline std::optional<std::pair<std::string, std::size_t>> parts_from(const Listing& listing, std::size_t first) {
+template <class = WhenUsed>
+std::optional<std::pair<std::string, std::size_t>> parts_from(const Listing& listing, std::size_t first) {
   const auto& files = listing.files();
   const auto part = parse_part_name(files[first].path);
   if (!part || files[first].kind() != EntryKind::file) return std::nullopt;
@@ -43,7 +44,8 @@ inline std::optional<std::pair<std::string, std::size_t>> parts_from(const Listi
   return std::pair(part->whole, parts.size());
 }
 
-inline void extract_listing(Extractor& extractor, const BuildOrder& order, ByteStream& bytes) {
+template <class = WhenUsed>
+void extract_listing(Extractor<>& extractor, const BuildOrder& order, ByteStream& bytes) {
   const Listing& listing = *order.listing;
   const auto entry_for = [](const ListedFile& file, std::string_view name, std::uint64_t size) {
     return Entry{file.kind(), name, {}, static_cast<std::uint32_t>(file.identity.mode), size};
@@ -67,7 +69,8 @@ inline void extract_listing(Extractor& extractor, const BuildOrder& order, ByteS
 }
 
 /// Returns the extractor's warnings.
-inline std::vector<std::string> build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) {
+template <class = WhenUsed>
+std::vector<std::string> build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) {
   const Span span("staging", "unpack");
   run_on_cores(order.cores);
   const fs::path tree = order.folder / "tree";

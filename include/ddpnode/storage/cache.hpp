@@ -129,6 +129,7 @@ class Cache {
   }
 
   /// The least recently used first.
+  template <class = WhenUsed>
   [[nodiscard]] std::vector<CacheEntry> entries() const {
     std::vector<CacheEntry> found;
     for (const std::string& name : names_in(root_ / "cache")) {
@@ -142,6 +143,7 @@ class Cache {
   }
 
   /// Removes idle entries other than `keep` until the rest take at most `limit` bytes. Returns what they take.
+  template <class = WhenUsed>
   std::uint64_t evict(std::uint64_t limit, const std::string& keep, Activity& activity) const {
     const auto all = activity.step("listing", root_.native(), [&] { return entries(); });
     std::uint64_t total = 0;

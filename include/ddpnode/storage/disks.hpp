@@ -27,7 +27,8 @@ inline int race_for_token(const fs::path& token, int rank) {
 }
 
 /// For each rank, the lowest rank whose `folder` is the same as its own. Collective.
-inline std::vector<int> find_disk_owners(const Call& call, const fs::path& folder) {
+template <class = WhenUsed>
+std::vector<int> find_disk_owners(const Call& call, const fs::path& folder) {
   const Comm& world = call.context().world;
   if (world.size() == 1) return {0};
   const fs::path token = folder / concat(disk_token_prefix, broadcast_bytes(call, world, random_token(), 0));

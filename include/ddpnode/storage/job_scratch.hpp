@@ -8,7 +8,8 @@ namespace ddpnode {
 
 /// A folder on this node for the job's own files, the same for the node's ranks and new for each job. What is left
 /// in it stays when the job ends. Not collective. Throws if the node has no usable scratch.
-inline std::filesystem::path scratch(const Job& job) {
+template <class = detail::WhenUsed>
+std::filesystem::path scratch(const Job& job) {
   using namespace detail;
   Context& context = job.context();
   std::any& known = context.state["scratch"];

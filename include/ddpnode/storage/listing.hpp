@@ -40,7 +40,10 @@ class Listing {
     return files_.emplace_back(ListedFile{names_.keep(path), identity});
   }
 
-  void sort() { std::ranges::sort(files_, {}, &ListedFile::path); }
+  template <class = WhenUsed>
+  void sort() {
+    std::ranges::sort(files_, {}, &ListedFile::path);
+  }
 
   [[nodiscard]] std::string encode() const {
     std::string bytes;
@@ -72,7 +75,8 @@ class Listing {
 };
 
 /// One node's share of a folder's regular files. From the largest down, each goes to the node that has least.
-inline Listing share_of(const Listing& whole, int node, int nodes) {
+template <class = WhenUsed>
+Listing share_of(const Listing& whole, int node, int nodes) {
   if (!whole.is_folder()) fail("only a folder can be sharded: unpack it into a folder of shards first");
   std::vector<const ListedFile*> files;
   for (const ListedFile& file : whole.files()) {

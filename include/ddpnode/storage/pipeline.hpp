@@ -8,6 +8,7 @@
 
 namespace ddpnode::detail {
 
+template <class = WhenUsed>
 class Pipeline {
  public:
   Pipeline(const Crew& crew, const BuildOrder& order)

@@ -44,7 +44,8 @@ inline std::optional<ScratchPlace> find_entry(const std::vector<ScratchPlace>& p
 }
 
 /// Where the size is a guess and no place has that much, the largest place is the best bet.
-inline ScratchPlace choose_for(const std::vector<ScratchPlace>& places, Room room) {
+template <class = WhenUsed>
+ScratchPlace choose_for(const std::vector<ScratchPlace>& places, Room room) {
   std::uint64_t largest = 0;
   for (const ScratchPlace& place : places) largest = std::max(largest, is_usable(place) ? place.free_bytes : 0);
   return choose_scratch(places, std::max(room.least, std::min(room.likely, largest)));
@@ -55,6 +56,7 @@ inline void require_free_link(const fs::path& link) {
   std::error_code error;
   const fs::path target = fs::read_symlink(link, error);
   if (error.value() == EINVAL) fail(link, " exists and is no symbolic link: remove it, or choose another name");
+  if (error) return;
   const fs::path cache = target.parent_path().parent_path();
   const bool is_ours = target.filename() == "tree" && cache.filename() == "cache" &&
                        cache.parent_path().filename().native().starts_with("ddpnode-");

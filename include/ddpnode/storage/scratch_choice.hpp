@@ -65,7 +65,8 @@ inline bool is_usable(const ScratchPlace& place) {
 }
 
 /// The first local place with room for `needed` bytes, a disk before memory. Throws, listing all, if none has.
-inline ScratchPlace choose_scratch(std::vector<ScratchPlace> places, std::uint64_t needed) {
+template <class = WhenUsed>
+ScratchPlace choose_scratch(std::vector<ScratchPlace> places, std::uint64_t needed) {
   std::ranges::stable_sort(places, {}, [](const ScratchPlace& place) {
     return std::pair(place.lsf_may_delete, place.medium == Medium::memory);
   });

@@ -21,6 +21,7 @@ struct Staged {
   std::shared_ptr<FileLock> use_lock;  ///< on the one rank per disk that wrote or checked the tree
 };
 
+template <class = WhenUsed>
 class Stager {
  public:
   /// `source` and `options.link` are absolute.
@@ -212,7 +213,7 @@ class Stager {
       const std::string bytes = builders.broadcast(builders.rank() == 0 ? survey_->encode() : "");
       if (builders.rank() != 0) survey_ = std::make_shared<Survey>(Survey::decode(bytes));
     }
-    std::optional<Pipeline> pipeline;
+    std::optional<Pipeline<>> pipeline;
     builders.together([&] {
       const ScratchPlace place = all_.run_io([cache = *cache_, name = name_, room = survey_->room](Activity& activity) {
         cache.reclaim(activity, name);

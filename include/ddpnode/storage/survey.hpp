@@ -64,7 +64,8 @@ inline std::optional<std::uint64_t> seekable_size(const ReadAt& read_at, std::ui
   return stored + 8 + bytes + footer_bytes == size ? std::optional(decoded) : std::nullopt;
 }
 
-inline Survey survey_source(ChunkReader& reader, Unpack unpack, const StageLimits& limits, Activity& activity) {
+template <class = WhenUsed>
+Survey survey_source(ChunkReader& reader, Unpack unpack, const StageLimits& limits, Activity& activity) {
   const Listing& listing = reader.listing();
   const std::uint64_t size = listing.bytes();
   Survey survey{{size, unpack == Unpack::nested ? 2 * size : size}};

@@ -33,8 +33,9 @@ inline void wait_for_builder(const Crew& crew, const Cache& cache, const std::st
 
 /// Takes the entry's build lock on every writer's disk. Other ranks pass no cache. Collective.
 /// It takes all or none: two jobs that each held some nodes and waited for the rest would wait for ever.
-inline std::optional<FileLock> take_turn(const Crew& crew, const Cache* cache, const std::string& name,
-                                         const fs::path& source) {
+template <class = WhenUsed>
+std::optional<FileLock> take_turn(const Crew& crew, const Cache* cache, const std::string& name,
+                                  const fs::path& source) {
   for (;;) {
     std::optional<FileLock> lock;
     crew.together([&] {

@@ -54,8 +54,8 @@ void ask_in_turns(const Crew& crew, std::deque<std::string>& queue, std::size_t 
 }
 
 /// Collective. Every member gets the whole listing, sorted.
-inline Listing walk_folder(const Crew& crew, const SourceHandle& source, const std::string& root,
-                           const StageLimits& limits) {
+template <class = WhenUsed>
+Listing walk_folder(const Crew& crew, const SourceHandle& source, const std::string& root, const StageLimits& limits) {
   const auto list = [source, root](const std::string& folder, Activity& activity) {
     const std::string path = join_path(root, folder);
     std::string names;
@@ -112,7 +112,8 @@ inline bool start_alike(const Source& source, const fs::path& one, const fs::pat
 }
 
 /// For a source that is missing, where its parts are not.
-inline void point_to_parts(const Source& source, const fs::path& path) {
+template <class = WhenUsed>
+void point_to_parts(const Source& source, const fs::path& path) {
   if (classify_name(path.native()).packing == Packing::none || !source.identity(path.parent_path())) return;
   std::vector<std::string> names;
   failure_of([&] { names = source.list(path.parent_path()); });
@@ -125,7 +126,8 @@ inline void point_to_parts(const Source& source, const fs::path& path) {
 }
 
 /// One file, or all the parts that it is one of.
-inline Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Activity& activity) {
+template <class = WhenUsed>
+Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Activity& activity) {
   Listing listing;
   listing.root = path.parent_path();
   listing.file_name = path.filename();
@@ -170,8 +172,9 @@ inline Seconds time_to_settle(const Listing& listing, std::chrono::system_clock:
 }
 
 /// Collective. Every member checks that it sees the source, and gets the same listing.
-inline Listing list_source(const Crew& crew, const SourceHandle& source, const fs::path& path, Unpack unpack,
-                           const StageLimits& limits) {
+template <class = WhenUsed>
+Listing list_source(const Crew& crew, const SourceHandle& source, const fs::path& path, Unpack unpack,
+                    const StageLimits& limits) {
   const Span span("staging", "list");
   std::string file;
   crew.together([&] {

@@ -25,6 +25,7 @@ struct ExtractOptions {
 };
 
 /// Give it one source, through any of the add calls, then finish(). For one thread.
+template <class = WhenUsed>
 class Extractor {
  public:
   Extractor(Destination& destination, ExtractOptions options)
@@ -185,7 +186,7 @@ class Extractor {
     };
     std::unique_ptr<ByteStream> stream;
     if (format == Format::gzip) stream = std::make_unique<GzipStream>(in, buffers_);
-    if (format == Format::zstd) stream = std::make_unique<ZstdStream>(in, buffers_, options_.threads);
+    if (format == Format::zstd) stream = std::make_unique<ZstdStream<>>(in, buffers_, options_.threads);
     if (format == Format::xz) stream = filter(archive_read_support_filter_xz, "xz");
     if (format == Format::bzip2) stream = filter(archive_read_support_filter_bzip2, "bzip2");
     if (format == Format::lz4) stream = filter(archive_read_support_filter_lz4, "lz4");
@@ -225,7 +226,7 @@ class Extractor {
   BufferPool buffers_{1U << 20U};
   std::uint64_t skipped_ = 0;
   std::map<std::string_view, Doubt> doubts_;
-  TreeBuilder tree_;
+  TreeBuilder<> tree_;
 };
 
 }  // namespace ddpnode::detail

@@ -33,7 +33,8 @@ struct ManifestRecord {
   std::uint32_t kind = 0;  ///< an EntryKind
 };
 
-inline ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std::uint64_t skipped) {
+template <class = WhenUsed>
+ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std::uint64_t skipped) {
   ManifestHeader header{.records = index.records().size(), .skipped = skipped};
   std::vector<const TreeRecord*> order;
   order.reserve(header.records);

@@ -9,6 +9,7 @@
 
 namespace ddpnode::detail {
 
+template <class = WhenUsed>
 class TreeBuilder {
  public:
   TreeBuilder(Destination& destination, std::size_t threads)
@@ -26,8 +27,8 @@ class TreeBuilder {
         entry.kind == EntryKind::hard_link ? std::optional(link_target(entry)) : std::nullopt;
 
     auto [record, is_new] = insert(entry.name);
-    const TreeRecord earlier = record;
     if (!is_new) clear(record);
+    const TreeRecord earlier = record;
     record.origin = origin.empty() ? 0 : static_cast<std::uint32_t>(hash_bytes(origin)) | 1U;
     record.kind = original ? original->kind : entry.kind;
     if (record.kind == EntryKind::symlink) {
@@ -153,7 +154,7 @@ class TreeBuilder {
   std::map<std::string_view, std::string> symlinks_;
   std::vector<std::string_view> broken_links_;
   std::string_view last_folder_;
-  WriterPool writers_;  // last: its threads use the index
+  WriterPool<> writers_;  // last: its threads use the index
 };
 
 }  // namespace ddpnode::detail

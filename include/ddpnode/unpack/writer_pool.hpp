@@ -13,6 +13,7 @@
 namespace ddpnode::detail {
 
 /// Fed by one thread. Files are written in any order.
+template <class = WhenUsed>
 class WriterPool {
  public:
   WriterPool(Destination& destination, std::size_t threads) : destination_(destination), thread_limit_(threads) {}

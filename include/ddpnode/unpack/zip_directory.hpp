@@ -140,8 +140,8 @@ inline std::optional<ZipEnd> find_zip_end(const ReadAt& read, std::uint64_t file
 }
 
 /// Nothing if the file does not end like a zip.
-inline std::optional<ZipDirectory> read_zip_directory(const ReadAt& read, std::uint64_t file_size,
-                                                      const StageLimits& limits) {
+template <class = WhenUsed>
+std::optional<ZipDirectory> read_zip_directory(const ReadAt& read, std::uint64_t file_size, const StageLimits& limits) {
   const auto end = find_zip_end(read, file_size);
   if (!end) return std::nullopt;
   if (end->directory_size > end->position || end->directory_offset > end->position - end->directory_size) {

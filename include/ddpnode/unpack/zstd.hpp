@@ -24,6 +24,7 @@ inline std::optional<std::uint64_t> declared_frame_size(std::string_view head) {
   return size == ZSTD_CONTENTSIZE_UNKNOWN || size == ZSTD_CONTENTSIZE_ERROR ? std::nullopt : std::optional(size);
 }
 
+template <class = WhenUsed>
 class ZstdStream final : public ByteStream {
  public:
   ZstdStream(Reader& in, BufferPool buffers, std::size_t threads)
