@@ -47,7 +47,7 @@ check_run() {
   # shellcheck disable=SC2016
   "${run[@]}" bash -c 'for s in USR1 USR2 URG TERM; do trap "echo $RANK got $s" $s; done
     echo ready; while :; do sleep 0.05; done' >signals 2>&1 &
-  eventually has_lines signals ready 4
+  (eventually has_lines signals ready 4) || fail "the launch printed: $(<signals)"
   for signal in USR1 USR2 URG TERM; do
     kill -s $signal $!
     eventually has_lines signals "got $signal" 4
