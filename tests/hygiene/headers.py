@@ -76,12 +76,12 @@ def with_clang(headers):
 
 
 def compile_time_ratio():
-    """A miss is measured up to three times, and the least time of each side counts."""
+    """After a miss the two take more turns, up to five, so that a machine whose speed drifts treats them alike."""
     sources = including("time_staging.cpp", "ddpnode/staging.hpp"), including("time_torch.cpp", TORCH)
-    times = [float("inf")] * 2
-    for _ in range(3):
+    times = [0.0, 0.0]
+    for _ in range(5):
         for side, source in enumerate(sources):
-            times[side] = min(times[side], run(GCC, *FLAGS, "-c", source, "-o", os.devnull))
+            times[side] += run(GCC, *FLAGS, "-c", source, "-o", os.devnull)
         result = f"{times[0]:.1f} s against {times[1]:.1f} s, ratio {times[0] / times[1]:.2f}"
         if times[0] < times[1] / 3:
             return result
