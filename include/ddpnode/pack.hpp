@@ -1,9 +1,10 @@
 // Turns a folder into the archive that stages fastest.
 #pragma once
 
+#include <ddpnode/storage/out/leftovers.hpp>
 #include <ddpnode/base/progress.hpp>
 #include <ddpnode/storage/fetcher.hpp>
-#include <ddpnode/storage/folders.hpp>
+#include <ddpnode/base/file_steps.hpp>
 #include <ddpnode/storage/walk.hpp>
 #include <ddpnode/unpack/seekable_zstd.hpp>
 #include <ddpnode/unpack/tar_header.hpp>
@@ -41,18 +42,23 @@ inline void write_tar(const Listing& listing, ByteStream& bytes, SeekableZstdWri
   out.finish();
 }
 
-/// Writes under a hidden name, and renames. What killed runs left there goes once it is an hour old.
+/// Refuses now what would fail only after all the work, makes the archive's folder, and clears it of killed runs' parts.
+inline void prepare_archive(const fs::path& archive, const fs::path& folder, const LogSink& log, Activity& activity) {
+  if (lies_inside(activity, archive, folder)) {
+    fail(archive, " would lie inside the folder that is packed: write it somewhere else");
+  }
+  if (is_folder(look_at(activity, archive))) fail(archive, " is a folder, so an archive cannot replace it");
+  create_folders(activity, real_path(activity, archive.parent_path()));
+  out::Leftovers(activity, log, archive).remove_abandoned();
+}
+
+/// Writes under a hidden name, and renames.
 inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::path& archive,
                           const PackOptions& options, const std::shared_ptr<Activity>& activity) {
   const Listing& listing = reader->listing();
-  const fs::path part = archive.parent_path() / concat(".ddpnode-pack-", random_token());
+  const fs::path part = out::HiddenName::beside(archive, "part");
   const auto step = [&](const char* call, auto work) { return activity->step(call, archive.native(), work); };
-  for (const std::string& name : step("listing", [&] { return names_in(archive.parent_path()); })) {
-    const fs::path other = archive.parent_path() / name;
-    if (!name.starts_with(".ddpnode-pack-")) continue;
-    step("unlink", [&] { return age_of(other) > std::chrono::hours(1) && ::unlink(other.c_str()) == 0; });
-  }
-  File file = step("open", [&] { return File(part, O_WRONLY | O_CREAT | O_EXCL); });
+  File file = step("open", [&] { return File(part, O_WRONLY | O_CREAT | O_EXCL, 0666, archive); });
   try {
     std::uint64_t unsynced = 0;
     const auto output = [&](std::string_view bytes) {
@@ -69,7 +75,7 @@ inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::
     step("fsync", [&] { file.sync(); });
     step("close", [&] { file.close(); });
     step("rename", [&] { rename_path(part, archive); });
-    step("fsync", [&] { ::fsync(File(archive.parent_path(), O_RDONLY | O_DIRECTORY).descriptor()); });
+    sync_folder(*activity, archive.parent_path());
   } catch (const Error&) {
     ::unlink(part.c_str());
     throw;
@@ -89,27 +95,15 @@ inline void pack(const std::filesystem::path& folder, const std::filesystem::pat
   const Crew crew(log, stall_timeout_or_default(options.stall_timeout), concat("pack of ", folder));
   const auto source = std::make_shared<FileSystemSource>();
   const auto listing = std::make_shared<Listing>(list_source(crew, source, source_path(folder), Unpack::never, {}));
-  const auto activity = std::make_shared<Activity>();
   crew.together([&] {
     if (!listing->is_folder()) fail("it is not a folder");
-    crew.run_io([root = listing->root, target = source_path(archive)](Activity& look) {
-      if (look.step("stat", target.native(), [&] { return lies_inside(target, root); })) {
-        fail(target, " would lie inside the folder that is packed: write it somewhere else");
-      }
-    });
-    auto written = run_detached([reader = std::make_shared<ChunkReader>(source, listing, false, crew.timeout()),
-                                 target = source_path(archive), options,
-                                 activity] { write_archive(reader, target, options, activity); });
+    const fs::path target = source_path(archive);
+    crew.run_io([=](Activity& activity) { prepare_archive(target, listing->root, log, activity); });
+    const auto reader = std::make_shared<ChunkReader>(source, listing, false, crew.timeout());
+    const auto activity = std::make_shared<Activity>();
     ProgressMeter meter(log, concat("packing ", folder), listing->bytes());
-    try {
-      for (ActivityWatch watch(*activity, log, crew.timeout()); !is_ready(written, Seconds(0.02)); watch.check()) {
-        meter.update(activity->bytes());
-      }
-    } catch (const Error&) {
-      activity->cancel();
-      throw;
-    }
-    written.get();
+    watch_to_end(log, crew.timeout(), activity, Task([=] { write_archive(reader, target, options, activity); }),
+                 [&](const Activity& work) { meter.update(work.bytes()); });
   });
   const auto count = [&](EntryKind kind) { return std::ranges::count(listing->files(), kind, &ListedFile::kind); };
   log.write(

@@ -34,7 +34,7 @@ class Request {
     if (local.empty() || destination.empty()) fail("cannot stage out: a path is empty");
     if (options.retries < 0) fail("cannot stage out: retries must be 0 or more, not ", options.retries);
     const std::string& text = destination.native();
-    if (const auto colon = text.find("://"); colon != std::string::npos && colon < text.find('/')) {
+    if (url_scheme(text)) {
       fail("cannot stage out to ", text, ": the destination must be a path, not a URL");
     }
     if (!rank_ && text.find("{rank}") != std::string::npos) {

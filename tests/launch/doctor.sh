@@ -31,7 +31,7 @@ exits_with 1 "${doctor[@]}" /mnt/shared
 meter set quota 0
 contains out 'node1: /mnt/shared: cannot write .*quota'
 exits_with 1 ddpnode doctor /mnt/shared/missing
-contains out 'cannot open /mnt/shared/missing/.*No such file'
+contains out 'cannot create /mnt/shared/missing/.*No such file'
 contains out 'this job has 2 nodes, but this command was started without a launcher'
 
 step "a hang is reported, even one that no signal ends"

@@ -139,6 +139,11 @@ zstd -dc set.tar.zst | tar -C again -x
 diff -r set again
 fails ddpnode pack set set/a/self.tar.zst
 contains err 'inside the folder that is packed'
+mkdir folder.tar.zst
+fails ddpnode pack set folder.tar.zst
+contains err 'folder.tar.zst is a folder'
+succeeds ddpnode pack set new/folders/set.tar.zst
+cmp set.tar.zst new/folders/set.tar.zst
 fails ddpnode pack gone set.tar.zst
 is staged set.tar.zst
 

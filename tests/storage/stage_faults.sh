@@ -89,3 +89,16 @@ succeeds stage /mnt/shared/set.tgz --stall-timeout 3
 lacks err 'warning|error'
 contains err 'info: staging /mnt/shared/set.tgz: [0-9]+% .* of 8.0 MB, .*/s, .* left'
 has_tree "$BACKING/set" "$(<out)" "${nodes[@]}"
+
+step "a killed pack leaves no archive, and the next one removes what it left"
+has_part() { [[ -n $(ls -A packed) ]]; }
+mkdir packed
+meter set stall 1
+ddpnode pack /mnt/shared/set packed/set.tar.zst &
+eventually has_part
+kill -KILL $!
+meter set stall 0
+wait $! || true
+[[ ! -e packed/set.tar.zst ]] || fail "a part of the archive was published"
+succeeds ddpnode pack "$BACKING/set" packed/set.tar.zst
+equal "$(ls -A packed)" set.tar.zst

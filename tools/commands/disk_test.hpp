@@ -46,7 +46,7 @@ inline void test_disk_here(const std::string& path) {
     }
     announce("unlink");
     file.close();
-    remove_tree(path);
+    remove_file(path);
     announce("done");
   } catch (const Error& error) {
     announce("unlink");

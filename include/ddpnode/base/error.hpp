@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <utility>
 #include <cerrno>
 #include <ddpnode/base/text.hpp>
 #include <exception>
@@ -58,6 +60,17 @@ inline std::string message_of(const std::exception_ptr& failure) {
     return error.what();
   } catch (...) {
     return "an exception that is no std::exception";
+  }
+}
+
+/// Runs `work` and returns the text of what it threw, if it threw.
+template <class Work>
+std::optional<std::string> failure_of(Work&& work) {
+  try {
+    std::forward<Work>(work)();
+    return std::nullopt;
+  } catch (...) {
+    return message_of(std::current_exception());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <ddpnode/base/system.hpp>
 #include <ddpnode/base/error.hpp>
 #include <filesystem>
 #include <optional>
@@ -30,9 +31,10 @@ class File {
  public:
   File() = default;
   File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {}
-  File(const fs::path& path, int flags, mode_t mode = 0666) : path_(path.native()) {
+  /// Messages call it `shown`, if that is given: a temporary name would tell the user nothing.
+ File(const fs::path& path, int flags, mode_t mode = 0666, const fs::path& shown = {}) : path_((shown.empty() ? path : shown).native()) {
     descriptor_ = uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, mode); });
-    if (descriptor_ < 0) fail_errno("cannot open ", path_);
+    if (descriptor_ < 0) fail_errno((flags & O_EXCL) != 0 ? "cannot create " : "cannot open ", path_);
   }
   File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
   File& operator=(File&& other) noexcept {
@@ -110,6 +112,13 @@ inline std::optional<struct stat> status_of(const fs::path& path) {
   fail_errno("cannot stat ", path);
 }
 
+/// The time since `path` itself was modified, or 0 if that cannot be told.
+inline Seconds age_of(const fs::path& path) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) != 0) return Seconds(0);
+  return since_epoch() - Seconds(status.st_mtim.tv_sec) - std::chrono::nanoseconds(status.st_mtim.tv_nsec);
+}
+
 /// All of a file that fits in memory. Also right for /proc, where sizes are 0.
 inline std::string read_file(const fs::path& path) {
   const File file(path, O_RDONLY);
@@ -117,6 +126,26 @@ inline std::string read_file(const fs::path& path) {
   std::size_t size = 0;
   while ((size += file.read_at(std::span(content).subspan(size), size)) == content.size()) content.resize(2 * size);
   content.resize(size);
+  return content;
+}
+
+/// Empty if the file cannot be read.
+inline std::string read_if_possible(const fs::path& file) {
+  try {
+    return read_file(file);
+  } catch (const SystemError&) {
+    return "";
+  }
+}
+
+/// Reads a file or a pipe to its end.
+inline std::string read_stream(const File& file) {
+  std::string content;
+  std::string buffer(std::size_t{1} << 16U, '\0');
+  while (const auto count = uninterrupted([&] { return ::read(file.descriptor(), buffer.data(), buffer.size()); })) {
+    if (count < 0) fail_errno("cannot read ", file.path());
+    content.append(buffer, 0, static_cast<std::size_t>(count));
+  }
   return content;
 }
 
@@ -140,11 +169,9 @@ inline void make_folders(const fs::path& path, mode_t mode = 0777) {
   fail_errno("cannot create the folder ", path);
 }
 
-/// Like `rm -rf`: links are not followed, and what is missing already is no error.
-inline void remove_tree(const fs::path& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  if (error && error.value() != ENOENT) throw SystemError(concat("cannot remove ", path), error.value());
+/// Removes a file or a link. One that is missing already is no error.
+inline void remove_file(const fs::path& path) {
+  if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_errno("cannot remove ", path);
 }
 
 }  // namespace ddpnode::detail

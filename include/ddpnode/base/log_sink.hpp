@@ -71,7 +71,7 @@ class LogSink {
     std::string_view rest = text;
     do {
       std::size_t length = std::min(rest.size(), PIPE_BUF - head.size() - 1);
-      for (int step = 0; step < 3 && length < rest.size() && is_continuation(rest[length]); ++step) --length;
+      for (int step = 0; step < 3 && length < rest.size() && continues_character(rest[length]); ++step) --length;
       std::string record = concat(head, rest.substr(0, length), '\n');
       write_to_stderr(record);
       if (file_) file_->append(std::move(record));
@@ -85,8 +85,6 @@ class LogSink {
   }
 
  private:
-  static bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; }  // UTF-8
-
   std::string host_ = host_name();
   std::string origin_;
   LogLevel level_ = log_level_from_environment();

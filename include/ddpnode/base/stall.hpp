@@ -124,22 +124,35 @@ class Activity {
   std::atomic<bool> cancelled_{false};
 };
 
+/// Measures how long a step of an Activity has stood still. Threads outside any step are not stalled.
+class ActivityClock : public StallClock {
+ public:
+  using StallClock::StallClock;
+
+  void watch(const Activity& activity) {
+    if (!activity.blocked_in()) ++rests_;
+    observe(activity.progress() + rests_);
+  }
+
+  [[nodiscard]] std::string describe(const Activity& activity, const std::string& host) const {
+    return concat(activity.blocked_in().value_or("a call"), " has stalled for ", human_seconds(idle().count()), " on ", host,
+                  ", with ", human_bytes(activity.bytes()), " done");
+  }
+
+ private:
+  std::uint64_t rests_ = 0;
+};
+
 /// Watches an Activity from the thread that waits for it.
 class ActivityWatch {
  public:
   ActivityWatch(const Activity& activity, const LogSink& log, Seconds timeout)
       : activity_(activity), log_(log), clock_(timeout) {}
 
-  /// Warns while a step stands still, and throws after the time-out. Threads outside any step are not stalled.
+  /// Warns while a step stands still, and throws after the time-out.
   void check() {
-    const auto step = activity_.blocked_in();
-    if (!step) ++rests_;
-    clock_.observe(activity_.progress() + rests_);
-    if (!step) return;
-    const auto stall = [&] {
-      return concat(*step, " has stalled for ", human_seconds(clock_.idle().count()), " on ", log_.host(), ", with ",
-                    human_bytes(activity_.bytes()), " done");
-    };
+    clock_.watch(activity_);
+    const auto stall = [&] { return clock_.describe(activity_, log_.host()); };
     if (clock_.expired()) fail(stall(), ": the file system does not answer. Check it, or raise the stall time-out");
     if (clock_.warning_is_due()) log_.write(LogLevel::warning, stall() + "; still waiting");
   }
@@ -147,10 +160,10 @@ class ActivityWatch {
  private:
   const Activity& activity_;
   const LogSink& log_;
-  StallClock clock_;
-  std::uint64_t rests_ = 0;
+  ActivityClock clock_;
 };
 
+/// run_watched() for a `task` that shares its `activity` with threads of its own.
 inline void watch_to_end(const LogSink& log, Seconds timeout, const std::shared_ptr<Activity>& activity, Task task,
                          const std::function<void(const Activity&)>& meanwhile) {
   auto result = run_detached(std::move(task));

@@ -27,6 +27,11 @@ using Clock = std::chrono::steady_clock;
 
 inline Seconds since(Clock::time_point start) { return Clock::now() - start; }
 
+/// The time of day, for what outlasts this process. Durations come from Clock.
+inline std::chrono::nanoseconds since_epoch() { return std::chrono::system_clock::now().time_since_epoch(); }
+
+inline std::int64_t microseconds_since_epoch() { return since_epoch() / std::chrono::microseconds(1); }
+
 inline std::string host_name() {
   std::array<char, 256> name{};
   return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
@@ -53,6 +58,11 @@ inline std::optional<std::string> lookup(const Environment& variables, std::stri
 }
 
 inline std::optional<std::string> lookup(std::string_view name) { return lookup(current_environment(), name); }
+
+/// The variable's value, if it is a whole number.
+inline std::optional<std::int64_t> lookup_number(const Environment& env, std::string_view name) {
+  return parse_number<std::int64_t>(lookup(env, name).value_or(""));
+}
 
 /// Sixteen random hexadecimal digits, for names that no other process picks.
 inline std::string random_token() {

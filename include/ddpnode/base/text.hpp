@@ -92,6 +92,22 @@ inline std::string printable(std::string_view text) {
   return out;
 }
 
+/// Whether `c` is an ASCII letter or digit, or one of `others`.
+inline bool is_alphanumeric_or(char c, std::string_view others) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+         others.find(c) != std::string_view::npos;
+}
+
+/// Whether `byte` is a later one of a UTF-8 character, so that text must not be cut before it.
+inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80U; }
+
+/// The "s3://" of a URL, and nothing for a path.
+inline std::optional<std::string> url_scheme(std::string_view text) {
+  const auto colon = text.find("://");
+  if (colon == std::string_view::npos || text.find('/') < colon) return std::nullopt;
+  return std::string(text.substr(0, colon + 3));
+}
+
 inline std::string lower_case(std::string_view text) {
   std::string out(text);
   for (char& c : out) {

@@ -55,22 +55,17 @@ class Trace {
 class Span {
  public:
   Span(std::string_view category, std::string_view name) {
-    if (Trace::instance().enabled()) event_ = {std::string(category), std::string(name), now_us(), 0, ::gettid()};
+    if (Trace::instance().enabled()) event_ = {std::string(category), std::string(name), microseconds_since_epoch(), 0, ::gettid()};
   }
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;
   ~Span() {
     if (!event_) return;
-    event_->duration_us = now_us() - event_->start_us;
+    event_->duration_us = microseconds_since_epoch() - event_->start_us;
     Trace::instance().record(std::move(*event_));
   }
 
  private:
-  static std::int64_t now_us() {
-    using std::chrono::microseconds;
-    return std::chrono::duration_cast<microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
-  }
-
   std::optional<TraceEvent> event_;
 };
 

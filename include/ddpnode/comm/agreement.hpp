@@ -46,17 +46,6 @@ inline void agree(const Call& call, const std::optional<std::string>& failure = 
   agree(call, call.context().world, call.name(), failure);
 }
 
-/// Runs `work` and returns the text of what it threw, if it threw.
-template <class Work>
-std::optional<std::string> failure_of(Work&& work) {
-  try {
-    std::forward<Work>(work)();
-    return std::nullopt;
-  } catch (...) {
-    return message_of(std::current_exception());
-  }
-}
-
 /// Runs `work`, which must not be collective, on every rank. If it throws on one, this throws on all.
 template <class Work>
 void together(const Call& call, Work&& work) {

@@ -86,9 +86,6 @@ class Comm {
     return result;
   }
 
-  /// Lets go without freeing, for a communicator with operations that will never end.
-  void abandon() { handle_ = MPI_COMM_NULL; }
-
  private:
   explicit Comm(MPI_Comm handle) : handle_(handle) {
     if (!*this) return;

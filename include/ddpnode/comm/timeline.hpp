@@ -30,16 +30,8 @@ inline void write_timeline(const Call& call) {
                              trace_track(rank, context.topology.name_of(rank), Trace::instance().take(), share), 0);
   if (rank != 0) return;
   // Shorter than the time-out of the other ranks, so that a hung file system costs the timeline and not the exit code.
-  std::uint64_t seen = 0;
-  run_watched(
-      context.log, call.timeout() / 2,
-      [path = std::any_cast<std::string>(wanted->second), tracks = std::move(tracks)](Activity& activity) {
-        write_trace_file(path, tracks, activity);
-      },
-      [&](const Activity& activity) {
-        if (std::exchange(seen, activity.progress()) != activity.progress()) context.monitor.advance();
-        context.monitor.pump();
-      });
+  call.run_io([path = std::any_cast<std::string>(wanted->second), tracks = std::move(tracks)](Activity& activity) { write_trace_file(path, tracks, activity); },
+      call.timeout() / 2);
 }
 
 }  // namespace ddpnode::detail

@@ -22,17 +22,6 @@ struct Allocation {
   std::vector<Host> hosts{};
 };
 
-/// Reads a file or a pipe to its end.
-inline std::string read_stream(const File& file) {
-  std::string content;
-  std::string buffer(std::size_t{1} << 16U, '\0');
-  while (const auto count = uninterrupted([&] { return ::read(file.descriptor(), buffer.data(), buffer.size()); })) {
-    if (count < 0) fail_errno("cannot read ", file.path());
-    content.append(buffer, 0, static_cast<std::size_t>(count));
-  }
-  return content;
-}
-
 /// Schedulers keep host files in home folders, which can hang.
 inline std::vector<Host> read_host_file(const std::string& path, bool first_word_only = false) {
   const std::string text = run_watched(LogSink(), stall_timeout_or_default(std::nullopt), [path](Activity& activity) {

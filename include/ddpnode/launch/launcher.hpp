@@ -9,11 +9,6 @@
 
 namespace ddpnode::detail {
 
-/// The variable's value, if it is a whole number.
-inline std::optional<std::int64_t> lookup_number(const Environment& env, std::string_view name) {
-  return parse_number<std::int64_t>(lookup(env, name).value_or(""));
-}
-
 /// Whether a variable that matches (see matches_any) is set.
 inline bool has_any(const Environment& env, std::string_view patterns) {
   return std::ranges::any_of(env,

@@ -28,12 +28,6 @@ inline std::string join_words(const Words& words, std::string_view separator = "
   return text;
 }
 
-/// Whether `c` is an ASCII letter or digit, or one of `others`.
-inline bool is_alphanumeric_or(char c, std::string_view others) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-         others.find(c) != std::string_view::npos;
-}
-
 inline std::string shell_word(std::string_view word) {
   if (!word.empty() && std::ranges::all_of(word, [](char c) { return is_alphanumeric_or(c, "%+,-./:=@_"); })) {
     return std::string(word);

@@ -6,7 +6,7 @@
 
 #include <ddpnode/base/stall.hpp>
 #include <ddpnode/storage/disks.hpp>
-#include <ddpnode/storage/folders.hpp>
+#include <ddpnode/base/file_steps.hpp>
 #include <ddpnode/storage/lock.hpp>
 #include <ddpnode/storage/scheduler_jobs.hpp>
 #include <ddpnode/storage/scratch_probe.hpp>
@@ -116,7 +116,7 @@ class Cache {
   void remove(const std::string& name, Activity& activity) const {
     const fs::path aside = new_temporary(name);
     activity.step("rename", aside.native(), [&] { rename_path(folder_of(name), aside); });
-    remove_watched(aside, activity);
+    remove_all(activity, aside);
   }
 
   /// False if it is being used, checked or built.
@@ -130,13 +130,15 @@ class Cache {
 
   /// The least recently used first.
   template <class = WhenUsed>
-  [[nodiscard]] std::vector<CacheEntry> entries() const {
+  [[nodiscard]] std::vector<CacheEntry> entries(Activity& activity) const {
     std::vector<CacheEntry> found;
-    for (const std::string& name : names_in(root_ / "cache")) {
+    for (const std::string& name : names_if_any(activity, root_ / "cache")) {
+      activity.step("read", folder_of(name).native(), [&] {
       ManifestHeader header;
       failure_of([&] { header = manifest_of(name).header(); });  // a damaged entry is listed as empty
       found.push_back(
           {name, read_if_possible(folder_of(name) / "source"), header.files, header.bytes, age_of(folder_of(name))});
+});
     }
     std::ranges::stable_sort(found, std::greater(), &CacheEntry::idle);
     return found;
@@ -145,7 +147,7 @@ class Cache {
   /// Removes idle entries other than `keep` until the rest take at most `limit` bytes. Returns what they take.
   template <class = WhenUsed>
   std::uint64_t evict(std::uint64_t limit, const std::string& keep, Activity& activity) const {
-    const auto all = activity.step("listing", root_.native(), [&] { return entries(); });
+    const auto all = entries(activity);
     std::uint64_t total = 0;
     for (const CacheEntry& entry : all) total += entry.bytes;
     for (const CacheEntry& entry : all) {
@@ -156,23 +158,20 @@ class Cache {
 
   /// Removes what killed jobs left. `held` names an entry whose build lock the caller has.
   void reclaim(Activity& activity, const std::string& held = "") const {
-    const auto list = [&](const fs::path& folder) {
-      return activity.step("listing", folder.native(), [&] { return names_in(folder); });
-    };
-    for (const std::string& debris : list(root_ / "tmp")) {
+    for (const std::string& debris : names_if_any(activity, root_ / "tmp")) {
       const std::string name = debris.substr(0, debris.rfind('.'));
       auto lock = name == held ? FileLock() : try_build_lock(name);
       if (!lock || (!is_local() && age_of(root_ / "tmp" / debris) < std::chrono::hours(24))) continue;
       lock->start_pulse();
-      remove_watched(root_ / "tmp" / debris, activity);
+      remove_all(activity, root_ / "tmp" / debris);
     }
-    for (const std::string& lock : list(root_ / "locks")) {
+    for (const std::string& lock : names_if_any(activity, root_ / "locks")) {
       if (lock.ends_with(".build"))
         static_cast<void>(FileLock::try_take(root_ / "locks" / lock, FileLock::Mode::exclusive));
     }
-    for (const std::string& token : list(root_)) {
+    for (const std::string& token : names_if_any(activity, root_)) {
       if (token.starts_with(disk_token_prefix) && age_of(root_ / token) > std::chrono::hours(1)) {
-        remove_watched(root_ / token, activity);
+        remove_all(activity, root_ / token);
       }
     }
   }

@@ -25,7 +25,7 @@ inline std::vector<CachedTree> find_cached_trees(const Crew& crew, const fs::pat
     std::vector<CachedTree> trees;
     for (const Cache& cache : find_caches(find_scratch_places(scratch, activity), activity)) {
       cache.reclaim(activity);
-      for (const CacheEntry& entry : activity.step("listing", cache.root().native(), [&] { return cache.entries(); })) {
+      for (const CacheEntry& entry : cache.entries(activity)) {
         const auto lock = cache.try_build_lock(entry.name);
         trees.push_back({cache, entry, cache.is_local() && (!lock || !cache.is_idle(entry.name))});
       }

@@ -41,7 +41,7 @@ std::vector<int> find_disk_owners(const Call& call, const fs::path& folder) {
                      }));
   together(call, [&] {
     if (winner != world.rank()) return;
-    call.run_io([token](Activity& activity) { activity.step("unlink", token.native(), [&] { remove_tree(token); }); });
+    call.run_io([token](Activity& activity) { activity.step("unlink", token.native(), [&] { remove_file(token); }); });
   });
   if (objection) throw CollectiveError(*objection);
 

@@ -13,14 +13,6 @@ namespace ddpnode::detail {
 
 inline constexpr std::uint64_t unlimited_bytes = std::numeric_limits<std::uint64_t>::max();
 
-inline std::string read_if_possible(const fs::path& file) {
-  try {
-    return read_file(file);
-  } catch (const SystemError&) {
-    return "";
-  }
-}
-
 /// The sum of the values of `keys`, in lines of "key value".
 inline std::uint64_t sum_of_fields(const std::string& text, std::initializer_list<std::string_view> keys) {
   std::istringstream lines(text);
@@ -58,7 +50,7 @@ inline std::uint64_t cgroup_memory_left(const std::string& membership, const fs:
 /// The limit that Slurm states. Some sites enforce it by polling, without cgroups.
 inline std::uint64_t slurm_memory_limit(const Environment& env) {
   const auto number = [&](const char* name) {
-    return parse_number<std::uint64_t>(lookup(env, name).value_or("")).value_or(0);
+    return static_cast<std::uint64_t>(std::max<std::int64_t>(lookup_number(env, name).value_or(0), 0));
   };
   std::uint64_t mebibytes = number("SLURM_MEM_PER_NODE");
   if (mebibytes == 0) mebibytes = number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE");

@@ -29,7 +29,7 @@ inline std::string entry_name(const Listing& listing, const StageOptions& option
 
   std::string label(
       base_name(listing.is_folder() ? listing.root : classify_name(listing.file_name).stem).substr(0, 40));
-  const auto is_odd = [](char c) { return (c < '0' || c > '9') && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z'); };
+  const auto is_odd = [](char c) { return !is_alphanumeric_or(c, ""); };
   std::ranges::replace_if(label, is_odd, '_');
   return concat(label, '-', hex(hasher.value()));
 }
@@ -51,28 +51,21 @@ ScratchPlace choose_for(const std::vector<ScratchPlace>& places, Room room) {
   return choose_scratch(places, std::max(room.least, std::min(room.likely, largest)));
 }
 
-/// Throws unless `link` is free: absent, broken, or a link to a staged tree.
-inline void require_free_link(const fs::path& link) {
-  std::error_code error;
-  const fs::path target = fs::read_symlink(link, error);
-  if (error.value() == EINVAL) fail(link, " exists and is no symbolic link: remove it, or choose another name");
-  if (error) return;
-  const fs::path cache = target.parent_path().parent_path();
-  const bool is_ours = target.filename() == "tree" && cache.filename() == "cache" &&
-                       cache.parent_path().filename().native().starts_with("ddpnode-");
-  if (is_ours || !fs::exists(link, error)) return;
-  fail(link, " is a link to ", target, ", which is no staged tree: remove it, or choose another name");
+/// Evicts from the best place until the entry `name` fits under `limit`, unless the disk would still be too full.
+template <class = WhenUsed>
+void evict_for(const std::vector<ScratchPlace>& places, const std::string& name, Room needed, std::uint64_t limit, Activity& activity) {
+  const ScratchPlace first = choose_scratch(places, 0);
+  for (const Cache& cache : find_caches({first}, activity)) {
+    std::uint64_t missing = needed.least - std::min(needed.least, first.free_bytes);
+    for (const CacheEntry& entry : cache.entries(activity)) missing -= std::min(missing, entry.bytes);
+    if (missing == 0) cache.evict(limit - std::min(limit, needed.least), name, activity);
+  }
 }
 
-/// Points `link` at `tree`, in one step.
-inline void make_link(const fs::path& link, const fs::path& tree) {
-  std::error_code no_link;
-  if (fs::read_symlink(link, no_link) == tree) return;
-  require_free_link(link);
-  make_folders(link.parent_path());
-  const fs::path fresh = link.parent_path() / concat(".ddpnode-", random_token());
-  if (::symlink(tree.c_str(), fresh.c_str()) != 0) fail_errno("cannot create the link ", link);
-  rename_path(fresh, link);
+/// Throws if staging would write `path` into its own source.
+inline void require_outside(const fs::path& path, const fs::path& source, Activity& activity) {
+  if (path != source && !lies_inside(activity, path, source)) return;
+  fail(path, " would lie inside the source, which is only ever read: choose another place");
 }
 
 }  // namespace ddpnode::detail

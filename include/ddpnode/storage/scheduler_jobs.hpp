@@ -3,8 +3,7 @@
 #pragma once
 
 #include <ddpnode/base/system.hpp>
-#include <ddpnode/storage/folders.hpp>
-#include <ddpnode/storage/memory_limit.hpp>
+#include <ddpnode/base/folder.hpp>
 #include <string>
 
 namespace ddpnode::detail {
@@ -21,18 +20,18 @@ inline void note_scheduler_job(const fs::path& entry) {
   const std::string job = own_scheduler_job();
   if (job.empty()) return;
   make_folders(entry / "users");
-  for (const std::string& other : names_in(entry / "users")) {
-    if (age_of(entry / "users" / other) > std::chrono::days(90)) remove_tree(entry / "users" / other);
+  for (const std::string& other : list_if_possible(entry / "users")) {
+    if (age_of(entry / "users" / other) > std::chrono::days(90)) remove_file(entry / "users" / other);
   }
   write_file(entry / "users" / job, "");
 }
 
 /// Whether a job that was noted there, other than `except`, has a process of this user on this node.
 inline bool has_live_scheduler_job(const fs::path& entry, const std::string& except) {
-  std::vector<std::string> jobs = names_in(entry / "users");
+  std::vector<std::string> jobs = list_if_possible(entry / "users");
   std::erase(jobs, except);
   if (jobs.empty()) return false;
-  return std::ranges::any_of(names_in("/proc"), [&](const std::string& process) {
+  return std::ranges::any_of(list_if_possible("/proc"), [&](const std::string& process) {
     const fs::path file = fs::path("/proc") / process / "environ";
     struct stat status{};
     if (!parse_number<int>(process) || ::stat(file.c_str(), &status) != 0 || status.st_uid != ::geteuid()) return false;

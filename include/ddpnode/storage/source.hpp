@@ -1,9 +1,7 @@
 // Where data comes from. Sources are only ever read, and any call here may hang: make it in an Activity step.
 #pragma once
 
-#include <dirent.h>
-
-#include <ddpnode/base/file.hpp>
+#include <ddpnode/base/folder.hpp>
 #include <memory>
 #include <optional>
 #include <span>
@@ -39,6 +37,7 @@ class SourceFile {
 class Source {
  public:
   virtual ~Source() = default;
+  /// Sorted.
   [[nodiscard]] virtual std::vector<std::string> list(const std::string& folder) const = 0;
   /// Nothing if there is nothing at `path`.
   [[nodiscard]] virtual std::optional<Identity> identity(const std::string& path) const = 0;
@@ -50,15 +49,7 @@ class Source {
 
 class FileSystemSource final : public Source {
  public:
-  [[nodiscard]] std::vector<std::string> list(const std::string& folder) const override {
-    const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), &::closedir);
-    if (!stream) fail_errno("cannot list ", folder);
-    std::vector<std::string> names;
-    for (errno = 0; const dirent* entry = ::readdir(stream.get()); errno = 0) {
-      if (const std::string_view name = entry->d_name; name != "." && name != "..") names.emplace_back(name);
-    }
-    if (errno != 0) fail_errno("cannot list ", folder);
-    return names;
+  [[nodiscard]] std::vector<std::string> list(const std::string& folder) const override { return list_folder(folder);
   }
 
   [[nodiscard]] std::optional<Identity> identity(const std::string& path) const override {
@@ -110,10 +101,9 @@ class FileSystemSource final : public Source {
 /// Absolute, without "." or a final slash. ".." stays, as it may follow a link.
 inline fs::path source_path(const fs::path& given) {
   if (given.empty()) fail("the source path is empty");
-  const auto scheme = given.native().find("://");
-  if (scheme != std::string::npos && given.native().find('/') > scheme) {
-    fail("sources like ", given.native().substr(0, scheme + 3), " are not supported: name a file or a folder");
-  }
+  if (const auto scheme = url_scheme(given.native())) {
+fail("sources like ", *scheme, " are not supported: name a file or a folder");
+}
   fs::path path;
   for (const fs::path& part : fs::absolute(given)) {
     if (!part.empty() && part != ".") path /= part;

@@ -1,6 +1,7 @@
 // The steps of staging, in order. All ranks go through all of them; most have nothing to do in most.
 #pragma once
 
+#include <ddpnode/storage/link.hpp>
 #include <ddpnode/storage/cache.hpp>
 #include <ddpnode/storage/pipeline.hpp>
 #include <ddpnode/storage/placement.hpp>
@@ -42,7 +43,7 @@ class Stager {
     if (cold_count > 0) build();
     Staged staged = open();
     staged.reused = cold[static_cast<std::size_t>(owners_[static_cast<std::size_t>(all_.rank())])].empty();
-    link();
+    if (!options_.link.empty()) link_everywhere(all_, options_.link, cache_->tree_of(name_));
     if (all_.rank() == 0) report(staged, cold_count);
     return staged;
   }
@@ -104,7 +105,10 @@ class Stager {
       all_.together([&] { put(room, surveys ? survey().room : Room{}); });
       const Room needed = WireReader((options_.shard ? all_.node() : all_).broadcast(room)).get<Room>();
       all_.together([&] {
-        if (!place && options_.cache_limit) evict_for(needed);
+        if (place || !options_.cache_limit) return;
+all_.run_io([options = options_, name = name_, needed](Activity& activity) {
+evict_for(find_scratch_places(options.scratch, activity), name, needed, *options.cache_limit, activity);
+});
       });
       all_.together([&] {
         if (place) return;
@@ -124,25 +128,10 @@ class Stager {
 
   void check_destinations() const {
     all_.run_io([source = path_, root = cache_->root(), link = options_.link](Activity& activity) {
-      activity.step("stat", source.native(), [&] {
-        if (!link.empty()) require_free_link(link);
-        for (const fs::path& path : {root, link}) {
-          if (path.empty() || (path != source && !lies_inside(path, source))) continue;
-          fail(path, " would lie inside the source, which is only ever read: choose another place");
-        }
-      });
-    });
-  }
-
-  void evict_for(Room needed) {
-    const std::uint64_t rest = *options_.cache_limit - std::min(*options_.cache_limit, needed.least);
-    all_.run_io([scratch = options_.scratch, name = name_, rest, needed](Activity& activity) {
-      const ScratchPlace first = choose_scratch(find_scratch_places(scratch, activity), 0);
-      for (const Cache& cache : find_caches({first}, activity)) {
-        std::uint64_t missing = needed.least - std::min(needed.least, first.free_bytes);
-        for (const CacheEntry& entry : cache.entries()) missing -= std::min(missing, entry.bytes);
-        if (missing == 0) cache.evict(rest, name, activity);  // else it would not help
-      }
+      require_outside(root, source, activity);
+      if (link.empty()) return;
+      activity.step("readlink", link.native(), [&] { require_free_link(link); });
+      require_outside(link, source, activity);
     });
   }
 
@@ -186,7 +175,7 @@ class Stager {
     const Crew builders = all_.split(!cold_ ? -1 : options_.shard ? node_of(all_.rank()) : 0);
     const fs::path folder = cache_->new_temporary(name_);
     const auto clean_up = [&] {
-      if (cold_) all_.run_io([folder](Activity& activity) { remove_watched(folder, activity); });
+      if (cold_) all_.run_io([folder](Activity& activity) { remove_all(activity, folder); });
     };
     try {
       all_.delegate(builders, [&] { build_in(builders, folder); });
@@ -257,22 +246,6 @@ class Stager {
     if (total <= limit) return;
     all_.log().write(LogLevel::warning, concat("the trees in use in ", cache_->root(), " take ", human_bytes(total),
                                                ", more than the cache limit of ", human_bytes(limit)));
-  }
-
-  void link() {
-    if (options_.link.empty()) return;
-    const auto on_link = [&](auto work) {
-      all_.together([&] {
-        all_.run_io([work, link = options_.link, tree = cache_->tree_of(name_)](Activity& activity) {
-          activity.step("symlink", link.native(), [&] { work(link, tree); });
-        });
-      });
-    };
-    on_link(make_link);
-    on_link([](const fs::path& link, const fs::path& tree) {
-      if (fs::read_symlink(link) == tree) return;
-      fail("the link ", link, " is shared with a node or job whose data is elsewhere: put it on a node-local disk");
-    });
   }
 
   void report(const Staged& staged, std::int64_t cold_count) const {

@@ -43,27 +43,6 @@ struct Survey {
   }
 };
 
-/// The decoded size, if the file ends with the table of zstd's seekable format.
-inline std::optional<std::uint64_t> seekable_size(const ReadAt& read_at, std::uint64_t size) {
-  constexpr std::size_t footer_bytes = 9;
-  if (size < footer_bytes) return std::nullopt;
-  const std::string footer = read_at(size - footer_bytes, footer_bytes);
-  const std::size_t row = (little_endian(footer, 4, 1) & 0x80U) != 0 ? 12 : 8;
-  const std::uint64_t bytes = little_endian(footer, 0, 4) * row;
-  if (little_endian(footer, 5, 4) != seekable_magic ||
-      bytes > std::min<std::uint64_t>(size - footer_bytes, 64U << 20U)) {
-    return std::nullopt;
-  }
-  const std::string table = read_at(size - footer_bytes - bytes, bytes);
-  std::uint64_t stored = 0;
-  std::uint64_t decoded = 0;
-  for (std::size_t at = 0; at < table.size(); at += row) {
-    stored += little_endian(table, at, 4);
-    decoded += little_endian(table, at + 4, 4);
-  }
-  return stored + 8 + bytes + footer_bytes == size ? std::optional(decoded) : std::nullopt;
-}
-
 template <class = WhenUsed>
 Survey survey_source(ChunkReader& reader, Unpack unpack, const StageLimits& limits, Activity& activity) {
   const Listing& listing = reader.listing();
@@ -81,12 +60,11 @@ Survey survey_source(ChunkReader& reader, Unpack unpack, const StageLimits& limi
   const Format format = sniff(head);
   Room& room = survey.room;
   if (format == Format::zip || (format == Format::unknown && has_suffix(listing.file_name, {".zip"}))) {
-    if (is_model_name(classify_name(listing.file_name).stem)) return survey;
-    if (has_suffix(listing.file_name, {".tar"}) && is_torch_file(head)) return survey;
+    if (!opens_as_archive(listing.file_name, head, 0)) return survey;
     survey.zip = read_zip_directory(read_at, size, limits);
     if (!survey.zip) {
       refuse_failed_download(head);
-      fail("it is truncated or damaged: the directory that ends a zip is missing");
+      refuse_zip_without_directory();
     }
     room.least = 0;
     for (const ZipMember& member : survey.zip->members)

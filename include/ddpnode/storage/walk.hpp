@@ -15,10 +15,8 @@ namespace ddpnode::detail {
 
 using SourceHandle = std::shared_ptr<const Source>;
 
-inline Identity identify(const Source& source, const std::string& path, Activity& activity) {
-  const auto identity = activity.step("stat", path, [&] { return source.identity(path); });
-  if (!identity) fail(path, ": No such file or directory");
-  return *identity;
+[[noreturn]] inline void refuse_missing(const fs::path& path, std::string_view advice = "") {
+  fail(path, ": No such file or directory", advice);
 }
 
 /// Takes up to `limit` paths off `queue` and has the crew answer `ask(path, activity)` for each, each member for a
@@ -117,11 +115,10 @@ void point_to_parts(const Source& source, const fs::path& path) {
   if (classify_name(path.native()).packing == Packing::none || !source.identity(path.parent_path())) return;
   std::vector<std::string> names;
   failure_of([&] { names = source.list(path.parent_path()); });
-  std::ranges::sort(names);
   for (const std::string& name : names) {
     const auto part = name.starts_with(path.filename().native()) ? parse_part_name(name) : std::nullopt;
     if (!part || part->whole != path.filename() || find_parts(*part, names).empty()) continue;
-    fail(path, ": No such file or directory. To stage its parts, name one of them: ", name);
+    refuse_missing(path, ". To stage its parts, name one of them: " + name);
   }
 }
 
@@ -149,7 +146,9 @@ Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Act
   if (parts.empty()) parts.push_back(listing.file_name);
   for (const std::string& name : parts) {
     const fs::path part = path.parent_path() / name;
-    if (listing.add(name, identify(source, part, activity)).kind() != EntryKind::file) {
+    const auto identity = activity.step("stat", part.native(), [&] { return source.identity(part); });
+if (!identity) refuse_missing(part);
+if (listing.add(name, *identity).kind() != EntryKind::file) {
       fail(part, " is neither a regular file nor a folder");
     }
   }
@@ -179,11 +178,10 @@ Listing list_source(const Crew& crew, const SourceHandle& source, const fs::path
   std::string file;
   crew.together([&] {
     file = crew.run_io([=, first = crew.rank() == 0](Activity& activity) {
-      activity.step("stat", path.native(), [&] {
-        if (first && !source->identity(path)) point_to_parts(*source, path);
-      });
-      const bool is_folder = S_ISDIR(identify(*source, path, activity).mode);
-      return is_folder || !first ? "" : list_file(*source, path, unpack, activity).encode();
+      const auto identity = activity.step("stat", path.native(), [&] { return source->identity(path); });
+      if (!identity && first) activity.step("listing", path.parent_path().native(), [&] { point_to_parts(*source, path); });
+      if (!identity) refuse_missing(path);
+      return S_ISDIR(identity->mode) || !first ? "" : list_file(*source, path, unpack, activity).encode();
     });
   });
   file = crew.broadcast(std::move(file));

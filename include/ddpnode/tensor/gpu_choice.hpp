@@ -16,8 +16,7 @@ inline int choose_gpu(const Topology& topology, int visible) { return topology.l
 /// A warning if this node has more GPUs for the job than ranks. A bound task sees only its own, so Slurm is asked too.
 inline std::optional<std::string> idle_gpu_warning(const Topology& topology, int visible,
                                                    const Environment& variables) {
-  const int granted = parse_number<int>(lookup(variables, "SLURM_GPUS_ON_NODE").value_or("")).value_or(0);
-  const int gpus = std::max(visible, granted);
+  const auto gpus = std::max<std::int64_t>(visible, lookup_number(variables, "SLURM_GPUS_ON_NODE").value_or(0));
   if (gpus <= topology.local_size()) return std::nullopt;
   return concat(topology.hostname(), " has ", counted(gpus, "GPU"), " for this job but ",
                 counted(topology.local_size(), "rank"), ", which leaves ", gpus - topology.local_size(),

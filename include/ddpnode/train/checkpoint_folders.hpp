@@ -27,16 +27,6 @@ inline bool is_checkpoint_name(std::string_view name) {
          name.find_first_not_of("0123456789abcdef", dash + 1) == std::string_view::npos;
 }
 
-/// None if the directory does not exist.
-inline std::vector<std::string> names_in_directory(const fs::path& directory, Activity& activity) {
-  try {
-    return out::names_in(activity, directory);
-  } catch (const SystemError& error) {
-    if (error.code() != ENOENT) throw;
-    return {};
-  }
-}
-
 /// A whole file. `check(size)` may refuse it before any memory is taken.
 template <class Check>
 std::string read_in_steps(const fs::path& path, Activity& activity, Check check) {
@@ -129,7 +119,7 @@ struct FoundCheckpoint {
 /// The folders that are named like checkpoints, and those that a user has renamed. Throws NewerFormat.
 inline std::vector<FoundCheckpoint> find_checkpoints(const fs::path& directory, Activity& activity) {
   std::vector<FoundCheckpoint> all;
-  for (const std::string& name : names_in_directory(directory, activity)) {
+  for (const std::string& name : names_if_any(activity, directory)) {
     if (name.starts_with('.')) continue;
     FoundCheckpoint found{directory / name, {name}};
     try {
@@ -154,8 +144,8 @@ inline void remove_checkpoint(const fs::path& folder, Activity& activity) { out:
 
 /// Removes what killed jobs left half written or half removed. Only for a directory that no other job uses.
 inline void remove_unfinished(const fs::path& directory, Activity& activity) {
-  for (const std::string& name : names_in_directory(directory, activity)) {
-    if (name.starts_with(".step-") && out::HiddenName::parse(name)) out::remove_all(activity, directory / name);
+  for (const std::string& name : names_if_any(activity, directory)) {
+    if (name.starts_with(".step-") && out::HiddenName::parse(name)) remove_all(activity, directory / name);
   }
 }
 

@@ -45,8 +45,7 @@ inline std::string checksum_of(std::string_view bytes) { return hex(hash_bytes(b
 /// Letters, digits, '_', '-' and, if allowed, '.' after the first.
 inline bool is_plain_name(std::string_view name, bool allow_dots) {
   return !name.empty() && name.size() <= 200 && name.front() != '.' && std::ranges::all_of(name, [&](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' || c == '-' ||
-           (allow_dots && c == '.');
+    return is_alphanumeric_or(c, allow_dots ? "_-." : "_-");
   });
 }
 

@@ -32,8 +32,8 @@ class CheckpointScratch {
   [[nodiscard]] std::set<fs::path> folders(Activity& activity) const {
     std::set<fs::path> found;
     for (const ScratchPlace& place : places_) {
-      const auto status = is_usable(place) ? out::look_at(activity, private_folder(place)) : std::nullopt;
-      if (out::is_folder(status) && status->st_uid == ::geteuid())
+      const auto status = is_usable(place) ? look_at(activity, private_folder(place)) : std::nullopt;
+      if (is_folder(status) && status->st_uid == ::geteuid())
         found.insert(private_folder(place) / "checkpoints" / key_);
     }
     return found;

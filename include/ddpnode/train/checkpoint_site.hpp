@@ -21,11 +21,11 @@ struct OpenDirectory {
 /// afresh, it tells the new one from the old one, whose checkpoints may still lie on scratch.
 inline OpenDirectory open_directory(const fs::path& path, Activity& activity) {
   constexpr std::string_view mark = "series-";
-  OpenDirectory directory{out::real_path(activity, path)};
-  out::create_folders(activity, directory.path);
+  OpenDirectory directory{real_path(activity, path)};
+  create_folders(activity, directory.path);
   directory.lease = std::make_shared<Lease>(directory.path, activity);
   remove_unfinished(directory.path, activity);
-  for (const std::string& name : names_in_directory(directory.path, activity)) {
+  for (const std::string& name : names_if_any(activity, directory.path)) {
     if (is_checkpoint_name(name)) directory.has_checkpoints = true;
     if (name.starts_with(mark) && name.size() == mark.size() + 16 && is_plain_name(name, false))
       directory.series = name;
@@ -124,7 +124,7 @@ class CheckpointSite {
       try {
         const OpenDirectory directory = call.run_io(
             [path = fs::absolute(given), first = result[1], second = result.size() > 2](Activity& activity) {
-              if (second && out::real_path(activity, path) == first)
+              if (second && real_path(activity, path) == first)
                 throw DirectoryInUse("the second checkpoint directory is the first");
               return open_directory(path, activity);
             });

@@ -142,8 +142,7 @@ class CheckpointStore {
     const std::string& host = conveyor.settings.log.host();
     for (Lane* lane : all_lanes(conveyor)) {
       if (!lane->activity) continue;
-      if (!lane->activity->blocked_in()) ++lane->rests;
-      lane->clock.observe(lane->activity->progress() + lane->rests);
+      lane->clock.watch(*lane->activity);
       if (!lane->clock.warning_is_due()) continue;
       const Backlog::Entry newest = conveyor.backlog.newest();
       conveyor.warn(lane->stall(host), newest ? "; meanwhile " + conveyor.whereabouts(*newest) : "");

@@ -26,8 +26,7 @@ struct Lane {
   explicit Lane(Seconds timeout) : clock(timeout) {}
 
   std::shared_ptr<Activity> activity;  ///< none while it rests
-  StallClock clock;
-  std::uint64_t rests = 0;
+  ActivityClock clock;
   Clock::time_point began;
   std::optional<std::string> failure;  ///< of the last attempt, which began at `failed_attempt`
   Clock::time_point failed_attempt;
@@ -37,9 +36,7 @@ struct Lane {
   [[nodiscard]] bool is_pausing() const { return !activity && failure && since(failed_at) < pause; }
   [[nodiscard]] Seconds stalled_for() const { return activity ? clock.idle() : Seconds(0); }
 
-  [[nodiscard]] std::string stall(const std::string& host) const {
-    return concat(activity->blocked_in().value_or("a call"), " has stalled for ", human_seconds(clock.idle().count()),
-                  " on ", host, ", with ", human_bytes(activity->bytes()), " done");
+  [[nodiscard]] std::string stall(const std::string& host) const { return clock.describe(*activity, host);
   }
 };
 
@@ -133,7 +130,7 @@ class Conveyor {
   std::optional<std::string> attempt(Lock& lock, Lane& lane, const Work& work) {
     if (stopped) return std::nullopt;
     const auto activity = lane.activity = std::make_shared<Activity>();
-    lane.clock = StallClock(settings.stall_timeout);
+    lane.clock = ActivityClock(settings.stall_timeout);
     lane.began = Clock::now();
     std::optional<std::string> failure;
     lock.unlock();

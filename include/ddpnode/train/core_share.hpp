@@ -16,8 +16,8 @@ inline int share_of_cores(const std::vector<std::set<int>>& cores, std::size_t r
         1.0 / static_cast<double>(std::ranges::count_if(cores, [&](const auto& own) { return own.contains(core); }));
   }
   const int threads = std::max(1, static_cast<int>(share + 1e-6));
-  const int granted = parse_number<int>(lookup(env, "SLURM_CPUS_PER_TASK").value_or("")).value_or(0);
-  return granted > 0 ? std::min(threads, granted) : threads;  // Slurm need not bind a task to what it grants
+  const auto granted = lookup_number(env, "SLURM_CPUS_PER_TASK").value_or(0);  // Slurm need not bind a task to these
+  return granted > 0 && granted < threads ? static_cast<int>(granted) : threads;
 }
 
 /// The hardware threads of a core count once. Collective.

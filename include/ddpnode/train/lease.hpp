@@ -78,7 +78,7 @@ class Lease {
 
   struct State {
     explicit State(const fs::path& directory)
-        : file(directory / concat(prefix, hex(std::chrono::system_clock::now().time_since_epoch().count()), '-',
+        : file(directory / concat(prefix, hex(since_epoch().count()), '-',
                                   ::getpid(), '-', host_name())) {}
 
     /// Opening a file gets its attributes afresh, even on NFS.
@@ -100,7 +100,7 @@ class Lease {
     std::optional<std::string> live_one(Stamps& seen, Activity& activity) const {
       const Stamps before = std::exchange(seen, {});
       std::optional<std::string> live;
-      for (const std::string& name : names_in_directory(file.parent_path(), activity)) {
+      for (const std::string& name : names_if_any(activity, file.parent_path())) {
         if (!name.starts_with(prefix) || name == file.filename()) continue;
         const fs::path other = file.parent_path() / name;
         try {

@@ -59,7 +59,7 @@ inline std::optional<Seconds> job_end_time(const Environment& env) {
     if (seconds <= 0) fail("DDPNODE_END_TIME must be a time as `date +%s` prints it, not '", *text, "'");
     return Seconds(seconds);
   }
-  const std::int64_t seconds = parse_number<std::int64_t>(lookup(env, "SLURM_JOB_END_TIME").value_or("")).value_or(0);
+  const std::int64_t seconds = lookup_number(env, "SLURM_JOB_END_TIME").value_or(0);
   return seconds > 0 ? std::optional(Seconds(seconds)) : std::nullopt;
 }
 

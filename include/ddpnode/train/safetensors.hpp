@@ -43,7 +43,8 @@ inline std::uint64_t dtype_bytes(std::string_view dtype) {
                                                                                     {"I64", 8},
                                                                                     {"U64", 8},
                                                                                     {"F64", 8},
-                                                                                    {"C64", 8}});
+                                                                                    {"C64", 8},
+});
   for (const auto& [name, bytes] : known) {
     if (name == dtype) return bytes;
   }

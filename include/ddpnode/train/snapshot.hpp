@@ -164,7 +164,7 @@ inline std::vector<File> write_snapshot_files(const Snapshot& snapshot, const fs
 
 /// Makes `folder`, whole or not at all. With `durable`, it also outlasts a crash of this node.
 inline void write_snapshot(const Snapshot& snapshot, const fs::path& folder, bool durable, Activity& activity) {
-  if (out::look_at(activity, folder)) return;  // on NFS, a rename that reported a failure may have happened
+  if (look_at(activity, folder)) return;  // on NFS, a rename that reported a failure may have happened
   const fs::path unfinished = out::HiddenName::beside(folder, "part");
   activity.step("mkdir", unfinished.native(), [&] { make_folders(unfinished); });
   try {
@@ -173,14 +173,13 @@ inline void write_snapshot(const Snapshot& snapshot, const fs::path& folder, boo
       if (durable) activity.step("fsync", path, [&] { file.sync(); });
       activity.step("close", path, [&] { file.close(); });
     }
-    if (durable) out::sync_folder(activity, unfinished);
+    if (durable) sync_folder(activity, unfinished);
     activity.step("rename", unfinished.native(), [&] { rename_path(unfinished, folder); });
   } catch (...) {
-    std::error_code ignored;
-    activity.step("unlink", unfinished.native(), [&] { fs::remove_all(unfinished, ignored); });
+    failure_of([&] { remove_all(activity, unfinished); });  // else the next job removes it
     throw;
   }
-  if (durable) out::sync_folder(activity, folder.parent_path());
+  if (durable) sync_folder(activity, folder.parent_path());
 }
 
 }  // namespace ddpnode::detail

@@ -21,7 +21,7 @@ class Capture {
       file.offsets.push_back(place->second);
       if (!is_new) continue;
       copies_.emplace_back(named.second, bytes);
-      bytes += (named.second.nbytes() + 63) / 64 * 64;
+      bytes += round_up(named.second.nbytes(), cache_line);
     }
   }
 

@@ -1,6 +1,7 @@
 // Streams of bytes that pass from thread to thread without being copied.
 #pragma once
 
+#include <functional>
 #include <algorithm>
 #include <cstring>
 #include <ddpnode/base/error.hpp>
@@ -177,6 +178,9 @@ class PartStream final : public ByteStream {
   std::uint64_t left_;
   std::string_view name_;
 };
+
+/// Returns exactly `size` bytes from `offset` on.
+using ReadAt = std::function<std::string(std::uint64_t offset, std::size_t size)>;
 
 /// The rest of a short stream. Throws past `limit` bytes.
 inline std::string read_all(ByteStream& stream, std::size_t limit, std::string_view what) {

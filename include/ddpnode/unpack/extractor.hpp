@@ -146,20 +146,19 @@ class Extractor {
   void unpack(const Entry& file, ByteStream& content, const Scope& scope, int layer = 0) {
     Reader reader(content);
     const Format format = sniff(reader.peek(sniff_bytes), layer == 0);
-    const auto [packing, stem] = classify_name(file.name);
     if (layer == 0 && format == Format::unknown) refuse_failed_download(reader.peek(sniff_bytes));
 
-    if (layer == 0 && has_suffix(file.name, {".tar"}) && is_torch_file(reader.peek(sniff_bytes))) {
+    if (layer == 0 && is_torch_tar(file.name, reader.peek(sniff_bytes))) {
       tree_.add(file, reader, scope.origin);
     } else if (is_compression(format)) {
       if (layer == compression_layers) fail("it is compressed more than ", compression_layers, " times over");
       unpack(file, *decoder(format, reader, file.size), scope, layer + 1);
-    } else if (packing == Packing::archive || (format != Format::unknown && holds_archive(format, stem, layer))) {
+    } else if (opens_as_archive(file.name, reader.peek(sniff_bytes), layer)) {
       tree_.add({EntryKind::folder, scope.folder}, reader, scope.origin);
       read_archive(format, reader, file, scope);
     } else {
       if (layer == 0) accept_uncompressed(file.name, reader.peek(sniff_bytes));
-      tree_.add({.name = stem, .mode = file.mode}, reader, scope.origin);
+      tree_.add({.name = classify_name(file.name).stem, .mode = file.mode}, reader, scope.origin);
     }
     reader.drain();
   }
@@ -171,13 +170,6 @@ class Extractor {
     }
     if (is_refusal(head)) fail("it is not the data but a message, so download it again: ", abridged(head));
     doubt("files that are not compressed, whatever their names say", name);
-  }
-
-  /// For a name like "data.gz" or "model.ckpt.tar.gz". A compressed zip stays whole: it may be a model or a
-  /// spreadsheet.
-  static bool holds_archive(Format format, std::string_view stem, int layer) {
-    if (is_model_name(stem)) return format == Format::tar && has_suffix(stem, {".tar"});
-    return format == Format::tar || layer == 0;
   }
 
   std::unique_ptr<ByteStream> decoder(Format format, Reader& in, std::optional<std::uint64_t> size) {
@@ -214,7 +206,7 @@ class Extractor {
     if (format != Format::seven_zip) {
       const auto read_at = [&](std::uint64_t offset, std::size_t size) { return spool.read_at(offset, size); };
       const auto directory = read_zip_directory(read_at, spool.size(), destination_.limits());
-      if (!directory) fail("it is truncated or damaged: the directory that ends a zip is missing");
+      if (!directory) refuse_zip_without_directory();
       if (Reader again(spool); directory->is_plain()) return read_zip(again, *directory, buffers_, visitor(scope));
     }
     SeekableArchive(spool.path(), buffers_)

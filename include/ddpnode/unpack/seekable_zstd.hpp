@@ -1,8 +1,9 @@
-// Writes zstd's seekable format: independent frames, compressed side by side, and a table of them at the end.
+// zstd's seekable format: independent frames, compressed side by side, and a table of them at the end.
 #pragma once
 
 #include <zstd.h>
 
+#include <optional>
 #include <ddpnode/base/thread_pool.hpp>
 #include <ddpnode/base/wire.hpp>
 #include <ddpnode/unpack/bytes.hpp>
@@ -13,6 +14,27 @@
 namespace ddpnode::detail {
 
 inline constexpr std::uint32_t seekable_magic = 0x8F92EAB1;  ///< ends the file
+
+/// The decoded size, if the file ends with the table of zstd's seekable format.
+inline std::optional<std::uint64_t> seekable_size(const ReadAt& read_at, std::uint64_t size) {
+  constexpr std::size_t footer_bytes = 9;
+  if (size < footer_bytes) return std::nullopt;
+  const std::string footer = read_at(size - footer_bytes, footer_bytes);
+  const std::size_t row = (little_endian(footer, 4, 1) & 0x80U) != 0 ? 12 : 8;
+  const std::uint64_t bytes = little_endian(footer, 0, 4) * row;
+  if (little_endian(footer, 5, 4) != seekable_magic ||
+      bytes > std::min<std::uint64_t>(size - footer_bytes, 64U << 20U)) {
+    return std::nullopt;
+  }
+  const std::string table = read_at(size - footer_bytes - bytes, bytes);
+  std::uint64_t stored = 0;
+  std::uint64_t decoded = 0;
+  for (std::size_t at = 0; at < table.size(); at += row) {
+    stored += little_endian(table, at, 4);
+    decoded += little_endian(table, at + 4, 4);
+  }
+  return stored + 8 + bytes + footer_bytes == size ? std::optional(decoded) : std::nullopt;
+}
 
 class SeekableZstdWriter {
  public:

@@ -1,6 +1,7 @@
 // A file's content decides how it is unpacked. Pure functions.
 #pragma once
 
+#include <ddpnode/unpack/naming.hpp>
 #include <algorithm>
 #include <array>
 #include <ddpnode/unpack/tar_header.hpp>
@@ -41,10 +42,22 @@ inline bool looks_like_text(std::string_view head) {
 }
 
 /// What torch.save writes, now and before 1.6. People name these "checkpoint.tar".
-inline bool is_torch_file(std::string_view head) {
+inline bool is_torch_tar(std::string_view name, std::string_view head) {
+  if (!has_suffix(name, {".tar"})) return false;
   if (head.starts_with("\x80\x02\x8a\x0al\xfc\x9c")) return true;
   return head.size() > 30 && head.starts_with("PK\3\4") &&
          head.substr(30, little_endian(head, 26, 2)).ends_with("/data.pkl");
+}
+
+/// Whether the file `name`, which starts with `head` under `layers` of compression, is to be opened as an archive.
+/// Under a name like "data.gz" or "model.ckpt.tar.gz" a compressed zip stays whole: it may be a model or a spreadsheet.
+inline bool opens_as_archive(std::string_view name, std::string_view head, int layers) {
+  const auto [packing, stem] = classify_name(name);
+  const Format format = sniff(head, layers == 0);
+  if (is_compression(format) || (layers == 0 && is_torch_tar(name, head))) return false;
+  if (packing == Packing::archive) return true;
+  if (is_model_name(stem)) return format == Format::tar && has_suffix(stem, {".tar"});
+  return format == Format::tar || (format != Format::unknown && layers == 0);
 }
 
 inline bool is_lfs_pointer(std::string_view head) {

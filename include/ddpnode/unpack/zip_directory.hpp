@@ -13,9 +13,6 @@
 
 namespace ddpnode::detail {
 
-/// Returns exactly `size` bytes from `offset` on.
-using ReadAt = std::function<std::string(std::uint64_t offset, std::size_t size)>;
-
 struct ZipMember {
   std::uint64_t offset = 0;  ///< of its local header
   std::uint64_t stored_size = 0;
@@ -47,6 +44,10 @@ struct ZipDirectory {
 
 [[noreturn]] inline void refuse_spanned_zip() {
   fail("it is part of a spanned zip (.z01, .z02, ..., .zip). Join it first: zip -s 0 NAME.zip --out whole.zip");
+}
+
+[[noreturn]] inline void refuse_zip_without_directory() {
+  fail("it is truncated or damaged: the directory that ends a zip is missing");
 }
 
 [[noreturn]] inline void refuse_zip_directory() { fail("it is damaged: the zip's central directory is invalid"); }

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <ddpnode/storage/out/inventory.hpp>
-#include <ddpnode/storage/out/steps.hpp>
+#include <ddpnode/base/file_steps.hpp>
 #include <functional>
 #include <optional>
 #include <string>
@@ -73,11 +73,7 @@ class FileCopier {
 
  private:
   File open(const fs::path& path, const std::string& shown, int flags, mode_t mode = 0) {
-    return activity_.step("open", shown, [&] {
-      const int descriptor = uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, mode); });
-      if (descriptor < 0) fail_errno((flags & O_CREAT) != 0 ? "cannot create " : "cannot open ", shown);
-      return File(descriptor, shown);
-    });
+    return activity_.step("open", shown, [&] { return File(path, flags, mode, shown); });
   }
 
   /// A close can hang too, so it is a step also after a failure.

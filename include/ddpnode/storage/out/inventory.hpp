@@ -1,7 +1,8 @@
 // What there is to send.
 #pragma once
 
-#include <ddpnode/storage/out/steps.hpp>
+#include <algorithm>
+#include <ddpnode/base/file_steps.hpp>
 #include <string>
 #include <vector>
 

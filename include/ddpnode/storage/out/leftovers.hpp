@@ -5,7 +5,7 @@
 #include <signal.h>
 
 #include <ctime>
-#include <ddpnode/storage/out/steps.hpp>
+#include <ddpnode/base/file_steps.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,7 +31,7 @@ struct HiddenName {
   static fs::path beside(const fs::path& destination, std::string_view role) {
     const std::string name = destination.filename();
     std::size_t length = std::min<std::size_t>(name.size(), 48);
-    while (length > 0 && (static_cast<unsigned char>(name[length]) & 0xc0U) == 0x80U) --length;  // whole UTF-8
+    while (length > 0 && continues_character(name[length])) --length;
     return destination.parent_path() / concat('.', name.substr(0, length), ".ddpnode-", role, '-', key_of(destination),
                                               '-', this_machine(), '-', ::getpid(), '-', std::time(nullptr), '-',
                                               random_token());

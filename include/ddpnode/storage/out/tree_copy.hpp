@@ -1,6 +1,7 @@
 // Makes the checked copy of a file or folder, under its temporary name.
 #pragma once
 
+#include <ddpnode/base/thread_pool.hpp>
 #include <atomic>
 #include <ddpnode/storage/out/file_copy.hpp>
 #include <ddpnode/storage/out/leftovers.hpp>
@@ -66,7 +67,7 @@ class TreeCopy {
   void copy_files(const std::vector<const Item*>& files) {
     std::atomic<std::size_t> next{0};
     std::exception_ptr failure;
-    const auto work = [&] {
+    const auto work = [&](std::size_t /*thread*/) {
       try {
         FileCopier copier(activity_, settings_.stall_timeout, [&] {
           if (failed_) fail("another file has failed");
@@ -77,13 +78,7 @@ class TreeCopy {
         if (!failed_.exchange(true)) failure = std::current_exception();
       }
     };
-    {
-      std::vector<std::future<void>> helpers;  // each waits for its thread when destroyed
-      for (std::size_t i = 1; i < std::min(threads, files.size()); ++i) {
-        helpers.push_back(std::async(std::launch::async, work));
-      }
-      work();
-    }
+    parallel_for(std::min(threads, files.size()), threads, work);
     if (failure) std::rethrow_exception(failure);
   }
 

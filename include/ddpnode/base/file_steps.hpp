@@ -1,17 +1,13 @@
 // File system calls as steps of an Activity. Each step is one call, so a slow file system shows progress.
 #pragma once
 
-#include <dirent.h>
-
-#include <algorithm>
-#include <ddpnode/base/file.hpp>
+#include <ddpnode/base/folder.hpp>
 #include <ddpnode/base/stall.hpp>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-namespace ddpnode::detail::out {
+namespace ddpnode::detail {
 
 /// What is at `path` itself, without following a link there.
 inline std::optional<struct stat> look_at(Activity& activity, const fs::path& path) {
@@ -48,24 +44,17 @@ inline fs::path real_path(Activity& activity, const fs::path& path, int links_le
 
 /// The names in a folder, sorted.
 inline std::vector<std::string> names_in(Activity& activity, const fs::path& folder) {
-  struct Close {
-    void operator()(DIR* stream) const { ::closedir(stream); }
-  };
-  return activity.step("readdir", folder.native(), [&] {
-    const std::unique_ptr<DIR, Close> stream(::opendir(folder.c_str()));
-    if (!stream) fail_errno("cannot list ", folder);
-    std::vector<std::string> names;
-    for (;;) {
-      activity.advance();
-      errno = 0;
-      const dirent* entry = ::readdir(stream.get());
-      if (entry == nullptr) break;
-      if (const std::string_view name = entry->d_name; name != "." && name != "..") names.emplace_back(name);
-    }
-    if (errno != 0) fail_errno("cannot list ", folder);
-    std::sort(names.begin(), names.end());
-    return names;
-  });
+  return activity.step("listing", folder.native(), [&] { return list_folder(folder, [&] { activity.advance(); }); });
+}
+
+/// The same, and none if the folder does not exist.
+inline std::vector<std::string> names_if_any(Activity& activity, const fs::path& folder) {
+  try {
+    return names_in(activity, folder);
+  } catch (const SystemError& error) {
+    if (error.code() != ENOENT) throw;
+    return {};
+  }
 }
 
 /// Like `mkdir -p`.
@@ -78,19 +67,18 @@ inline void create_folders(Activity& activity, const fs::path& path) {
   activity.step("mkdir", path.native(), [&] { make_folders(path); });
 }
 
-/// Like `rm -rf`, also through read-only folders. Links are not followed.
+/// Like `rm -rf`, also through read-only folders and beside others that do the same. Links are not followed.
 inline void remove_all(Activity& activity, const fs::path& path) {
-  const auto status = look_at(activity, path);
+  const int error = activity.step("unlink", path.native(), [&] { return ::unlink(path.c_str()) == 0 ? 0 : errno; });
+  const auto status = error == 0 ? std::nullopt : look_at(activity, path);
   if (!status) return;
-  if (is_folder(status)) {
-    if ((status->st_mode & S_IRWXU) != S_IRWXU) {
-      activity.step("chmod", path.native(), [&] { ::chmod(path.c_str(), status->st_mode | S_IRWXU); });
-    }
-    for (const std::string& name : names_in(activity, path)) remove_all(activity, path / name);
+  if (!S_ISDIR(status->st_mode)) throw SystemError(concat("cannot remove ", path), error);
+  if ((status->st_mode & S_IRWXU) != S_IRWXU) {
+    activity.step("chmod", path.native(), [&] { ::chmod(path.c_str(), status->st_mode | S_IRWXU); });
   }
-  activity.step("unlink", path.native(), [&] {
-    const int result = is_folder(status) ? ::rmdir(path.c_str()) : ::unlink(path.c_str());
-    if (result != 0 && errno != ENOENT) fail_errno("cannot remove ", path);
+  for (const std::string& name : names_if_any(activity, path)) remove_all(activity, path / name);
+  activity.step("rmdir", path.native(), [&] {
+    if (::rmdir(path.c_str()) != 0 && errno != ENOENT) fail_errno("cannot remove ", path);
   });
 }
 
@@ -104,9 +92,16 @@ inline void sync_folder(Activity& activity, const fs::path& path) {
   }
 }
 
-/// Whether `path` is `folder` or lies below it. Both are real paths.
-inline bool is_within(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
+/// Whether the absolute `path`, which need not exist, lies below `folder`, under whatever name or mount. A link at
+/// its end is not followed.
+inline bool lies_inside(Activity& activity, const fs::path& path, const fs::path& folder) {
+  const auto outer = activity.step("stat", folder.native(), [&] { return status_of(folder); });
+  if (!is_folder(outer)) return false;
+  for (fs::path above = real_path(activity, path.parent_path());; above = above.parent_path()) {
+    const auto status = look_at(activity, above);
+    if (status && status->st_dev == outer->st_dev && status->st_ino == outer->st_ino) return true;
+    if (!above.has_relative_path()) return false;
+  }
 }
 
-}  // namespace ddpnode::detail::out
+}  // namespace ddpnode::detail
