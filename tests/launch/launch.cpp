@@ -3,6 +3,7 @@
 #include <ddpnode/launch/log_merge.hpp>
 #include <ddpnode/launch/resources.hpp>
 #include <ddpnode/launch/survey.hpp>
+#include <list>
 #include <support/helpers.hpp>
 
 using namespace ddpnode::detail;
@@ -231,7 +232,7 @@ TEST_CASE("a keeper's orders and what it makes of them") {
 }
 
 TEST_CASE("the link hears only peers that know its secret") {
-  RankLink link(1, true);
+  RankLink link({{{"a"}, 1}}, true);
   const Words address = split_words(link.address());
   const File stranger = connect_to(address[0], address[1]);
   send_bytes(stranger, "guess 0 a\n9\n");
@@ -244,6 +245,24 @@ TEST_CASE("the link hears only peers that know its secret") {
   keeper.report(5);
   while (!link.first_failure()) link.wait(10);
   CHECK(link.first_failure()->exit_code == 5);
+}
+
+TEST_CASE("the link names the hosts whose ranks have not called in") {
+  RankLayout layout;
+  for (const char* host : {"a", "b", "c", "d", "e", "f", "g"}) layout.push_back({{host}, 2});
+  RankLink link(layout, true);
+  CHECK(link.absentees() == "14 of 14 ranks, on a, b, c, d and 3 more");
+  std::list<KeeperLink> keepers;
+  const auto call_in = [&](std::initializer_list<int> ranks) {
+    for (const int rank : ranks) {
+      const auto before = link.absentees();
+      keepers.emplace_back(split_words(link.address()), concat(rank));
+      while (link.absentees() == before) link.wait(10);
+    }
+    return link.absentees();
+  };
+  CHECK(call_in({0, 1, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}) == "2 of 14 ranks, on b, g");
+  CHECK(call_in({2, 13}) == std::nullopt);
 }
 
 TEST_CASE("a master port is neither in use nor claimed") {

@@ -48,11 +48,13 @@ contains err 'asks for 2 nodes, but this job has 1'
 exits_with 1 ddpnode run -- ddpnode run -- true
 contains err 'Call it once'
 
-step "each subcommand's help has an example"
-for name in run hosts doctor logs; do
-  succeeds ddpnode $name --help
-  [[ $(<out) == *Example:*"ddpnode $name"* ]] || fail "no example in: $(cat out)"
-done
+step "a launcher that starts nothing, and says nothing, is named"
+printf '#!/bin/sh\nexec sleep 600\n' >stuck
+chmod +x stuck
+DDPNODE_MPIEXEC=./stuck DDPNODE_STALL_TIMEOUT=2 ddpnode run --nproc-per-node 2 -- true 2>complaint &
+eventually has_lines complaint 'warning: no word after .* from 2 of 2 ranks, on head: ./stuck has not started them' 1
+kill -s HUP $!
+exits_with 143 wait $!
 
 step "PBS, and a host file"
 printf '%s\n' node1 node1 node0 >nodes

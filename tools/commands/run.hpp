@@ -77,7 +77,7 @@ inline int run_job(const RunArguments& arguments, const detail::Words& command) 
     return 0;
   }
 
-  RankLink link(count_ranks(layout), local);
+  RankLink link(layout, local);
   Environment env = given;
   env[rank_link_variable] = link.address();
   for (const char* name : search_variables) env[saved_name(name)] = lookup(given, name).value_or("");

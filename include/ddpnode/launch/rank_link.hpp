@@ -6,6 +6,7 @@
 
 #include <ddpnode/launch/sockets.hpp>
 #include <ddpnode/launch/supervise.hpp>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,7 @@ inline constexpr const char* rank_link_variable = "DDPNODE_RUN_LINK";
 class RankLink final : public RankChannel {
  public:
   /// With `local`, it listens on the loopback interface only.
-  RankLink(std::int64_t ranks, bool local) : missing_(ranks), host_(local ? "127.0.0.1" : host_name()) {
+  RankLink(RankLayout layout, bool local) : layout_(std::move(layout)), host_(local ? "127.0.0.1" : host_name()) {
     if (!bind_port(listener_, local ? INADDR_LOOPBACK : INADDR_ANY, 0) ||
         ::listen(listener_.descriptor(), SOMAXCONN) != 0) {
       fail_errno("cannot listen for the ranks");
@@ -39,7 +40,20 @@ class RankLink final : public RankChannel {
   }
 
   [[nodiscard]] bool is_open() const override { return true; }
-  [[nodiscard]] bool reaches_all() const override { return missing_ <= 0; }
+  [[nodiscard]] bool reaches_all() const override { return std::ssize(heard_) >= count_ranks(layout_); }
+
+  [[nodiscard]] std::optional<std::string> absentees() const override {
+    if (reaches_all()) return std::nullopt;
+    Words hosts;
+    std::int64_t end = 0;
+    for (const HostShare& share : layout_) {
+      const auto first = heard_.lower_bound(std::exchange(end, end + share.ranks));
+      if (std::distance(first, heard_.lower_bound(end)) < share.ranks) hosts.push_back(share.host.name);
+    }
+    return concat(count_ranks(layout_) - std::ssize(heard_), " of ", counted(count_ranks(layout_), "rank"), ", on ",
+                  join_some(hosts));
+  }
+
   [[nodiscard]] std::optional<RankFailure> first_failure() const override { return failure_; }
 
   void signal(int number) override {
@@ -83,14 +97,15 @@ class RankLink final : public RankChannel {
     if (peer.rank.empty()) {
       if (words.size() != 3 || words[0] != secret_) return false;
       peer.rank = concat("rank ", words[1], " on ", words[2]);
-      --missing_;
+      heard_.insert(parse_number<std::int64_t>(words[1]).value_or(-1));
     } else if (!failure_) {
       failure_ = {peer.rank, parse_number<int>(join_words(words)).value_or(1)};
     }
     return true;
   }
 
-  std::int64_t missing_;
+  RankLayout layout_;
+  std::set<std::int64_t> heard_;
   std::string host_;
   std::string secret_ = random_token() + random_token();
   File listener_ = make_socket(AF_INET, SOCK_NONBLOCK);

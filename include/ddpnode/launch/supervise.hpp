@@ -29,6 +29,8 @@ class RankChannel {
   /// Whether it exists, and so may be worth waiting for.
   [[nodiscard]] virtual bool is_open() const { return false; }
   [[nodiscard]] virtual bool reaches_all() const { return false; }
+  /// "2 of 4 ranks, on node1", while some have not called in.
+  [[nodiscard]] virtual std::optional<std::string> absentees() const { return std::nullopt; }
   virtual void signal(int /*number*/) {}
   [[nodiscard]] virtual std::optional<RankFailure> first_failure() const { return std::nullopt; }
 };
@@ -40,6 +42,7 @@ class LaunchSupervisor {
   LaunchSupervisor(const LaunchPlan& plan, RankChannel& channel, const LogSink& log)
       : channel_(channel),
         log_(log),
+        launcher_name_(plan.command.front()),
         // A process that reads the terminal must stay in its foreground group.
         launcher_(plan.command, plan.environment,
                   {.own_group = ::isatty(STDIN_FILENO) == 0, .shielded = true, .if_orphaned = SIGTERM}) {}
@@ -50,6 +53,7 @@ class LaunchSupervisor {
       channel_.wait(100);
       for (const int number : signals_.take()) receive(number);
       deliver_warnings();
+      note_absentees();
       note_failure();
       enforce_end();
     }
@@ -81,6 +85,20 @@ class LaunchSupervisor {
     }
   }
 
+  /// A launcher that cannot reach a host may wait for ever and say nothing. This only warns, and only once, since ranks
+  /// behind a firewall run well without the channel.
+  void note_absentees() {
+    if (!start_clock_) return;
+    start_clock_->observe(0);
+    if (!start_clock_->warning_is_due()) return;
+    if (const auto absent = channel_.absentees()) {
+      log_.write(LogLevel::warning,
+                 concat("no word after ", human_seconds(start_clock_->idle().count()), " from ", *absent, ": ",
+                        launcher_name_, " has not started them yet, or a firewall keeps them from ", log_.host()));
+    }
+    start_clock_.reset();
+  }
+
   /// MPICH's mpiexec lets the others run on when a rank that never started MPI fails.
   void note_failure() {
     if (failure_) return;
@@ -107,7 +125,9 @@ class LaunchSupervisor {
 
   RankChannel& channel_;
   const LogSink& log_;
+  std::string launcher_name_;
   Seconds term_patience_ = stall_timeout_or_default(std::nullopt);
+  std::optional<StallClock> start_clock_{term_patience_};
   SignalInbox signals_;
   ChildProcess launcher_;
   Clock::time_point started_ = Clock::now();

@@ -28,6 +28,15 @@ inline std::string join_words(const Words& words, std::string_view separator = "
   return text;
 }
 
+/// "a, b, c, d and 7 more", for a message that must stay short in a large job.
+inline std::string join_some(Words words) {
+  constexpr std::size_t shown = 4;
+  if (words.size() <= shown) return join_words(words, ", ");
+  const std::size_t more = words.size() - shown;
+  words.resize(shown);
+  return concat(join_words(words, ", "), " and ", more, " more");
+}
+
 inline std::string shell_word(std::string_view word) {
   if (!word.empty() && std::ranges::all_of(word, [](char c) { return is_alphanumeric_or(c, "%+,-./:=@_"); })) {
     return std::string(word);
