@@ -1,15 +1,11 @@
-// Stages a data set once per node, and lets each rank take its part.     srun stage_dataset /lustre/photos.tar
+// Stages a data set once per node.     ddpnode run -- stage_dataset /lustre/photos.tar
 #include <ddpnode/staging.hpp>
 
 int main(int argc, char** argv) {
   const ddpnode::Job job(argc, argv);
   if (argc != 2) throw ddpnode::Error("usage: stage_dataset SOURCE");
-  const ddpnode::StagedData data = ddpnode::stage(job, argv[1]);
-
-  const ddpnode::Topology& t = job.topology();
-  std::uintmax_t bytes = 0;
-  for (std::size_t i = t.rank(); i < data.files().size(); i += t.size()) {
-    bytes += std::filesystem::file_size(data.path() / data.files()[i]);
+  const ddpnode::StagedData data = ddpnode::stage(job, argv[1]);  // read once, unpacked on every node
+  if (job.topology().is_node_master()) {
+    job.log().info(data.path(), " holds ", data.files().size(), " files");
   }
-  job.log().info("my part of ", data.path(), " has ", bytes, " bytes");
 }

@@ -35,6 +35,9 @@ apt_install_list() {
   apt_install "${packages[@]}"
 }
 
+# apt_install_for_root NAME: the same where that needs no sudo. Only root can make the hosts of a test cluster.
+apt_install_for_root() { if ((EUID == 0)) && command -v apt-get >/dev/null; then apt_install_list "$1"; fi; }
+
 # conda_install NAME FILE: makes $DEV_DIR/NAME from an environment file, unless it was made from the same one.
 conda_install() {
   local prefix=$DEV_DIR/$1

@@ -23,8 +23,8 @@ int main(int argc, char** argv) {
   program.app.description("Gets a training job's data to every node, starts the job, and gets its results back.");
   program.app.set_version_flag("--version", "ddpnode " DDPNODE_VERSION);
   program.app.require_subcommand(1);
-  command::add_stage_out(program);
   command::add_stage(program);
+  command::add_stage_out(program);
   command::add_pack(program);
   command::add_cache(program);
   command::add_topology(program);

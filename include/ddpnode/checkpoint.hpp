@@ -195,9 +195,10 @@ class Checkpointer {
             own = state_.capture_own(context.topology.rank());
           }));
     const std::vector<std::string> ranks = gather_bytes(call, context.world, std::move(own), 0);
-    
-    const CheckpointManifest manifest{step, std::max<std::int64_t>(microseconds_since_epoch(), last_ ? last_->time_us + 1 : 0),
-                                      context.topology.size(), score, site_->series()};
+
+    const CheckpointManifest manifest{
+        step, std::max<std::int64_t>(microseconds_since_epoch(), last_ ? last_->time_us + 1 : 0),
+        context.topology.size(), score, site_->series()};
     together(call, [&] {
       if (!is_saver()) return;
       if (!std::exchange(has_looked_, true) && site_->had_checkpoints()) {

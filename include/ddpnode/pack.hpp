@@ -1,10 +1,10 @@
 // Turns a folder into the archive that stages fastest.
 #pragma once
 
-#include <ddpnode/storage/out/leftovers.hpp>
+#include <ddpnode/base/file_steps.hpp>
 #include <ddpnode/base/progress.hpp>
 #include <ddpnode/storage/fetcher.hpp>
-#include <ddpnode/base/file_steps.hpp>
+#include <ddpnode/storage/out/leftovers.hpp>
 #include <ddpnode/storage/walk.hpp>
 #include <ddpnode/unpack/seekable_zstd.hpp>
 #include <ddpnode/unpack/tar_header.hpp>
@@ -42,7 +42,8 @@ inline void write_tar(const Listing& listing, ByteStream& bytes, SeekableZstdWri
   out.finish();
 }
 
-/// Refuses now what would fail only after all the work, makes the archive's folder, and clears it of killed runs' parts.
+/// Refuses now what would fail only after all the work, makes the archive's folder, and clears it of killed runs'
+/// parts.
 inline void prepare_archive(const fs::path& archive, const fs::path& folder, const LogSink& log, Activity& activity) {
   if (lies_inside(activity, archive, folder)) {
     fail(archive, " would lie inside the folder that is packed: write it somewhere else");

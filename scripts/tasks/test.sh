@@ -1,6 +1,5 @@
 # shellcheck shell=bash
-# Only root can make the hosts of the cluster tests. For other users those tests are reported as skipped.
-if ((EUID == 0)) && command -v apt-get >/dev/null; then apt_install_list cluster; fi
+apt_install_for_root cluster
 enter_stack
 build
 # Most tests wait more than they compute.

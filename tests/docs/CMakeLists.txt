@@ -1,1 +1,2 @@
 ddpnode_add_script_test(pages.py)
+ddpnode_add_script_test(first_steps.sh)

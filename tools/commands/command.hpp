@@ -5,6 +5,7 @@
 
 #include <CLI/CLI.hpp>
 #include <ddpnode/base/file.hpp>
+#include <ddpnode/base/stall.hpp>
 #include <ddpnode/base/system.hpp>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -35,14 +36,17 @@ struct Program {
   }
 };
 
-inline void add_stall_timeout(CLI::App& command, std::optional<Seconds>& timeout) {
+inline void add_stall_timeout(CLI::App& command, std::optional<Seconds>& timeout,
+                              Seconds usual = detail::usual_stall_timeout) {
   const auto set = [&timeout](double seconds) {
     if (!(seconds > 0)) throw CLI::ValidationError("--stall-timeout", "must be a number of seconds above 0");
     timeout = Seconds(seconds);
   };
   command
-      .add_option_function<double>("--stall-timeout", set,
-                                   "Fail after this long without progress (default: DDPNODE_STALL_TIMEOUT, else 600)")
+      .add_option_function<double>(
+          "--stall-timeout", set,
+          detail::concat("Fail after this long without progress (default: DDPNODE_STALL_TIMEOUT, else ", usual.count(),
+                         ')'))
       ->type_name("SECONDS");
 }
 

@@ -178,13 +178,11 @@ class Doctor {
 
   [[nodiscard]] std::string sharing(const std::vector<int>& owners, int node) const {
     detail::Words others;
-    int count = 0;
     for (int other = 0; other < topology_.node_count(); ++other) {
       if (other == node || owners[master_of(other)] != owners[master_of(node)]) continue;
-      if (++count <= 4) others.push_back(node_name(other));
+      others.push_back(node_name(other));
     }
-    if (count > 4) others.push_back(detail::concat("and ", count - 4, " more"));
-    return count == 0 ? "this node's own" : "shared with " + detail::join_words(others);
+    return others.empty() ? "this node's own" : "shared with " + detail::join_some(others);
   }
 
   const Job& job_;
@@ -197,14 +195,12 @@ class Doctor {
 
 inline void add_doctor(Program& program) {
   const auto folder = std::make_shared<std::string>();
-  const auto timeout = std::make_shared<std::optional<double>>();
+  const auto timeout = std::make_shared<std::optional<Seconds>>();
+  static constexpr Seconds usual_patience{20};
   CLI::App& command =
       program.add("doctor", "Check the launch, cores, GPUs, scratch and a shared folder, and say what to change",
                   "ddpnode run -- ddpnode doctor /lustre/me", [&program, folder, timeout] {
-                    const bool chosen = detail::lookup("DDPNODE_STALL_TIMEOUT").has_value();
-                    const Seconds patience = *timeout ? Seconds(**timeout)
-                                             : chosen ? detail::stall_timeout_or_default({})
-                                                      : Seconds(20);
+                    const Seconds patience = detail::stall_timeout_or_default(*timeout, usual_patience);
                     const detail::Environment launch = detail::current_environment();
                     const Job job(program.argc, program.argv, {.stall_timeout = patience + Seconds(100)});
                     Doctor doctor(job, patience);
@@ -215,9 +211,7 @@ inline void add_doctor(Program& program) {
                     return doctor.conclude();
                   });
   command.add_option("SHARED_DIR", *folder, "A folder that all nodes should share");
-  command.add_option("--stall-timeout", *timeout, "Call it a hang when one call takes this long. Default: 20")
-      ->type_name("SECONDS")
-      ->check(CLI::PositiveNumber);
+  add_stall_timeout(command, *timeout, usual_patience);
   add_disk_test(program);
 }
 

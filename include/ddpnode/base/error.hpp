@@ -1,13 +1,13 @@
 #pragma once
 
-#include <optional>
-#include <utility>
 #include <cerrno>
 #include <ddpnode/base/text.hpp>
 #include <exception>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <system_error>
+#include <utility>
 
 namespace ddpnode {
 

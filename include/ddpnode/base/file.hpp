@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <ddpnode/base/system.hpp>
 #include <ddpnode/base/error.hpp>
+#include <ddpnode/base/system.hpp>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -32,7 +32,8 @@ class File {
   File() = default;
   File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {}
   /// Messages call it `shown`, if that is given: a temporary name would tell the user nothing.
- File(const fs::path& path, int flags, mode_t mode = 0666, const fs::path& shown = {}) : path_((shown.empty() ? path : shown).native()) {
+  File(const fs::path& path, int flags, mode_t mode = 0666, const fs::path& shown = {})
+      : path_((shown.empty() ? path : shown).native()) {
     descriptor_ = uninterrupted([&] { return ::open(path.c_str(), flags | O_CLOEXEC, mode); });
     if (descriptor_ < 0) fail_errno((flags & O_EXCL) != 0 ? "cannot create " : "cannot open ", path_);
   }

@@ -15,14 +15,16 @@
 
 namespace ddpnode::detail {
 
-/// The option if it is set, else DDPNODE_STALL_TIMEOUT, else ten minutes.
-inline Seconds stall_timeout_or_default(std::optional<Seconds> option) {
+inline constexpr Seconds usual_stall_timeout{600};
+
+/// The option if it is set, else DDPNODE_STALL_TIMEOUT, else `usual`.
+inline Seconds stall_timeout_or_default(std::optional<Seconds> option, Seconds usual = usual_stall_timeout) {
   if (option) {
     if (!(option->count() > 0)) fail("the stall time-out must be above 0 seconds, not ", option->count());
     return *option;
   }
   const auto text = lookup("DDPNODE_STALL_TIMEOUT");
-  if (!text) return Seconds(600);
+  if (!text) return usual;
   const double seconds = parse_number<double>(*text).value_or(0);
   if (!(seconds > 0)) fail("DDPNODE_STALL_TIMEOUT must be a number of seconds above 0, not '", *text, "'");
   return Seconds(seconds);
@@ -135,8 +137,8 @@ class ActivityClock : public StallClock {
   }
 
   [[nodiscard]] std::string describe(const Activity& activity, const std::string& host) const {
-    return concat(activity.blocked_in().value_or("a call"), " has stalled for ", human_seconds(idle().count()), " on ", host,
-                  ", with ", human_bytes(activity.bytes()), " done");
+    return concat(activity.blocked_in().value_or("a call"), " has stalled for ", human_seconds(idle().count()), " on ",
+                  host, ", with ", human_bytes(activity.bytes()), " done");
   }
 
  private:

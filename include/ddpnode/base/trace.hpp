@@ -55,7 +55,8 @@ class Trace {
 class Span {
  public:
   Span(std::string_view category, std::string_view name) {
-    if (Trace::instance().enabled()) event_ = {std::string(category), std::string(name), microseconds_since_epoch(), 0, ::gettid()};
+    if (Trace::instance().enabled())
+      event_ = {std::string(category), std::string(name), microseconds_since_epoch(), 0, ::gettid()};
   }
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;

@@ -52,7 +52,7 @@ class Call {
   /// run_watched(), with peers kept informed of the progress. Not collective.
   template <class Work>
   auto run_io(Work work, std::optional<Seconds> timeout = std::nullopt) const {
- return run_watched(context_.log, timeout.value_or(timeout_), std::move(work), progress_reporter());
+    return run_watched(context_.log, timeout.value_or(timeout_), std::move(work), progress_reporter());
   }
 
   /// The checks of wait_until(), for a loop that does its own polling.

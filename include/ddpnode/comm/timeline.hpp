@@ -30,8 +30,9 @@ inline void write_timeline(const Call& call) {
                              trace_track(rank, context.topology.name_of(rank), Trace::instance().take(), share), 0);
   if (rank != 0) return;
   // Shorter than the time-out of the other ranks, so that a hung file system costs the timeline and not the exit code.
-  call.run_io([path = std::any_cast<std::string>(wanted->second), tracks = std::move(tracks)](Activity& activity) { write_trace_file(path, tracks, activity); },
-      call.timeout() / 2);
+  call.run_io([path = std::any_cast<std::string>(wanted->second),
+               tracks = std::move(tracks)](Activity& activity) { write_trace_file(path, tracks, activity); },
+              call.timeout() / 2);
 }
 
 }  // namespace ddpnode::detail

@@ -4,9 +4,9 @@
 // Any call here may hang on a network scratch, so make it through run_watched().
 #pragma once
 
+#include <ddpnode/base/file_steps.hpp>
 #include <ddpnode/base/stall.hpp>
 #include <ddpnode/storage/disks.hpp>
-#include <ddpnode/base/file_steps.hpp>
 #include <ddpnode/storage/lock.hpp>
 #include <ddpnode/storage/scheduler_jobs.hpp>
 #include <ddpnode/storage/scratch_probe.hpp>
@@ -134,11 +134,11 @@ class Cache {
     std::vector<CacheEntry> found;
     for (const std::string& name : names_if_any(activity, root_ / "cache")) {
       activity.step("read", folder_of(name).native(), [&] {
-      ManifestHeader header;
-      failure_of([&] { header = manifest_of(name).header(); });  // a damaged entry is listed as empty
-      found.push_back(
-          {name, read_if_possible(folder_of(name) / "source"), header.files, header.bytes, age_of(folder_of(name))});
-});
+        ManifestHeader header;
+        failure_of([&] { header = manifest_of(name).header(); });  // a damaged entry is listed as empty
+        found.push_back(
+            {name, read_if_possible(folder_of(name) / "source"), header.files, header.bytes, age_of(folder_of(name))});
+      });
     }
     std::ranges::stable_sort(found, std::greater(), &CacheEntry::idle);
     return found;

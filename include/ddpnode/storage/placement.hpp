@@ -53,7 +53,8 @@ ScratchPlace choose_for(const std::vector<ScratchPlace>& places, Room room) {
 
 /// Evicts from the best place until the entry `name` fits under `limit`, unless the disk would still be too full.
 template <class = WhenUsed>
-void evict_for(const std::vector<ScratchPlace>& places, const std::string& name, Room needed, std::uint64_t limit, Activity& activity) {
+void evict_for(const std::vector<ScratchPlace>& places, const std::string& name, Room needed, std::uint64_t limit,
+               Activity& activity) {
   const ScratchPlace first = choose_scratch(places, 0);
   for (const Cache& cache : find_caches({first}, activity)) {
     std::uint64_t missing = needed.least - std::min(needed.least, first.free_bytes);

@@ -2,8 +2,8 @@
 // scheduler's job beside the tree, which then counts as in use while that job has a process on this node.
 #pragma once
 
-#include <ddpnode/base/system.hpp>
 #include <ddpnode/base/folder.hpp>
+#include <ddpnode/base/system.hpp>
 #include <string>
 
 namespace ddpnode::detail {

@@ -49,8 +49,7 @@ class Source {
 
 class FileSystemSource final : public Source {
  public:
-  [[nodiscard]] std::vector<std::string> list(const std::string& folder) const override { return list_folder(folder);
-  }
+  [[nodiscard]] std::vector<std::string> list(const std::string& folder) const override { return list_folder(folder); }
 
   [[nodiscard]] std::optional<Identity> identity(const std::string& path) const override {
     return identify(AT_FDCWD, path.c_str(), path);
@@ -102,8 +101,8 @@ class FileSystemSource final : public Source {
 inline fs::path source_path(const fs::path& given) {
   if (given.empty()) fail("the source path is empty");
   if (const auto scheme = url_scheme(given.native())) {
-fail("sources like ", *scheme, " are not supported: name a file or a folder");
-}
+    fail("sources like ", *scheme, " are not supported: name a file or a folder");
+  }
   fs::path path;
   for (const fs::path& part : fs::absolute(given)) {
     if (!part.empty() && part != ".") path /= part;

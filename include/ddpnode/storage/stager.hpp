@@ -1,8 +1,8 @@
 // The steps of staging, in order. All ranks go through all of them; most have nothing to do in most.
 #pragma once
 
-#include <ddpnode/storage/link.hpp>
 #include <ddpnode/storage/cache.hpp>
+#include <ddpnode/storage/link.hpp>
 #include <ddpnode/storage/pipeline.hpp>
 #include <ddpnode/storage/placement.hpp>
 #include <ddpnode/storage/staged_data.hpp>
@@ -106,9 +106,9 @@ class Stager {
       const Room needed = WireReader((options_.shard ? all_.node() : all_).broadcast(room)).get<Room>();
       all_.together([&] {
         if (place || !options_.cache_limit) return;
-all_.run_io([options = options_, name = name_, needed](Activity& activity) {
-evict_for(find_scratch_places(options.scratch, activity), name, needed, *options.cache_limit, activity);
-});
+        all_.run_io([options = options_, name = name_, needed](Activity& activity) {
+          evict_for(find_scratch_places(options.scratch, activity), name, needed, *options.cache_limit, activity);
+        });
       });
       all_.together([&] {
         if (place) return;

@@ -147,8 +147,8 @@ Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Act
   for (const std::string& name : parts) {
     const fs::path part = path.parent_path() / name;
     const auto identity = activity.step("stat", part.native(), [&] { return source.identity(part); });
-if (!identity) refuse_missing(part);
-if (listing.add(name, *identity).kind() != EntryKind::file) {
+    if (!identity) refuse_missing(part);
+    if (listing.add(name, *identity).kind() != EntryKind::file) {
       fail(part, " is neither a regular file nor a folder");
     }
   }
@@ -179,7 +179,8 @@ Listing list_source(const Crew& crew, const SourceHandle& source, const fs::path
   crew.together([&] {
     file = crew.run_io([=, first = crew.rank() == 0](Activity& activity) {
       const auto identity = activity.step("stat", path.native(), [&] { return source->identity(path); });
-      if (!identity && first) activity.step("listing", path.parent_path().native(), [&] { point_to_parts(*source, path); });
+      if (!identity && first)
+        activity.step("listing", path.parent_path().native(), [&] { point_to_parts(*source, path); });
       if (!identity) refuse_missing(path);
       return S_ISDIR(identity->mode) || !first ? "" : list_file(*source, path, unpack, activity).encode();
     });

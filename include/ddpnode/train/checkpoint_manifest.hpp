@@ -44,9 +44,8 @@ inline std::string checksum_of(std::string_view bytes) { return hex(hash_bytes(b
 
 /// Letters, digits, '_', '-' and, if allowed, '.' after the first.
 inline bool is_plain_name(std::string_view name, bool allow_dots) {
-  return !name.empty() && name.size() <= 200 && name.front() != '.' && std::ranges::all_of(name, [&](char c) {
-    return is_alphanumeric_or(c, allow_dots ? "_-." : "_-");
-  });
+  return !name.empty() && name.size() <= 200 && name.front() != '.' &&
+         std::ranges::all_of(name, [&](char c) { return is_alphanumeric_or(c, allow_dots ? "_-." : "_-"); });
 }
 
 /// Puts a first line before `rest`, which opens the JSON object and holds the checksum of `rest`.

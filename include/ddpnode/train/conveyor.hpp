@@ -36,8 +36,7 @@ struct Lane {
   [[nodiscard]] bool is_pausing() const { return !activity && failure && since(failed_at) < pause; }
   [[nodiscard]] Seconds stalled_for() const { return activity ? clock.idle() : Seconds(0); }
 
-  [[nodiscard]] std::string stall(const std::string& host) const { return clock.describe(*activity, host);
-  }
+  [[nodiscard]] std::string stall(const std::string& host) const { return clock.describe(*activity, host); }
 };
 
 /// What the threads share. Hold `mutex` for all but `settings` and `memory`.

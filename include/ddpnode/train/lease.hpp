@@ -78,8 +78,7 @@ class Lease {
 
   struct State {
     explicit State(const fs::path& directory)
-        : file(directory / concat(prefix, hex(since_epoch().count()), '-',
-                                  ::getpid(), '-', host_name())) {}
+        : file(directory / concat(prefix, hex(since_epoch().count()), '-', ::getpid(), '-', host_name())) {}
 
     /// Opening a file gets its attributes afresh, even on NFS.
     static std::chrono::nanoseconds stamp_of(const File& open) {

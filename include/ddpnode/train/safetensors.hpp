@@ -28,23 +28,24 @@ struct TensorEntry {
 };
 
 inline std::uint64_t dtype_bytes(std::string_view dtype) {
-  constexpr auto known = std::to_array<std::pair<std::string_view, std::uint64_t>>({{"BOOL", 1},
-                                                                                    {"U8", 1},
-                                                                                    {"I8", 1},
-                                                                                    {"F8_E4M3", 1},
-                                                                                    {"F8_E5M2", 1},
-                                                                                    {"I16", 2},
-                                                                                    {"U16", 2},
-                                                                                    {"F16", 2},
-                                                                                    {"BF16", 2},
-                                                                                    {"I32", 4},
-                                                                                    {"U32", 4},
-                                                                                    {"F32", 4},
-                                                                                    {"I64", 8},
-                                                                                    {"U64", 8},
-                                                                                    {"F64", 8},
-                                                                                    {"C64", 8},
-});
+  constexpr auto known = std::to_array<std::pair<std::string_view, std::uint64_t>>({
+      {"BOOL", 1},
+      {"U8", 1},
+      {"I8", 1},
+      {"F8_E4M3", 1},
+      {"F8_E5M2", 1},
+      {"I16", 2},
+      {"U16", 2},
+      {"F16", 2},
+      {"BF16", 2},
+      {"I32", 4},
+      {"U32", 4},
+      {"F32", 4},
+      {"I64", 8},
+      {"U64", 8},
+      {"F64", 8},
+      {"C64", 8},
+  });
   for (const auto& [name, bytes] : known) {
     if (name == dtype) return bytes;
   }

@@ -1,10 +1,10 @@
 // Streams of bytes that pass from thread to thread without being copied.
 #pragma once
 
-#include <functional>
 #include <algorithm>
 #include <cstring>
 #include <ddpnode/base/error.hpp>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>

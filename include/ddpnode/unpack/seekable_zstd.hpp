@@ -3,12 +3,12 @@
 
 #include <zstd.h>
 
-#include <optional>
 #include <ddpnode/base/thread_pool.hpp>
 #include <ddpnode/base/wire.hpp>
 #include <ddpnode/unpack/bytes.hpp>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace ddpnode::detail {

@@ -1,9 +1,9 @@
 // A file's content decides how it is unpacked. Pure functions.
 #pragma once
 
-#include <ddpnode/unpack/naming.hpp>
 #include <algorithm>
 #include <array>
+#include <ddpnode/unpack/naming.hpp>
 #include <ddpnode/unpack/tar_header.hpp>
 #include <ddpnode/unpack/zstd.hpp>
 #include <string_view>

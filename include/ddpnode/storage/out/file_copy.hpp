@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <ddpnode/storage/out/inventory.hpp>
 #include <ddpnode/base/file_steps.hpp>
+#include <ddpnode/storage/out/inventory.hpp>
 #include <functional>
 #include <optional>
 #include <string>

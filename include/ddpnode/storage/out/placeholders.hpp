@@ -1,11 +1,11 @@
 // {rank} and {host} in a destination.
 #pragma once
 
-#include <utility>
 #include <ddpnode/base/system.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace ddpnode::detail::out {
 
@@ -14,7 +14,7 @@ namespace ddpnode::detail::out {
 inline std::optional<int> launcher_rank(const Environment& variables) {
   const auto number = [&](std::string_view name) -> std::optional<int> {
     const auto value = lookup_number(variables, name).value_or(-1);
- return value >= 0 && std::in_range<int>(value) ? std::optional(static_cast<int>(value)) : std::nullopt;
+    return value >= 0 && std::in_range<int>(value) ? std::optional(static_cast<int>(value)) : std::nullopt;
   };
   if (number("RANK") && number("WORLD_SIZE")) return number("RANK");
   for (const auto* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "JSM_NAMESPACE_RANK", "SLURM_PROCID"}) {

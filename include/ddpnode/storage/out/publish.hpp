@@ -59,13 +59,15 @@ class Attempt {
 
   void check_target() {
     if (target_ == original_) fail(original_, " is its own destination");
-    if (folder_ && lies_inside(activity_, target_, original_)) fail(target_, " lies inside the folder that is to be sent");
+    if (folder_ && lies_inside(activity_, target_, original_))
+      fail(target_, " lies inside the folder that is to be sent");
     const auto existing = look_at(activity_, target_);
     if (!existing) return;
     if (!folder_ && !S_ISREG(existing->st_mode)) fail(target_, " exists and is no file, so a file cannot replace it");
     if (!folder_) return;
     if (!is_folder(existing)) fail(target_, " exists and is no folder, so a folder cannot replace it");
-    if (lies_inside(activity_, original_, target_)) fail(target_, " holds the folder that is to be sent, and cannot be replaced");
+    if (lies_inside(activity_, original_, target_))
+      fail(target_, " holds the folder that is to be sent, and cannot be replaced");
     if (!settings_.replace) refuse_to_replace();
   }
 

@@ -1,8 +1,8 @@
 // Makes the checked copy of a file or folder, under its temporary name.
 #pragma once
 
-#include <ddpnode/base/thread_pool.hpp>
 #include <atomic>
+#include <ddpnode/base/thread_pool.hpp>
 #include <ddpnode/storage/out/file_copy.hpp>
 #include <ddpnode/storage/out/leftovers.hpp>
 #include <ddpnode/storage/out/retry.hpp>
@@ -14,7 +14,7 @@ namespace ddpnode::detail::out {
 struct Settings {
   bool replace = false;  ///< whether a folder may take the place of one that exists
   int retries = 8;
-  Seconds stall_timeout{600};  ///< that of whoever watches the Activity; calls are sized to stay well below it
+  Seconds stall_timeout = usual_stall_timeout;  ///< the watcher's; calls are sized to stay well below it
 };
 
 class TreeCopy {
