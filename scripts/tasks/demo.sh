@@ -12,9 +12,11 @@ if [[ ! -e $data ]]; then
   python3 "$ROOT/scripts/small_fashion.py" "$data"
 fi
 
-# Open MPI 4 and 5 are told to run as root, on fewer cores than ranks, without pinning, and on this host alone.
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
+set -a
+# shellcheck source=scripts/open_mpi.env
+source "$ROOT/scripts/open_mpi.env"
+set +a
+# On this host alone.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=^tcp,ofi,openib,uct,usnic
 say "staging $data and training on 2 ranks"
-exec mpiexec -n 2 --host localhost:2 --oversubscribe --bind-to none \
-  "$BUILD/examples/train_fashion" --data "$data" --epochs 1 "$@"
+exec mpiexec -n 2 --host localhost:2 "$BUILD/examples/train_fashion" --data "$data" --epochs 1 "$@"

@@ -5,9 +5,9 @@ sanitizers=("$@")
 
 sanitize() {
   configure "$1" "$BUILD-$1"
-  cmake --build "$BUILD-$1" --target test_unpack
+  cmake --build "$BUILD-$1" --target test_unpack test_checkpoint_files
   # GCC's runtimes cannot cope with the widest address randomisation.
-  setarch -R ctest --test-dir "$BUILD-$1" --output-on-failure --no-tests=error -R '^unpack\.unpack$'
+  setarch -R ctest --test-dir "$BUILD-$1" --output-on-failure --no-tests=error -R '^(unpack\.unpack|checkpoint\..*)$'
 }
 started=()
 for sanitizer in "${sanitizers[@]}"; do

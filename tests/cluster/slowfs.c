@@ -32,14 +32,11 @@ enum {
   FAIL_WRITES,
   BYTES_READ,
   BYTES_WRITTEN,
-  OPENS,
-  META_OPS,
   BUSY_UNTIL,
   KEYS
 };
-static const char* const key_names[] = {"rate",          "latency_us", "stall",       "stall_writes",
-                                        "stall_meta",    "quota",      "fail_writes", "bytes_read",
-                                        "bytes_written", "opens",      "meta_ops"};
+static const char* const key_names[] = {"rate",  "latency_us",  "stall",      "stall_writes", "stall_meta",
+                                        "quota", "fail_writes", "bytes_read", "bytes_written"};
 static _Atomic long long* meter;
 static int backing;
 
@@ -76,7 +73,6 @@ static int give_to_caller(const char* path) {
 
 static int metadata_call(void) {
   if (killed_in_stall(STALL_META)) return -EINTR;
-  meter[META_OPS]++;
   if (meter[LATENCY_US]) usleep(meter[LATENCY_US]);
   return 0;
 }
@@ -123,7 +119,6 @@ static int fs_readdir(const char* path, void* out, fuse_fill_dir_t fill, off_t o
 }
 static int open_backing(const char* path, mode_t mode, struct fuse_file_info* file) {
   if (metadata_call()) return -EINTR;
-  meter[OPENS]++;
   const int fd = openat(backing, relative(path), file->flags & ~O_DIRECT, mode);
   file->fh = fd;
   return RESULT(fd);

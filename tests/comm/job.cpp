@@ -7,15 +7,9 @@ using namespace ddpnode;
 using namespace ddpnode::detail;
 using test::Containing;
 using test::error_of;
+using test::layout;
 
 namespace {
-
-Topology layout(int rank, const std::vector<int>& nodes) {
-  std::vector<Topology::Member> members;
-  members.reserve(nodes.size());
-  for (const int node : nodes) members.push_back({node, concat("host", node)});
-  return {rank, members};
-}
 
 RankStatus status(int rank, std::string_view call, double silent_for = 0) {
   RankStatus result{.rank = rank, .silent_for = Seconds(silent_for)};

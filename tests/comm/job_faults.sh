@@ -12,7 +12,7 @@ lacks out passed
 step "an error of all ranks ends them cleanly"
 fails scenario throw-once
 equal "$(grep -c 'error: rank 0 on node0: once_per_node failed: no labels' err)" 3
-lacks err MPI_ABORT
+lacks err 'MPI_A(BORT|bort)'
 
 step "a rank that leaves early is named"
 fails scenario return

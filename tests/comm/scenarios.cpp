@@ -1,13 +1,13 @@
 // Whole programs that go wrong, or own MPI, for job_faults.sh.     job_scenarios NAME
 #include <csignal>
 #include <ddpnode/once.hpp>
-#include <iostream>
 #include <stdexcept>
 #include <string>
+#include <support/say.hpp>
 
 namespace {
 
-void say(const std::string& line) { std::cout << line + '\n' << std::flush; }
+using test::say;
 
 /// Two jobs side by side, the even and the odd ranks, which outlive MPI_Finalize.
 int guest(int argc, char** argv, bool one_goes_silent) {

@@ -4,7 +4,7 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$1"/{archive,compression,tree_manifest,sample/d}
 cd "$1"
-[[ ! -d $here/seeds ]] || cp -r "$here/seeds/." .
+cp -r "$here/seeds/." .
 seq 200 >"sample/d/$(printf 'long%.0s' {1..30})"
 ln -sf d sample/link
 truncate -s 70000 sample/holes

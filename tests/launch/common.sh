@@ -13,13 +13,6 @@ layout() {
   ddpnode run "$@" -- ddpnode topology | awk 'NR > 1 {print $5, $3}' | uniq -c | awk '{print $2 ":" $1}' | xargs
 }
 
-# exits_with CODE COMMAND...
-exits_with() {
-  local code=0
-  "${@:2}" >out 2>err || code=$?
-  ((code == $1)) || fail "exit code $code, not $1, from: ${*:2}"$'\n'"$(cat out err)"
-}
-
 # check_run RUN_OPTION...
 check_run() {
   local run=(ddpnode run "$@" --) rank signal

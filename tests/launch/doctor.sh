@@ -17,7 +17,7 @@ for node in node0 node1; do
 done
 contains out 'No problem found'
 equal "$(meter get bytes_written) $(meter get bytes_read)" "$((2 << 24)) $((2 << 24))"
-equal "$(ls -A "$BACKING")" ""
+prints_nothing ls -A "$BACKING"
 
 step "scratch that is shared, and a shared folder that is not"
 DDPNODE_SCRATCH=/mnt/shared exits_with 1 "${doctor[@]}" /mnt/scratch

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # examples/train_ddp.py, unchanged, under `ddpnode run` and under torchrun.
 source "$(dirname "$0")/schedulers.sh"
+needs_fashion_mnist
 in_cluster -n 2 --slurm --lsf 1
 leave_lsf_job
-tar -cf "$BACKING/fashion.tar" -C "$DATA" train-images-idx3-ubyte.gz train-labels-idx1-ubyte.gz
+tar -cf "$BACKING/fashion.tar" -C "$FASHION_MNIST" train-images-idx3-ubyte.gz train-labels-idx1-ubyte.gz
 train=("$EXAMPLES/train_ddp.py" --max-steps 5 /mnt/shared/fashion.tar)
 
 # trained RANKS MODEL: as one job, whose ranks ended with the same weights, and which published those.

@@ -12,12 +12,14 @@ equal "$(CUDA_VISIBLE_DEVICES=GPU-a,5,2 layout)" head:3
 equal "$(rank_variables --nproc-per-node 2)" "0/2,0/2,0,head,127.0.0.1 1/2,1/2,0,head,127.0.0.1"
 
 step "launches at the same time get different ports, even in one job"
+launches=()
 for i in 1 2; do
   SLURM_JOB_ID=5 ddpnode run -- sh -c 'echo $MASTER_PORT >>ports; until [ -e go ]; do sleep 0.05; done' &
+  launches+=($!)
   eventually has_lines ports . "$i"
 done
 touch go
-wait
+for started in "${launches[@]}"; do wait "$started"; done
 equal "$(sort -u ports | wc -l)" 2
 
 step "the line of a dry run starts the same job"

@@ -37,7 +37,7 @@ equal "$(layout --nnodes 1 --nproc-per-node 3)" node0:3
 : >/mnt/run/blaunch.log
 succeeds ddpnode run --dry-run -- true
 contains out 'site/blaunch .*node0:2,node1:2'
-equal "$(cat /mnt/run/blaunch.log)" ""
+prints_nothing cat /mnt/run/blaunch.log
 
 step "one rank per GPU, counted on each host, which keeps its own GPU and scratch variables"
 echo 4,5,6 >site/gpus.node1
@@ -50,7 +50,6 @@ rm site/gpus.node1
 step "blaunch stages once on each host, where the next launch finds it although the task's TMPDIR is gone"
 mkdir "$BACKING/data"
 head -c 3000000 /dev/urandom >"$BACKING/data/samples"
-sleep 2.1 # a source that has only just changed is not trusted
 unset DDPNODE_SCRATCH
 for node in node0 node1; do # the hosts share /tmp, so each gets its own for ddpnode's folder there
   on $node sh -ec "mkdir -p -m 700 /mnt/scratch/tmp /tmp/ddpnode-$UID; mount --bind /mnt/scratch/tmp /tmp/ddpnode-$UID"

@@ -3,12 +3,13 @@
 #include <cstdio>
 #include <ddpnode/job.hpp>
 #include <string>
+#include <support/say.hpp>
 #include <thread>
 
 namespace {
 volatile std::sig_atomic_t caught = 0;
 
-void say(const std::string& line) { ddpnode::detail::File(::dup(STDOUT_FILENO), "stdout").write(line + '\n'); }
+using test::say;
 }  // namespace
 
 int main(int argc, char** argv) {

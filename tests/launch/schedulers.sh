@@ -2,18 +2,16 @@
 # Submits job scripts on a cluster that has both schedulers: in_cluster --slurm --lsf SLOTS.
 source "$(dirname "${BASH_SOURCE[0]}")/../support/script.sh"
 export EXAMPLES=$TESTS/../examples
-export DATA=/usr/share/datasets/fashion-mnist
 
 # Each function below gives its job what the scheduler would.
 leave_lsf_job() { unset "${!LSB_@}" CUDA_VISIBLE_DEVICES HOSTNAME; }
 
-has_ended() { [[ -z $(squeue --noheader --jobs="$1" 2>/dev/null) ]]; }
 
 # slurm_job [SBATCH_OPTION...] SCRIPT [ARGUMENT...]: must succeed. Its output is in ./out and ./err.
 slurm_job() {
   local job
   job=$(sbatch --parsable --output=out --error=err "$@")
-  until has_ended "$job"; do sleep 0.2; done
+  until has_left_queue "$job"; do sleep 0.2; done
   [[ $(scontrol show job "$job") == *JobState=COMPLETED* ]] || fail "the job failed: $*"$'\n'"$(cat out err)"
 }
 

@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # train_fashion is one job on two hosts, and learns the same weights, whichever way it is started.
 source "$(dirname "$0")/schedulers.sh"
+needs_fashion_mnist
+export DATA=$FASHION_MNIST
 in_cluster -n 2 --slurm --lsf 1 --gpus 2
 leave_lsf_job
 export PATH=$BUILD/examples:$PATH PMI

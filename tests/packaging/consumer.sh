@@ -5,8 +5,10 @@ BUILD=/nonexistent # no program of the developer's own build may stand in
 source "$(dirname "${BASH_SOURCE[0]}")/../support/script.sh"
 
 export DDPNODE_SCRATCH=$WORK/scratch OMP_NUM_THREADS=1
-export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
-export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=slot:oversubscribe
+set -a
+# shellcheck source=scripts/open_mpi.env
+source "$TESTS/../scripts/open_mpi.env"
+set +a
 unset CFLAGS CXXFLAGS CPPFLAGS CMAKE_BUILD_TYPE CMAKE_GENERATOR
 VERSION=$(sed -n 's/^project(ddpnode VERSION \([^ ]*\).*/\1/p' "$SOURCE/CMakeLists.txt")
 

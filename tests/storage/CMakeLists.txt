@@ -4,7 +4,7 @@ ddpnode_add_script_test(formats.sh)
 ddpnode_add_script_test(nodes.sh)
 ddpnode_add_script_test(ordinary_user.sh)
 ddpnode_add_script_test(stage_faults.sh)
-ddpnode_add_script_test(stage_kills.sh TIMEOUT 600 SLOW)
+ddpnode_add_script_test(stage_kills.sh SLOW)
 
 ddpnode_add_test(stage_out SOURCES stage_out.cpp LINK ddpnode::staging)
 ddpnode_add_script_test(stage_out_faults.sh)

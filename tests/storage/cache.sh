@@ -72,13 +72,17 @@ step "cache list and clean"
 succeeds ddpnode cache list --json
 contains out "\"path\":\"$tree\",\"source\":\"$WORK/set\",\"files\":41,\"bytes\":400004,\"in_use\":false"
 succeeds ddpnode cache clean
-equal "$(find scratch -type f)" ""
+prints_nothing find scratch -type f
 fails ddpnode cache list --scratch nowhere
 contains err 'nowhere: No such file'
 
 step "eight processes stage once"
-for copy in {1..8}; do ddpnode stage set --alone >"out.$copy" 2>"err.$copy" & done
-wait
+copies=()
+for copy in {1..8}; do
+  ddpnode stage set --alone >"out.$copy" 2>"err.$copy" &
+  copies+=($!)
+done
+for copy in "${copies[@]}"; do wait "$copy"; done
 equal "$(cat err.* | grep -c 'info: staged') $(cat err.* | grep -c 'info: reused')" "1 7"
 equal "$(sort -u out.*)" "$tree"
 
@@ -106,7 +110,7 @@ contains err 'no space on scratch'
 equal "$(sources)" three
 
 step "a tree is in use while the scheduler's job that staged it lives, but for that job's own clean"
-SLURM_JOB_ID=1$$ sleep 600 &
+SLURM_JOB_ID=1$$ tail --pid=$$ -f /dev/null &
 job_script=$!
 SLURM_JOB_ID=1$$ is staged one
 SLURM_JOB_ID=1$$ is staged two --cache-limit 1
@@ -117,7 +121,7 @@ equal "$(sources)" one
 kill $job_script
 wait $job_script || true
 succeeds ddpnode cache clean
-equal "$(sources)" ""
+prints_nothing sources
 
 step "a link replaces only a link to a staged tree, and nothing is made inside the source"
 is staged one --link links/data
@@ -150,7 +154,7 @@ is staged set.tar.zst
 step "wrong usage exits with 2"
 for usage in '' 'set --unpack some' 'set --stall-timeout 0' 'set --cache-limit lots'; do
   # shellcheck disable=SC2086
-  equal "$(ddpnode stage $usage 2>/dev/null || echo $?)" 2
+  exits_with 2 ddpnode stage $usage
 done
 
 step "the command leaves the environment of its children as it was"

@@ -20,7 +20,7 @@ has_tree() {
 # holds_nothing HOST...: no tree, whole or partial.
 holds_nothing() {
   local host
-  for host; do equal "$(on "$host" find /mnt/scratch -type f -o -name tree)" ""; done
+  for host; do prints_nothing on "$host" find /mnt/scratch -type f -o -name tree; done
 }
 
 wipe() {

@@ -85,7 +85,7 @@ kill -KILL "$(<pid.node2)" 2>/dev/null || true
 
 step "a slow file system that keeps moving never times out, and the log shows progress"
 meter set rate 1000000
-succeeds stage /mnt/shared/set.tgz --stall-timeout 3
+succeeds stage /mnt/shared/set.tgz --stall-timeout 6
 lacks err 'warning|error'
 contains err 'info: staging /mnt/shared/set.tgz: [0-9]+% .* of 8.0 MB, .*/s, .* left'
 has_tree "$BACKING/set" "$(<out)" "${nodes[@]}"

@@ -26,7 +26,7 @@ for round in {1..50}; do
   succeeds stage
   has_tree "$BACKING/set" "$(<out)" node0 node1
   for node in node0 node1; do
-    equal "$(on $node find /mnt/scratch -path '*/tmp/*' -o -path '*/locks/*')" ""
+    prints_nothing on $node find /mnt/scratch -path '*/tmp/*' -o -path '*/locks/*'
     equal "$(on $node find /mnt/scratch -name tree)" "$(<out)"
   done
 done

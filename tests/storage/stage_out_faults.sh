@@ -12,11 +12,11 @@ make_run() {
 }
 same() { diff -r "$1" "$2" >&2 || fail "line ${BASH_LINENO[0]}: $1 and $2 differ"; }
 hidden() { find "$BACKING" -name '.*.ddpnode-*' -prune; }
-is_tidy() { equal "$(hidden)" ""; }
+is_tidy() { prints_nothing hidden; }
 has_written() { (($(meter get bytes_written) >= $1)); }
 # send HOST ARGUMENT...: starts a sender in the background. It notes its process id in ./pid.
 send() {
-  rm -f pid
+  rm -f pid out err
   # shellcheck disable=SC2016
   on "$1" bash -c 'echo $$ >pid; exec ddpnode stage-out "$@"' - "${@:2}" >out 2>err &
 }
@@ -32,10 +32,9 @@ step "the result goes to stdout; wrong usage is exit code 2, failure 1"
 succeeds on node0 ddpnode stage-out old $S/run
 equal "$(cat out err)" $S/run
 same old "$BACKING/run"
-code() { on node0 ddpnode stage-out "$@" >out 2>err && echo 0 || echo $?; }
-equal "$(code old)" 2
-equal "$(code old $S/x --stall-timeout 0)" 2
-equal "$(code new $S/run)" 1
+exits_with 2 on node0 ddpnode stage-out old
+exits_with 2 on node0 ddpnode stage-out old $S/x --stall-timeout 0
+exits_with 1 on node0 ddpnode stage-out new $S/run
 contains err '/mnt/shared/run exists.*--replace'
 same old "$BACKING/run"
 
@@ -102,7 +101,7 @@ same old "$BACKING/run"
 step "a stall that ends in time costs nothing, and the next sender clears up"
 meter set stall 1
 send node1 new/model $S/model --stall-timeout 8
-eventually grep -q 'still waiting' err
+eventually grep -qs 'still waiting' err
 meter set stall 0
 wait $! || fail "$(cat err)"
 same new/model "$BACKING/model"

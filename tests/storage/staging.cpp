@@ -1,6 +1,6 @@
 #include <ddpnode/pack.hpp>
 #include <ddpnode/staging.hpp>
-#include <support/test_job.hpp>
+#include <support/shared_folder.hpp>
 #include <unpack/archives.hpp>
 
 using namespace ddpnode;
@@ -9,32 +9,20 @@ using namespace test;
 
 namespace {
 
-/// One temporary folder for all ranks, which are on one host here.
-class SharedFolder {
+/// A shared folder with sources and a scratch.
+class Site : public SharedFolder {
  public:
-  SharedFolder() {
-    path_ = once_per_job(job(), [&] { return own_.emplace().path().native(); });
-  }
-  SharedFolder(const SharedFolder&) = delete;
-  SharedFolder& operator=(const SharedFolder&) = delete;
-  ~SharedFolder() { job().barrier(); }
-
-  fs::path operator/(const fs::path& name) const { return path_ / name; }
-  [[nodiscard]] fs::path scratch() const { return path_ / "scratch"; }
+  [[nodiscard]] fs::path scratch() const { return path() / "scratch"; }
 
   [[nodiscard]] fs::path add(const fs::path& name, const Tree& tree) const {
     once_per_job(job(), [&] {
       for (const auto& [file, content] : tree) {
-        make_folders((path_ / name / file).parent_path());
-        write_file(path_ / name / file, content);
+        make_folders((path() / name / file).parent_path());
+        write_file(path() / name / file, content);
       }
     });
-    return path_ / name;
+    return path() / name;
   }
-
- private:
-  std::optional<TemporaryFolder> own_;
-  fs::path path_;
 };
 
 Tree read(const StagedData& data) {
@@ -51,7 +39,7 @@ ScratchPlace found(const char* path, Medium medium, std::uint64_t free_bytes) {
 
 TEST_CASE("files() is a sorted random-access range on every rank") {
   static_assert(std::ranges::random_access_range<FileList>);
-  const SharedFolder place;
+  const Site place;
   const Tree tree{{"a/b", "1"}, {"a-b", "22"}, {"B", ""}, {"\xc3\xa9", "333"}};
   const StagedData data = stage(job(), place.add("source", tree), {.scratch = place.scratch()});
   const FileList files = data.files();
@@ -66,7 +54,7 @@ TEST_CASE("files() is a sorted random-access range on every rank") {
 }
 
 TEST_CASE("random sources cross between ranks whole, in chunks of any size") {
-  const SharedFolder place;
+  const Site place;
   const fs::path own = place / concat("scratch-", job().topology().rank());
   for (unsigned seed = 0; seed < 12; ++seed) {
     CAPTURE(seed);
@@ -85,7 +73,7 @@ TEST_CASE("random sources cross between ranks whole, in chunks of any size") {
 }
 
 TEST_CASE("a failure is the same on all ranks, and the job goes on") {
-  const SharedFolder place;
+  const Site place;
   const std::string tar = make_archive({{"a", std::string(9000, 'a')}}, "gnutar");
   const fs::path folder = place.add("source", {{"cut.tar", tar.substr(0, 5000)}, {"whole.tar", tar}});
   for (const char* name : {"missing.tar", "cut.tar"}) {
@@ -105,7 +93,7 @@ TEST_CASE("ranks that name different sources are told") {
 }
 
 TEST_CASE("a tree is in use until the job ends, and is then removed if asked") {
-  const SharedFolder place;
+  const Site place;
   const fs::path first = place.add("first", {{"a", "1"}});
   const fs::path second = place.add("second", {{"a", "2"}});
   fs::path kept;
@@ -123,7 +111,7 @@ TEST_CASE("a tree is in use until the job ends, and is then removed if asked") {
 }
 
 TEST_CASE("removal at the end spares a tree that another job uses") {
-  const SharedFolder place;
+  const Site place;
   const fs::path source = place.add("source", {{"a", "1"}});
   const StagedData data = stage(job(), source, {.scratch = place.scratch()});
   stage(Job(MPI_COMM_WORLD), source, {.scratch = place.scratch(), .remove_at_end = true});
@@ -132,7 +120,7 @@ TEST_CASE("removal at the end spares a tree that another job uses") {
 }
 
 TEST_CASE("two jobs on disjoint communicators stage once") {
-  const SharedFolder place;
+  const Site place;
   const fs::path source = place.add("source", {{"a", std::string(3'000'000, 'a')}});
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, job().topology().rank() % 2, 0, &half);
@@ -145,7 +133,7 @@ TEST_CASE("two jobs on disjoint communicators stage once") {
 }
 
 TEST_CASE("scratch(job) is one folder for a node's ranks, and new for each job") {
-  const SharedFolder place;
+  const Site place;
   const Job one(MPI_COMM_WORLD, {.scratch = place.scratch()});
   const Job other(MPI_COMM_WORLD, {.scratch = place.scratch()});
   CHECK(fs::is_directory(scratch(one)));
@@ -182,7 +170,7 @@ TEST_CASE("the option beats DDPNODE_SCRATCH, which beats the site's conventions"
 }
 
 TEST_CASE("the tightest cgroup gives the memory that is left") {
-  const SharedFolder place;
+  const Site place;
   const fs::path mount = place.add("cgroup", {{"job/memory.max", "1000\n"},
                                               {"job/memory.stat", "anon 100\nfile 700\nshmem 50\n"},
                                               {"job/step/memory.max", "max\n"},

@@ -15,6 +15,7 @@ endif()
 # ddpnode_add_test_program(<target> SOURCES <file>... LINK <target>...)
 function(ddpnode_add_test_program target)
   ddpnode_add_program(${ARGV})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   if("ddpnode::torch" IN_LIST ARGN AND TARGET precompiled_torch)
     target_precompile_headers(${target} REUSE_FROM precompiled_torch)
   endif()
@@ -23,57 +24,52 @@ endfunction()
 add_library(test_main OBJECT support/main.cpp)
 add_library(test_mpi_main OBJECT support/mpi_main.cpp)
 target_link_libraries(test_mpi_main PRIVATE ddpnode::core)
+target_include_directories(test_mpi_main PRIVATE .)
 foreach(main test_main test_mpi_main)
   target_link_libraries(${main} PUBLIC doctest::doctest)
-  target_include_directories(${main} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-endforeach()
+  endforeach()
 
-# Open MPI is told to run as root, on fewer cores than ranks, and without pinning. Other MPIs need no telling.
-# It also leaves out the drivers of fast networks: closing the unused libfabric one sleeps a second in each MPI_Init.
+file(STRINGS ${PROJECT_SOURCE_DIR}/scripts/open_mpi.env open_mpi_settings REGEX "^[A-Z]")
+# The drivers of fast networks are left out: closing Open MPI's unused libfabric one sleeps a second in each MPI_Init.
 set(test_environment
-  BUILD=${PROJECT_BINARY_DIR} MPIEXEC=${MPIEXEC_EXECUTABLE} PYTHONDONTWRITEBYTECODE=1 OMP_NUM_THREADS=1
-  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
-  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=slot:oversubscribe
-  OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
-  OMPI_MCA_pml=ob1 OMPI_MCA_btl=^ofi,openib,uct,usnic)
+    BUILD=${PROJECT_BINARY_DIR} MPIEXEC=${MPIEXEC_EXECUTABLE} PYTHONDONTWRITEBYTECODE=1 OMP_NUM_THREADS=1
+    ${open_mpi_settings} OMPI_MCA_pml=ob1 OMPI_MCA_btl=^ofi,openib,uct,usnic)
 
-function(_ddpnode_register name timeout)
+function(_ddpnode_register name)
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME layer)
   add_test(NAME ${layer}.${name} COMMAND ${ARGN})
-  if(NOT timeout)
-    set(timeout 300)
-  endif()
-  set_tests_properties(${layer}.${name} PROPERTIES TIMEOUT ${timeout} ENVIRONMENT "${test_environment}")
+  set_tests_properties(${layer}.${name} PROPERTIES TIMEOUT 300 ENVIRONMENT "${test_environment}")
   if(test_SLOW)
-    set_tests_properties(${layer}.${name} PROPERTIES LABELS slow)
+    set_tests_properties(${layer}.${name} PROPERTIES LABELS slow TIMEOUT 600)
   endif()
   if(NOT DEFINED ENV{CI}) # in CI a skip is a failure
     set_tests_properties(${layer}.${name} PROPERTIES SKIP_RETURN_CODE 77)
   endif()
 endfunction()
 
-# ddpnode_add_test(<name> SOURCES <file>... LINK <target>... [RANKS <count>...] [TIMEOUT <seconds>])
+# ddpnode_add_test(<name> SOURCES <file>... LINK <target>... [RANKS <count>...])
 # A doctest program, <build>/tests/<layer>/test_<name>. With RANKS it runs under mpiexec, once per count.
 function(ddpnode_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "TIMEOUT" "SOURCES;LINK;RANKS")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LINK;RANKS")
   if(test_RANKS)
     ddpnode_add_test_program(test_${name} SOURCES ${test_SOURCES} LINK ${test_LINK} test_mpi_main)
   else()
     ddpnode_add_test_program(test_${name} SOURCES ${test_SOURCES} LINK ${test_LINK} test_main)
-    _ddpnode_register(${name} "${test_TIMEOUT}" test_${name})
+    _ddpnode_register(${name} test_${name})
   endif()
   foreach(ranks IN LISTS test_RANKS)
-    _ddpnode_register(${name}.${ranks}_ranks "${test_TIMEOUT}"
+    _ddpnode_register(${name}.${ranks}_ranks
       ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:test_${name}>)
   endforeach()
 endfunction()
 
-# ddpnode_add_script_test(<file> [TIMEOUT <seconds>] [SLOW])
-# An executable script, which finds the programs under $BUILD. See support/script.sh. SLOW ones get the label "slow".
+# ddpnode_add_script_test(<file> [SLOW])
+# An executable script, which finds the programs under $BUILD. See support/script.sh. SLOW ones get twice the
+# time, and the label "slow".
 function(ddpnode_add_script_test file)
-  cmake_parse_arguments(PARSE_ARGV 1 test "SLOW" "TIMEOUT" "")
+  cmake_parse_arguments(PARSE_ARGV 1 test "SLOW" "" "")
   cmake_path(GET file STEM name)
-  _ddpnode_register(${name} "${test_TIMEOUT}" ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+  _ddpnode_register(${name} ${CMAKE_CURRENT_SOURCE_DIR}/${file})
 endfunction()
 
 # Of the stacks, only conda-forge's has Python's torch and safetensors.

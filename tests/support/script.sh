@@ -41,13 +41,38 @@ launch() {
 # The --mpi type with which srun starts this build's programs.
 slurm_pmi() { if [[ $("$MPIEXEC" --version 2>&1) == *HYDRA* ]]; then echo pmi2; else echo pmix; fi; }
 
+has_left_queue() { [[ -z $(squeue --noheader --jobs="$1" 2>/dev/null) ]]; }
+
+# needs_fashion_mnist: sets FASHION_MNIST, or skips the test.
+needs_fashion_mnist() {
+  export FASHION_MNIST=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
+  [[ -d $FASHION_MNIST ]] || skip "Debian's dataset-fashion-mnist is not installed"
+}
+
 # succeeds COMMAND..., fails COMMAND...: run it, with stdout in ./out and stderr in ./err.
 succeeds() { "$@" >out 2>err || fail "exit code $? from: $*"$'\n'"$(cat out err)"; }
 fails() { ! "$@" >out 2>err || fail "no failure from: $*"$'\n'"$(cat out err)"; }
 
+# exits_with CODE COMMAND...
+exits_with() {
+  local code=0
+  "${@:2}" >out 2>err || code=$?
+  ((code == $1)) || fail "exit code $code, not $1, from: ${*:2}"$'\n'"$(cat out err)"
+}
+
+# prints_nothing COMMAND...: and succeeds.
+prints_nothing() {
+  local output
+  output=$("$@") || fail "exit code $? from: $*"
+  [[ -z $output ]] || fail "output from: $*"$'\n'"$output"
+}
+
 # contains FILE REGEX, lacks FILE REGEX
 contains() { grep -aEq -- "$2" "$1" || fail "no /$2/ in $1:"$'\n'"$(cat "$1")"; }
-lacks() { ! grep -aEq -- "$2" "$1" || fail "/$2/ in $1:"$'\n'"$(cat "$1")"; }
+lacks() {
+  [[ -e $1 ]] || fail "there is no $1"
+  ! grep -aEq -- "$2" "$1" || fail "/$2/ in $1:"$'\n'"$(cat "$1")"
+}
 
 # equal ACTUAL EXPECTED
 equal() { [[ $1 == "$2" ]] || fail "line ${BASH_LINENO[0]}: got '$1', expected '$2'"; }

@@ -217,12 +217,7 @@ TEST_CASE("a grid of two dimensions reduces") {
   }
 }
 
-inline ddpnode::Topology layout(int rank, const std::vector<int>& nodes) {
-  std::vector<ddpnode::Topology::Member> members;
-  members.reserve(nodes.size());
-  for (const int node : nodes) members.push_back({node, "host" + std::to_string(node)});
-  return {rank, members};
-}
+using test::layout;
 
 TEST_CASE("each rank takes its own GPU") {
   using namespace ddpnode::detail;

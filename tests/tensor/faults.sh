@@ -15,6 +15,7 @@ fault() {
 
 step "a rank that dies ends the job"
 fault die
+contains out dying
 
 step "one that freezes is named"
 fault freeze
@@ -30,4 +31,4 @@ contains err 'error: rank 2 on node1: .*NCCL.* failed: a network error'
 fault nccl-freeze
 contains err 'error: .* in backward of step 2 for rank 2 on node1, which has been silent'
 
-for node in node0 node1; do equal "$(on $node find /dev/shm -name 'ddpnode-*')" ""; done
+for node in node0 node1; do prints_nothing on $node find /dev/shm -name 'ddpnode-*'; done

@@ -27,4 +27,4 @@ step "so it does if one host's /dev/shm is too small"
 on node1 mount -o remount,size=24m /dev/shm
 OMPI_MCA_btl=self,tcp succeeds launch node0:2,node1:2 "$programs/tensor_scenarios" traffic
 contains err 'warning: rank . on node1: .*cannot reserve 16.0 MB in /dev/shm: No space left on device. Reducing through MPI'
-for node in node0 node1; do equal "$(on $node find /dev/shm -name 'ddpnode-*')" ""; done
+for node in node0 node1; do prints_nothing on $node find /dev/shm -name 'ddpnode-*'; done

@@ -2,7 +2,7 @@
 #include <csignal>
 #include <ddpnode/ddp.hpp>
 #include <ddpnode/loader.hpp>
-#include <iostream>
+#include <support/say.hpp>
 
 #include "fake_nccl.hpp"
 
@@ -10,7 +10,7 @@ namespace {
 
 using ddpnode::detail::concat;
 
-void say(const std::string& line) { std::cout << line + '\n' << std::flush; }
+using test::say;
 
 void require(bool condition, const char* claim) {
   if (!condition) throw std::runtime_error(concat("not true: ", claim));
@@ -27,6 +27,7 @@ void train_with_fault(const ddpnode::Job& job, const std::string& fault) {
     const auto now = [&](const char* name) { return last && step == 2 && fault == name; };
     const torch::Tensor between = model->at<torch::nn::LinearImpl>(0).forward(torch::ones({1, 8}));
     between.register_hook([&](const torch::Tensor&) {  // with some buckets under way
+      if (now("die")) say("dying");
       if (now("die")) static_cast<void>(std::raise(SIGKILL));
       if (now("freeze")) static_cast<void>(std::raise(SIGSTOP));
     });

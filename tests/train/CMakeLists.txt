@@ -4,7 +4,7 @@ ddpnode_add_test_program(checkpoint_scenarios SOURCES checkpoint_scenarios.cpp L
 foreach(script fashion resume stalls damage requeue_slurm requeue_lsf version_1)
   ddpnode_add_script_test(${script}.sh)
 endforeach()
-ddpnode_add_script_test(kills.sh SLOW TIMEOUT 600)
+ddpnode_add_script_test(kills.sh SLOW)
 
 if(NOT no_python_torch)
   ddpnode_add_script_test(python_weights.py)

@@ -1,8 +1,8 @@
 // Whole programs for the script tests.     checkpoint_scenarios SCENARIO [NAME=VALUE...]
 #include <ddpnode/checkpoint.hpp>
 #include <ddpnode/once.hpp>
-#include <iostream>
 #include <map>
+#include <support/say.hpp>
 
 #include "toy.hpp"
 
@@ -30,7 +30,7 @@ class Settings {
   std::map<std::string, std::string> values_;
 };
 
-void say(const std::string& line) { std::cout << line + '\n' << std::flush; }
+using test::say;
 
 /// With hold=10,20, says "holding at 10" after that step and waits until the file "go-10" exists, and so on.
 void hold(const ddpnode::Job& job, const Settings& settings, std::int64_t step) {

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "shared_folder.hpp"
+#include "support/shared_folder.hpp"
 #include "toy.hpp"
 
 namespace checkpointer_cases {

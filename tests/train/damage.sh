@@ -76,4 +76,4 @@ succeeds fit $hosts directory=$S/b steps=30
 contains err "on scratch: it is from before $S/b was removed"
 lacks err 'resumed at'
 equal "$(weights)" "$unbroken"
-equal "$(steps_in /mnt/scratch node0)" ""
+prints_nothing steps_in /mnt/scratch node0

@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
 # The main job: Fashion-MNIST is staged from an archive and learned by 3 ranks on 2 Slurm nodes.
 source "$(dirname "$0")/runs.sh"
-data=${FASHION_MNIST:-/usr/share/datasets/fashion-mnist}
-[[ -d $data ]] || skip "Debian's dataset-fashion-mnist is not installed"
+needs_fashion_mnist
 in_cluster -n 2 --slurm
 
-tar -C "$data" -c . | zstd -1 -q -o "$BACKING/fashion.tar.zst"
+tar -C "$FASHION_MNIST" -c . | zstd -1 -q -o "$BACKING/fashion.tar.zst"
 DDPNODE_LOG_LEVEL=debug succeeds srun --mpi="$(slurm_pmi)" -N2 -n3 train_fashion --data /mnt/shared/fashion.tar.zst --epochs 1
 cat out
 contains err 'epoch 1 ends at step 625'

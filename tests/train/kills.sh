@@ -34,7 +34,7 @@ last=$((safe + 100))
 succeeds launch "$hosts" "${run[@]}" pace_ms=0 steps=$last
 resumed=$(cat out)
 contains out "^step $last weights"
-equal "$(find "$BACKING/run" -mindepth 1 -name '.*')" ""
-for node in node{0..2}; do equal "$(steps_in /mnt/scratch "$node")" ""; done
+prints_nothing find "$BACKING/run" -mindepth 1 -name '.*'
+for node in node{0..2}; do prints_nothing steps_in /mnt/scratch "$node"; done
 succeeds fit "$hosts" width=2000 steps=$last
 equal "$(cat out)" "$resumed"

@@ -7,7 +7,6 @@ export SLURM_MPI_TYPE DATA=/mnt/shared/data RUN=/mnt/shared/run EPOCHS=1000000
 small_fashion "$BACKING/data" 400 # 4 steps
 
 submit() { sbatch --parsable --output="$WORK/$1" "$TESTS/../examples/jobs/requeue.slurm"; }
-has_left() { [[ -z $(squeue --noheader --jobs="$job") ]]; }
 
 # The first run would never end by itself. The requeued one is told when to, once it is known where the first stopped.
 mkdir bin
@@ -29,18 +28,19 @@ stopped=$(sed -En 's/.*preempted at step ([0-9]+).*/\1/p' log | sort -u)
 echo $((stopped / 4 + 2)) >epochs
 await "resumed at step $stopped " log
 await 'test accuracy' log
-eventually has_left
+eventually has_left_queue "$job"
 scontrol show job "$job" >state
 contains state 'JobState=COMPLETED'
 contains state 'Restarts=1 '
 succeeds srun -N2 --ntasks-per-node=2 train_fashion --data $DATA --epochs "$(<epochs)"
-equal "$(weights log)" "$(weights)"
+unbroken=$(weights)
+equal "$(weights log)" "$unbroken"
 
 step "a cancelled job saves, and is not requeued"
 job=$(RUN=/mnt/shared/cancelled submit cancelled)
 await 'epoch 1 ends' cancelled
 scancel "$job"
-eventually has_left
+eventually has_left_queue "$job"
 contains cancelled 'preempted at step [0-9]+: .* got SIGTERM'
 scontrol show job "$job" >state
 contains state 'JobState=CANCELLED'

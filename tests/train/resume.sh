@@ -12,7 +12,8 @@ train $hosts
 unbroken=$(cat out)
 resumable=(--checkpoint-dir "$S/a run" --checkpoint-every 3 --stall-timeout 120)
 train $hosts "${resumable[@]}" --max-steps 7
-[[ $(weights) != "$(weights <(echo "$unbroken"))" ]] || fail "it did not stop"
+stopped=$(weights)
+[[ $unbroken != *"$stopped"* ]] || fail "it did not stop"
 train $hosts "${resumable[@]}" --max-steps=10
 contains err 'resumed at step 7 '
 contains err 'epoch 2 ends at step 10'
@@ -25,8 +26,7 @@ step "wrong usage"
 for words in '--epochs 1' '--data d --epochs -1' '--data d --max-steps 1.5' '--data d --checkpoint-every 5' \
   '--data d --stall-timeout 0' '--data d --checkpoint-dir=' '--data' '--date d'; do
   read -ra arguments <<<"$words"
-  start train_fashion "${arguments[@]}"
-  ends_with 2
+  exits_with 2 train_fashion "${arguments[@]}"
   contains err '^usage: '
 done
 

@@ -31,7 +31,7 @@ weights() { grep -aEo 'weights [0-9a-f]{16}' "${1:-out}" || fail "no weights in:
 
 # steps_in FOLDER [HOST]: the steps of the checkpoints anywhere below it, in order.
 steps_in() {
-  ${2:+on "$2"} find "$1" -type d -name 'step-*' -printf '%f\n' | sed -E 's/step-0*([0-9]+)-.*/\1/' | sort -n | xargs
+  ${2:+on "$2"} find "$1" -type d -name 'step-*' -printf '%f\n' | sed -E 's/step-0*([0-9]+)-.*/\1/' | sort -n | xargs -r
 }
 
 # small_fashion FOLDER TRAINING_IMAGES

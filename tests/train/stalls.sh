@@ -28,7 +28,7 @@ ends_with 0
 unbroken=$(weights)
 equal "$(steps_in "$BACKING/a")" "50 55 60"
 equal "$(steps_in second-a)" "50 55 60"
-equal "$(steps_in /mnt/scratch node0)" ""
+prints_nothing steps_in /mnt/scratch node0
 
 step "a job whose last checkpoint is only on scratch fails, and says where that is"
 start fit $hosts directory=$S/b steps=20 hold=7 timeout=5
@@ -42,7 +42,7 @@ step "the next job finds it there, although rank 0 is on another node"
 succeeds fit node1:1,node0:1 directory=$S/b steps=60
 contains err 'resumed at step 20 from /mnt/scratch/.* on node0'
 equal "$(weights)" "$unbroken"
-equal "$(steps_in /mnt/scratch node0)" ""
+prints_nothing steps_in /mnt/scratch node0
 
 step "with a second directory the job succeeds, and resumes from there on a new node"
 start fit $hosts directory=$S/c second="$WORK/second-c" steps=20 hold=7 timeout=5

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "shared_folder.hpp"
+#include "support/shared_folder.hpp"
 #include "toy.hpp"
 
 namespace trainer_cases {
