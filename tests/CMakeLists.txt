@@ -3,7 +3,7 @@ find_package(doctest REQUIRED)
 find_package(MPI REQUIRED)
 include(support/register.cmake)
 
-foreach(layer base launch comm unpack storage docs)
+foreach(layer base launch comm unpack storage command docs)
   add_subdirectory(${layer})
 endforeach()
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)

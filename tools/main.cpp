@@ -2,6 +2,7 @@
 #include <ddpnode/base/log_sink.hpp>
 #include <exception>
 
+#include "arguments.hpp"
 #include "commands/cache.hpp"
 #include "commands/command.hpp"
 #include "commands/doctor.hpp"
@@ -35,13 +36,15 @@ int main(int argc, char** argv) {
 
   try {
     const command::TraceWithoutJob trace;
-    program.app.parse(command::set_foreign_arguments_aside(program), argv);
+    command::parse(program);
     return program.chosen();
   } catch (const CLI::ParseError& error) {
     return program.app.exit(error) == 0 ? 0 : 2;
   } catch (const std::exception& error) {
-    detail::write_to_stderr(
-        detail::concat("ddpnode on ", detail::host_name(), ": error: ", detail::printable(error.what()), '\n'));
+    const std::string host = detail::host_name() + ": ";
+    std::string_view message = error.what();
+    if (message.starts_with(host)) message.remove_prefix(host.size());
+    detail::write_to_stderr(detail::concat("ddpnode on ", host, "error: ", detail::printable(message), '\n'));
     return 1;
   }
 }

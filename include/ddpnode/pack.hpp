@@ -25,6 +25,10 @@ struct PackOptions {
 
 namespace detail {
 
+inline auto count_entries(const Listing& listing, EntryKind kind) {
+  return std::ranges::count(listing.files(), kind, &ListedFile::kind);
+}
+
 inline void write_tar(const Listing& listing, ByteStream& bytes, SeekableZstdWriter& out) {
   const std::string zeros(2 * tar_block, '\0');
   Reader reader(bytes);
@@ -43,14 +47,21 @@ inline void write_tar(const Listing& listing, ByteStream& bytes, SeekableZstdWri
 }
 
 /// Refuses now what would fail only after all the work, makes the archive's folder, and clears it of killed runs'
-/// parts.
-inline void prepare_archive(const fs::path& archive, const fs::path& folder, const LogSink& log, Activity& activity) {
-  if (lies_inside(activity, archive, folder)) {
+/// parts. Returns the archive's real path.
+inline fs::path prepare_archive(const fs::path& given, const Listing& listing, const LogSink& log, Activity& activity) {
+  fs::path archive = real_path(activity, given);
+  if (lies_inside(activity, archive, listing.root)) {
     fail(archive, " would lie inside the folder that is packed: write it somewhere else");
   }
-  if (is_folder(look_at(activity, archive))) fail(archive, " is a folder, so an archive cannot replace it");
-  create_folders(activity, real_path(activity, archive.parent_path()));
+  const auto older = look_at(activity, archive);
+  if (older && !S_ISREG(older->st_mode)) fail(archive, " exists and is no file, so an archive cannot replace it");
+  if (count_entries(listing, EntryKind::file) == 0) {  // a mount point without its file system looks like this
+    if (older) fail("it has no files, so it does not replace ", archive);
+    log.write(LogLevel::warning, concat(listing.root, " has no files"));
+  }
+  create_folders(activity, archive.parent_path());
   out::Leftovers(activity, log, archive).remove_abandoned();
+  return archive;
 }
 
 /// Writes under a hidden name, and renames.
@@ -98,20 +109,19 @@ inline void pack(const std::filesystem::path& folder, const std::filesystem::pat
   const auto listing = std::make_shared<Listing>(list_source(crew, source, source_path(folder), Unpack::never, {}));
   crew.together([&] {
     if (!listing->is_folder()) fail("it is not a folder");
-    const fs::path target = source_path(archive);
-    crew.run_io([=](Activity& activity) { prepare_archive(target, listing->root, log, activity); });
+    const fs::path target = crew.run_io([=, given = source_path(archive)](Activity& activity) {
+      return prepare_archive(given, *listing, log, activity);
+    });
     const auto reader = std::make_shared<ChunkReader>(source, listing, false, crew.timeout());
     const auto activity = std::make_shared<Activity>();
     ProgressMeter meter(log, concat("packing ", folder), listing->bytes());
     watch_to_end(log, crew.timeout(), activity, Task([=] { write_archive(reader, target, options, activity); }),
                  [&](const Activity& work) { meter.update(work.bytes()); });
   });
-  const auto count = [&](EntryKind kind) { return std::ranges::count(listing->files(), kind, &ListedFile::kind); };
-  log.write(
-      LogLevel::info,
-      concat(
-          "packed ", counted(count(EntryKind::file), "file"), ", ", human_bytes(listing->bytes()),
-          count(EntryKind::special) == 0 ? "" : concat(", skipped ", count(EntryKind::special), " (devices, FIFOs)")));
+  const auto skipped = count_entries(*listing, EntryKind::special);
+  log.write(LogLevel::info, concat("packed ", counted(count_entries(*listing, EntryKind::file), "file"), ", ",
+                                   human_bytes(listing->bytes()),
+                                   skipped == 0 ? "" : concat(", skipped ", skipped, " (devices, FIFOs)")));
 }
 
 }  // namespace ddpnode

@@ -37,6 +37,12 @@ class Request {
     if (url_scheme(text)) {
       fail("cannot stage out to ", text, ": the destination must be a path, not a URL");
     }
+    if (const std::string first = text.substr(0, text.find('/')); first.ends_with(':')) {
+      fail("cannot stage out to ", text, ": ", first, " looks like a host. For a local name, write ./", text);
+    }
+    for (const std::string& word : false_placeholders(text)) {
+      log_.write(LogLevel::warning, concat(word, " stays as it is in ", text, ": only {rank} and {host} expand"));
+    }
     if (!rank_ && text.find("{rank}") != std::string::npos) {
       log_.write(LogLevel::warning, concat("no launcher has given this process a rank, so {rank} is 0 in ", text));
     }

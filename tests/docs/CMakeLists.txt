@@ -1,2 +1,1 @@
 ddpnode_add_script_test(pages.py)
-ddpnode_add_script_test(first_steps.sh)

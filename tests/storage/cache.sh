@@ -145,7 +145,7 @@ fails ddpnode pack set set/a/self.tar.zst
 contains err 'inside the folder that is packed'
 mkdir folder.tar.zst
 fails ddpnode pack set folder.tar.zst
-contains err 'folder.tar.zst is a folder'
+contains err 'folder.tar.zst exists and is no file'
 succeeds ddpnode pack set new/folders/set.tar.zst
 cmp set.tar.zst new/folders/set.tar.zst
 fails ddpnode pack gone set.tar.zst

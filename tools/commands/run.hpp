@@ -86,22 +86,6 @@ inline int run_job(const RunArguments& arguments, const detail::Words& command) 
   return LaunchSupervisor(plan, link, log).run();
 }
 
-/// Fills Program::foreign, and returns how many arguments are left to parse. The parser must not see the others:
-/// it would take their options, and split one that looks like a list.
-inline int set_foreign_arguments_aside(Program& program) {
-  const std::vector<std::string> words(program.argv, program.argv + program.argc);
-  if (words.size() < 2 || (words[1] != "run" && words[1] != "keep-rank")) return program.argc;
-  const CLI::App& command = *program.app.get_subcommand(words[1]);
-  std::size_t own = 2;
-  while (own < words.size() && words[own].starts_with('-') && words[own] != "--") {
-    const CLI::Option* option = command.get_option_no_throw(words[own]);
-    own = std::min(words.size(), own + (option != nullptr && option->get_items_expected_min() > 0 ? 2 : 1));
-  }
-  const std::size_t first = own + (own < words.size() && words[own] == "--" ? 1 : 0);
-  program.foreign.assign(words.begin() + static_cast<std::ptrdiff_t>(first), words.end());
-  return static_cast<int>(own);
-}
-
 inline void add_run(Program& program) {
   const auto arguments = std::make_shared<RunArguments>();
   CLI::App& command =

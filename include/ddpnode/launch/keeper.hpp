@@ -134,18 +134,21 @@ inline int keep_rank(const KeeperOrders& orders, const Environment& own) {
   keep_records_whole(read_launcher(own));
   const SignalInbox signals;
   std::optional<ChildProcess> program;
+  int refusal = 127;  // as a shell has it: 126 for a program that is there but cannot be run
   try {
     if (::chdir(orders.folder.c_str()) != 0) fail_errno("cannot enter the working directory ", orders.folder);
     if (const auto path = lookup(env, "PATH")) ::setenv("PATH", path->c_str(), 1);
     program.emplace(orders.command, env, ChildOptions{});
   } catch (const SystemError& error) {
     LogSink(parse_number<int>(env.at("RANK"))).write(LogLevel::error, error.what());
+    if (error.code() == EACCES) refusal = 126;
   }
+
   KeeperLink link(split_words(lookup(own, rank_link_variable).value_or("")), env.at("RANK"));
   while (program && !program->exit_code()) {
     for (const char number : link.wait_for_signals()) program->signal(number);
   }
-  const int code = program ? *program->exit_code() : 127;
+  const int code = program ? *program->exit_code() : refusal;
   // A program that the launcher killed, because another rank failed, is not the cause. Then the keeper is next.
   if (code == 128 + SIGKILL || code == 128 + SIGTERM) std::this_thread::sleep_for(Seconds(0.05));
   const std::vector<int> caught = signals.take();

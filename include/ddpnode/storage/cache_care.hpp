@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/storage/cache.hpp>
+#include <ddpnode/storage/source.hpp>
 #include <ddpnode/storage/turn.hpp>
 #include <string>
 #include <vector>
@@ -19,10 +20,12 @@ struct CachedTree {
 /// The trees of this user in all of this node's scratch places. Reclaims what killed jobs left, on the way.
 inline std::vector<CachedTree> find_cached_trees(const Crew& crew, const fs::path& scratch) {
   return crew.run_io([scratch](Activity& activity) {
-    if (!scratch.empty() && !activity.step("stat", scratch.native(), [&] { return status_of(scratch); })) {
-      fail(scratch, ": No such file or directory");
-    }
     std::vector<CachedTree> trees;
+    const ScratchPlace first = scratch_candidates(scratch, current_environment()).front();
+    if (first.forced && !activity.step("stat", first.path.native(), [&] { return status_of(first.path); })) {
+      if (!scratch.empty()) fail(scratch, ": No such file or directory");
+      return trees;  // staging would make it
+    }
     for (const Cache& cache : find_caches(find_scratch_places(scratch, activity), activity)) {
       cache.reclaim(activity);
       for (const CacheEntry& entry : cache.entries(activity)) {
@@ -32,6 +35,36 @@ inline std::vector<CachedTree> find_cached_trees(const Crew& crew, const fs::pat
     }
     return trees;
   });
+}
+
+/// The trees that `names` stand for: each is a source, or else a tree's folder or a link to it. No name stands for all.
+inline std::vector<CachedTree> select_trees(const Crew& crew, const std::vector<CachedTree>& trees,
+                                            const std::vector<std::string>& names) {
+  std::vector<bool> chosen(trees.size(), names.empty());
+  const auto choose = [&](const auto& fits) {
+    bool any = false;
+    for (std::size_t i = 0; i < trees.size(); ++i) {
+      if (fits(trees[i])) chosen[i] = any = true;
+    }
+    return any;
+  };
+  for (const std::string& name : names) {
+    const fs::path path = source_path(name);
+    // A source is known by its name alone, so that its file system may hang.
+    if (choose([&](const CachedTree& tree) { return path == tree.entry.source; })) continue;
+    const auto is_its_folder = [&](const CachedTree& tree) {
+      return crew.run_io([path, folder = tree.path()](Activity& activity) {
+        std::error_code unknown;
+        return activity.step("stat", path.native(), [&] { return fs::equivalent(path, folder, unknown); });
+      });
+    };
+    if (!choose(is_its_folder)) crew.log().write(LogLevel::warning, "this node has no tree of " + name);
+  }
+  std::vector<CachedTree> selected;
+  for (std::size_t i = 0; i < trees.size(); ++i) {
+    if (chosen[i]) selected.push_back(trees[i]);
+  }
+  return selected;
 }
 
 /// Checks every file's checksum. A damaged tree is marked, so that the next staging replaces it.

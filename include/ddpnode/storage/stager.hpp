@@ -250,6 +250,7 @@ class Stager {
 
   void report(const Staged& staged, std::int64_t cold_count) const {
     const ManifestHeader& header = staged.manifest->header();
+    if (header.files == 0) all_.log().write(LogLevel::warning, concat(path_, " has no files"));
     all_.log().write(
         LogLevel::info,
         concat(cold_count == 0 ? "reused " : "staged ", path_, " in ", human_seconds(since(start_).count()), ": ",

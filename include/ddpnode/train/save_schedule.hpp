@@ -27,7 +27,7 @@ class SaveSchedule {
 
     constexpr std::int64_t per_rank = 256;
     const int signal = signals_ ? SignalCatcher::take() : 0;
-    const Seconds left = end_time_ ? *end_time_ - since_epoch() : Seconds(0);
+    const Seconds left = end_time_ ? *end_time_ - Seconds(since_epoch()) : Seconds(0);
     const bool is_late = save_time && end_time_ && left < time_needed_to_go_on(longest_step_, *save_time);
     const auto [signalled, seconds_left, by_count_or_time] =
         reduce_numbers<3>(call, context.world,

@@ -40,7 +40,11 @@ inline Item file_item(const fs::path& name, const struct stat& status) {
 /// A file, or a folder and all in it, with each folder before its contents.
 class Inventory {
  public:
-  Inventory(Activity& activity, fs::path root) : root_(std::move(root)) { add(activity, {}); }
+  Inventory(Activity& activity, fs::path root) : root_(std::move(root)) {
+    add(activity, {});
+    if (items_.size() == 1 && S_ISDIR(items_[0].mode) && remarks_.empty())
+      remarks_.push_back(concat(root_, " is empty"));
+  }
 
   [[nodiscard]] const std::vector<Item>& items() const { return items_; }
   /// What the copy will lack, one sentence each.

@@ -73,7 +73,7 @@ class Attempt {
 
   [[noreturn]] void refuse_to_replace() const {
     fail("the folder ", target_, " exists: name a new one, or replace it and all that it holds with --replace ",
-         "(in C++, {.replace = true})");
+         "(in C++, {.replace = true}). To put it inside, name ", target_ / original_.filename());
   }
 
   void copy_and_rename(const Inventory& inventory) {
