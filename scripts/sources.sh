@@ -8,7 +8,11 @@ cd "$ROOT" || exit
 # sort_sources [FILE...]: sorts these files, or all, into the arrays cpp, python and shell.
 sort_sources() {
   local file files=("$@")
-  (($#)) || mapfile -t files < <(git ls-files --cached --others --exclude-standard)
+  if (($# == 0)); then
+    command -v git >/dev/null || apt_install git
+    mapfile -t files < <(git ls-files --cached --others --exclude-standard)
+    ((${#files[@]})) || die "git lists no files here: name them, or work in a clone"
+  fi
   cpp=() python=() shell=()
   for file in "${files[@]}"; do
     [[ -f $file ]] || continue
