@@ -38,17 +38,19 @@ class ChildProcess {
     const std::vector<char*> envp = pointers(variables);
     auto [failure, failure_end] = make_pipe();
     auto [output, output_end] = options.capture ? make_pipe() : std::pair<File, File>();
+    auto [input, input_end] = options.capture ? make_pipe() : std::pair<File, File>();
     const pid_t parent = ::getpid();
     pid_ = ::fork();
     if (pid_ < 0) fail_errno("cannot start ", command[0]);
     if (pid_ == 0) {
-      prepare(options, output_end.descriptor());
+      prepare(options, input.descriptor(), output_end.descriptor());
       if (::getppid() == parent) ::execvpe(argv[0], argv.data(), envp.data());
       const int code = errno;
       ::_exit(::write(failure_end.descriptor(), &code, sizeof code) < 0 ? 126 : 127);
     }
     failure_end.close();
     output_ = std::move(output);
+    input_ = std::move(input_end);
     int code = 0;
     if (uninterrupted([&, from = failure.descriptor()] { return ::read(from, &code, sizeof code); }) > 0) {
       uninterrupted([&] { return ::waitpid(pid_, nullptr, 0); });
@@ -99,7 +101,7 @@ class ChildProcess {
   }
 
   /// Runs between fork and exec, so it must not allocate.
-  static void prepare(const ChildOptions& options, int output) {
+  static void prepare(const ChildOptions& options, int input, int output) {
     ::prctl(PR_SET_PDEATHSIG, options.if_orphaned);
     if (options.own_group) ::setpgid(0, 0);
     if (options.own_group) static_cast<void>(std::signal(SIGTTOU, SIG_IGN));  // it may still write to the terminal
@@ -110,12 +112,15 @@ class ChildProcess {
     if (!options.capture) return;
     ::dup2(output, STDOUT_FILENO);
     ::dup2(output, STDERR_FILENO);
-    ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    ::dup2(input, STDIN_FILENO);
     for (int descriptor = 3; descriptor < 1024; ++descriptor) ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
   }
 
   pid_t pid_ = -1;
   int if_orphaned_;
+  // Silent, and never at its end: MPICH's mpiexec passes an end on to rank 0, and if that has finished, dies of
+  // SIGPIPE.
+  File input_;
   File output_;
   std::optional<int> exit_code_;
 };
