@@ -13,6 +13,14 @@ layout() {
   ddpnode run "$@" -- ddpnode topology | awk 'NR > 1 {print $5, $3}' | uniq -c | awk '{print $2 ":" $1}' | xargs
 }
 
+# ends_as_rank_3 COMMAND...: with the exit code of the scenario "fail", unless Open MPI was quicker to abort a peer for it.
+ends_as_rank_3() {
+  local code=0
+  "$@" >out 2>err || code=$?
+  ((code != 7)) || return 0
+  if ((code == 0 || code == 124)) || ! grep -aq MPI_ERRORS_ARE_FATAL err; then fail "exit code $code from: $*"$'\n'"$(cat err)"; fi
+}
+
 # check_run RUN_OPTION...
 check_run() {
   local run=(ddpnode run "$@" --) rank signal
@@ -29,7 +37,8 @@ check_run() {
   )
 
   step "the first failure ends the job and gives its exit code, with MPI and without"
-  exits_with 7 "${run[@]}" "$SCENARIOS" fail
+  ends_as_rank_3 "${run[@]}" "$SCENARIOS" fail
+  contains err 'error: rank 3 on [^ ]+ ended with exit code 7'
   # shellcheck disable=SC2016
   exits_with 3 "${run[@]}" sh -c '[ $RANK = 2 ] && exit 3; exec sleep 600'
   contains err 'error: rank 2 on [^ ]+ ended with exit code 3'

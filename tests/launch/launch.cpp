@@ -1,4 +1,4 @@
-// The decisions of launch/, which need no process.
+// The parts of launch/ that need no launcher.
 #include <ddpnode/launch/keeper.hpp>
 #include <ddpnode/launch/log_merge.hpp>
 #include <ddpnode/launch/resources.hpp>
@@ -238,13 +238,34 @@ TEST_CASE("the link hears only peers that know its secret") {
   send_bytes(stranger, "guess 0 a\n9\n");
   while (receive_bytes(stranger)) link.wait(10);
   CHECK_FALSE(link.reaches_all());
-  CHECK_FALSE(link.first_failure());
+  CHECK(link.take_failures().empty());
 
   KeeperLink keeper(address, "0");
   while (!link.reaches_all()) link.wait(10);
   keeper.report(5);
-  while (!link.first_failure()) link.wait(10);
-  CHECK(link.first_failure()->exit_code == 5);
+  std::vector<RankFailure> failures;
+  while ((failures = link.take_failures()).empty()) link.wait(10);
+  CHECK(failures.front().exit_code == 5);
+}
+
+TEST_CASE("of ranks that fail together, the first gives the exit code, and each other code gets a record") {
+  struct Failing : RankChannel {
+    std::vector<RankFailure> take_failures() override { return std::exchange(failures, {}); }
+    std::vector<RankFailure> failures{{"rank 1", 14}, {"rank 0", 14}, {"rank 3", 7}};
+  } channel;
+  const test::TemporaryFolder folder;
+  LogSink log;
+  log.copy_to(folder / "log");
+  CHECK(LaunchSupervisor({{"true"}, current_environment()}, channel, log).run() == 14);
+  log.finish(ddpnode::Seconds(60));
+  const Words records = split_words(read_file(folder / "log"), "\n");
+  REQUIRE(records.size() == 2);
+  CHECK(records[0] == Containing{"rank 1 ended with exit code 14, which ends the job"});
+  CHECK(records[1] == Containing{"rank 3 ended with exit code 7 at about the same time"});
+}
+
+TEST_CASE("a program that is asked a question never meets the end of its input") {
+  CHECK(output_of({"sh", "-c", "timeout 0.2 cat; echo $?"}, current_environment(), ddpnode::Seconds(60)) == "124\n");
 }
 
 TEST_CASE("the link names the hosts whose ranks have not called in") {

@@ -9,7 +9,7 @@ step "bare blaunch becomes one job, and says so once"
 succeeds blaunch "$SCENARIOS" arguments : "''" "'--mca a'"
 equal "$(sort out)" "$(for rank in 0 1 2 3; do echo "rank $rank on node$((rank / 2)) of 4 in $PWD: arguments|:||--mca a"; done)"
 equal "$(grep -c 'hands over to mpiexec for 4 ranks on 2 hosts' err)" 1
-exits_with 7 timeout 60 blaunch "$SCENARIOS" fail
+ends_as_rank_3 timeout 60 blaunch "$SCENARIOS" fail
 succeeds blaunch ddpnode run -- printenv RANK
 equal "$(sort out | xargs)" "0 1 2 3"
 equal "$(grep -c 'hands over' err)" 1

@@ -54,7 +54,7 @@ class RankLink final : public RankChannel {
                   join_some(hosts));
   }
 
-  [[nodiscard]] std::optional<RankFailure> first_failure() const override { return failure_; }
+  std::vector<RankFailure> take_failures() override { return std::exchange(failures_, {}); }
 
   void signal(int number) override {
     for (const Peer& peer : peers_) {
@@ -98,8 +98,8 @@ class RankLink final : public RankChannel {
       if (words.size() != 3 || words[0] != secret_) return false;
       peer.rank = concat("rank ", words[1], " on ", words[2]);
       heard_.insert(parse_number<std::int64_t>(words[1]).value_or(-1));
-    } else if (!failure_) {
-      failure_ = {peer.rank, parse_number<int>(join_words(words)).value_or(1)};
+    } else {
+      failures_.push_back({peer.rank, parse_number<int>(join_words(words)).value_or(1)});
     }
     return true;
   }
@@ -110,7 +110,7 @@ class RankLink final : public RankChannel {
   std::string secret_ = random_token() + random_token();
   File listener_ = make_socket(AF_INET, SOCK_NONBLOCK);
   std::vector<Peer> peers_;
-  std::optional<RankFailure> failure_;
+  std::vector<RankFailure> failures_;
 };
 
 }  // namespace ddpnode::detail

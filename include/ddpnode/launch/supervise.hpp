@@ -32,7 +32,8 @@ class RankChannel {
   /// "2 of 4 ranks, on node1", while some have not called in.
   [[nodiscard]] virtual std::optional<std::string> absentees() const { return std::nullopt; }
   virtual void signal(int /*number*/) {}
-  [[nodiscard]] virtual std::optional<RankFailure> first_failure() const { return std::nullopt; }
+  /// Those heard of since the last call, in that order.
+  virtual std::vector<RankFailure> take_failures() { return {}; }
 };
 
 /// srun and Open MPI's mpiexec kill their ranks on SIGTERM, and MPICH's dies of SIGUSR2. So warnings go through the
@@ -54,12 +55,12 @@ class LaunchSupervisor {
       for (const int number : signals_.take()) receive(number);
       deliver_warnings();
       note_absentees();
-      note_failure();
+      note_failures();
       enforce_end();
     }
     channel_.wait(0);
-    note_failure();
-    if (failure_) return failure_->exit_code;
+    note_failures();
+    if (!exit_codes_.empty()) return exit_codes_.front();
     return *launcher_.exit_code() == 0 && interrupt_ != 0 ? 128 + interrupt_ : *launcher_.exit_code();
   }
 
@@ -99,16 +100,19 @@ class LaunchSupervisor {
     start_clock_.reset();
   }
 
-  /// MPICH's mpiexec lets the others run on when a rank that never started MPI fails.
-  void note_failure() {
-    if (failure_) return;
-    failure_ = channel_.first_failure();
-    if (!failure_) return;
-    const int code = failure_->exit_code;
-    log_.write(LogLevel::error,
-               concat(failure_->rank, " ended with exit code ", code,
-                      code > 128 && code < 160 ? concat(" (signal ", code - 128, ')') : "", ", which ends the job"));
-    end_within(Seconds(2));
+  /// MPICH's mpiexec lets the others run on when a rank that never started MPI fails. A rank that lost its peer can be
+  /// heard of before that peer, so each exit code gets a record, until we end the ranks ourselves.
+  void note_failures() {
+    for (const auto& [rank, code] : channel_.take_failures()) {
+      const bool first = exit_codes_.empty();
+      if (!first && (force_ > 0 || std::ranges::count(exit_codes_, code) > 0)) continue;
+      exit_codes_.push_back(code);
+      log_.write(LogLevel::error,
+                 concat(rank, " ended with exit code ", code,
+                        code > 128 && code < 160 ? concat(" (signal ", code - 128, ')') : "",
+                        first ? ", which ends the job" : " at about the same time, and may be the cause"));
+      end_within(Seconds(2));
+    }
   }
 
   void end_within(Seconds time) {
@@ -133,7 +137,7 @@ class LaunchSupervisor {
   Clock::time_point started_ = Clock::now();
   Clock::time_point warned_at_{};
   std::vector<int> warnings_;
-  std::optional<RankFailure> failure_;
+  std::vector<int> exit_codes_;
   int interrupt_ = 0;
   int force_ = 0;
   Seconds next_force_ = Seconds::max();
