@@ -13,12 +13,11 @@ layout() {
   ddpnode run "$@" -- ddpnode topology | awk 'NR > 1 {print $5, $3}' | uniq -c | awk '{print $2 ":" $1}' | xargs
 }
 
-# ends_as_rank_3 COMMAND...: with the exit code of the scenario "fail", unless Open MPI was quicker to abort a peer for it.
+# ends_as_rank_3 COMMAND...: with the 7 of the scenario "fail", or the 14 of a peer that Open MPI was quicker to abort.
 ends_as_rank_3() {
   local code=0
   "$@" >out 2>err || code=$?
-  ((code != 7)) || return 0
-  if ((code == 0 || code == 124)) || ! grep -aq MPI_ERRORS_ARE_FATAL err; then fail "exit code $code from: $*"$'\n'"$(cat err)"; fi
+  ((code == 7 || code == 14)) || fail "exit code $code from: $*"$'\n'"$(cat err)"
 }
 
 # check_run RUN_OPTION...

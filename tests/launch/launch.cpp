@@ -246,6 +246,19 @@ TEST_CASE("the link hears only peers that know its secret") {
   std::vector<RankFailure> failures;
   while ((failures = link.take_failures()).empty()) link.wait(10);
   CHECK(failures.front().exit_code == 5);
+  CHECK_FALSE(link.all_succeeded());
+}
+
+TEST_CASE("failures that are read at once come in the order of their times") {
+  RankLink link({{{"a"}, 2}}, true);
+  const Words address = split_words(link.address());
+  const std::array peers{connect_to(address[0], address[1]), connect_to(address[0], address[1])};
+  send_bytes(peers[0], address[2] + " 0 a\n14 2000\n");
+  send_bytes(peers[1], address[2] + " 1 a\n7 1000\n");
+  while (!link.reaches_all()) link.wait(10);
+  const std::vector<RankFailure> failures = link.take_failures();
+  REQUIRE(failures.size() == 2);
+  CHECK(failures.front().rank == "rank 1 on a");
 }
 
 TEST_CASE("of ranks that fail together, the first gives the exit code, and each other code gets a record") {
@@ -262,6 +275,12 @@ TEST_CASE("of ranks that fail together, the first gives the exit code, and each 
   REQUIRE(records.size() == 2);
   CHECK(records[0] == Containing{"rank 1 ended with exit code 14, which ends the job"});
   CHECK(records[1] == Containing{"rank 3 ended with exit code 7 at about the same time"});
+}
+
+TEST_CASE("a program that has answered is not waited for") {
+  const auto is_enough = [](const std::string& output) { return output == "answer\n"; };
+  CHECK(output_of({"sh", "-c", "echo answer; exec sleep 600"}, current_environment(), ddpnode::Seconds(600),
+                  is_enough) == "answer\n");
 }
 
 TEST_CASE("a program that is asked a question never meets the end of its input") {

@@ -58,6 +58,12 @@ eventually has_lines complaint 'warning: no word after .* from 2 of 2 ranks, on 
 kill -s HUP $!
 exits_with 143 wait $!
 
+step "one that outlives its ranks is ended, and the job has succeeded"
+printf '#!/bin/sh\n"%s" "$@"\nexec sleep 600\n' "$MPIEXEC" >stuck
+DDPNODE_MPIEXEC=./stuck DDPNODE_STALL_TIMEOUT=8 succeeds timeout 100 ddpnode run --nproc-per-node 2 -- echo result
+equal "$(xargs <out)" "result result"
+contains err 'warning: all ranks ended well .* ago, but ./stuck has not'
+
 step "PBS, and a host file"
 printf '%s\n' node1 node1 node0 >nodes
 equal "$(PBS_NODEFILE=nodes rank_variables)" "0/3,0/2,0,node1,node1 1/3,1/2,0,node1,node1 2/3,0/1,1,node0,node1"

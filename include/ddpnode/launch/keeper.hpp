@@ -112,10 +112,11 @@ class KeeperLink {
     return bytes.value_or("");
   }
 
-  /// Also a rank that ends well must have been counted.
-  void report(int exit_code) {
+  /// Says how the program has just ended. Also a rank with nothing to say must have been counted.
+  void report(std::optional<int> exit_code) {
+    const std::int64_t time = microseconds_since_epoch();
     finish_connecting(Seconds(2));
-    if (socket_ && exit_code != 0) send_bytes(socket_, concat(exit_code, '\n'));
+    if (socket_ && exit_code) send_bytes(socket_, concat(*exit_code, ' ', time, '\n'));
   }
 
  private:
@@ -153,7 +154,7 @@ inline int keep_rank(const KeeperOrders& orders, const Environment& own) {
   if (code == 128 + SIGKILL || code == 128 + SIGTERM) std::this_thread::sleep_for(Seconds(0.05));
   const std::vector<int> caught = signals.take();
   const bool put_down = code > 128 && std::ranges::find(caught, SIGTERM) != caught.end();
-  link.report(put_down ? 0 : code);
+  link.report(put_down ? std::nullopt : std::optional(code));
   return code;
 }
 

@@ -12,6 +12,7 @@
 #include <ddpnode/base/file.hpp>
 #include <ddpnode/base/system.hpp>
 #include <ddpnode/launch/words.hpp>
+#include <functional>
 #include <optional>
 #include <string>
 #include <thread>
@@ -126,12 +127,15 @@ class ChildProcess {
 };
 
 /// What a program writes to stdout and stderr until it ends or stays silent for `patience`. If it cannot start, why.
-inline std::string output_of(const Words& command, const Environment& env, Seconds patience) {
+/// Once `is_enough(output)`, it has a moment only to end.
+inline std::string output_of(const Words& command, const Environment& env, Seconds patience,
+                             const std::function<bool(const std::string&)>& is_enough = {}) {
   std::string output;
   try {
     ChildProcess child(command, env, {.capture = true, .if_orphaned = SIGTERM});
     for (auto piece = child.read_output(patience); piece && !piece->empty(); piece = child.read_output(patience)) {
       output += *piece;
+      if (is_enough && is_enough(output)) patience = std::min(patience, Seconds(3));
     }
     for (int tries = 0; tries < 200 && !child.exit_code(); ++tries) std::this_thread::sleep_for(Seconds(0.005));
   } catch (const SystemError& error) {

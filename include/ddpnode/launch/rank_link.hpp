@@ -1,11 +1,12 @@
 // A TCP connection from each rank's keeper (keeper.hpp) to `ddpnode run`. A keeper sends the line "SECRET RANK HOST",
-// and later one with the exit code if its program fails. It gets a byte for each signal that the program is to have.
+// and "EXIT_CODE MICROSECONDS" when its program ends. It gets a byte for each signal that the program is to have.
 #pragma once
 
 #include <sys/resource.h>
 
 #include <ddpnode/launch/sockets.hpp>
 #include <ddpnode/launch/supervise.hpp>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -54,7 +55,13 @@ class RankLink final : public RankChannel {
                   join_some(hosts));
   }
 
-  std::vector<RankFailure> take_failures() override { return std::exchange(failures_, {}); }
+  [[nodiscard]] bool all_succeeded() const override { return successes_ >= count_ranks(layout_); }
+
+  std::vector<RankFailure> take_failures() override {
+    std::vector<RankFailure> failures;
+    for (const auto& [time, failure] : std::exchange(failures_, {})) failures.push_back(failure);
+    return failures;
+  }
 
   void signal(int number) override {
     for (const Peer& peer : peers_) {
@@ -98,8 +105,14 @@ class RankLink final : public RankChannel {
       if (words.size() != 3 || words[0] != secret_) return false;
       peer.rank = concat("rank ", words[1], " on ", words[2]);
       heard_.insert(parse_number<std::int64_t>(words[1]).value_or(-1));
+      return true;
+    }
+    if (words.size() != 2) return false;
+    const int code = parse_number<int>(words[0]).value_or(1);
+    if (code == 0) {
+      ++successes_;
     } else {
-      failures_.push_back({peer.rank, parse_number<int>(join_words(words)).value_or(1)});
+      failures_.emplace(parse_number<std::int64_t>(words[1]).value_or(0), RankFailure{peer.rank, code});
     }
     return true;
   }
@@ -110,7 +123,8 @@ class RankLink final : public RankChannel {
   std::string secret_ = random_token() + random_token();
   File listener_ = make_socket(AF_INET, SOCK_NONBLOCK);
   std::vector<Peer> peers_;
-  std::vector<RankFailure> failures_;
+  std::int64_t successes_ = 0;
+  std::multimap<std::int64_t, RankFailure> failures_;  // by time: several may be read at once
 };
 
 }  // namespace ddpnode::detail

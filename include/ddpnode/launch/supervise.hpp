@@ -1,6 +1,7 @@
 // Runs a launch plan to its end: signals go to the ranks, and one failed rank ends all.
 #pragma once
 
+#include <array>
 #include <ddpnode/base/log_sink.hpp>
 #include <ddpnode/base/stall.hpp>
 #include <ddpnode/launch/plan.hpp>
@@ -32,7 +33,8 @@ class RankChannel {
   /// "2 of 4 ranks, on node1", while some have not called in.
   [[nodiscard]] virtual std::optional<std::string> absentees() const { return std::nullopt; }
   virtual void signal(int /*number*/) {}
-  /// Those heard of since the last call, in that order.
+  [[nodiscard]] virtual bool all_succeeded() const { return false; }
+  /// Those heard of since the last call, the earliest first.
   virtual std::vector<RankFailure> take_failures() { return {}; }
 };
 
@@ -56,12 +58,14 @@ class LaunchSupervisor {
       deliver_warnings();
       note_absentees();
       note_failures();
+      dismiss_idle_launcher();
       enforce_end();
     }
     channel_.wait(0);
     note_failures();
     if (!exit_codes_.empty()) return exit_codes_.front();
-    return *launcher_.exit_code() == 0 && interrupt_ != 0 ? 128 + interrupt_ : *launcher_.exit_code();
+    const int code = dismissed_ ? 0 : *launcher_.exit_code();
+    return code == 0 && interrupt_ != 0 ? 128 + interrupt_ : code;
   }
 
  private:
@@ -115,6 +119,22 @@ class LaunchSupervisor {
     }
   }
 
+  /// Open MPI 5's mpiexec now and then misses the end of short-lived ranks, and waits for ever. One whose output nobody
+  /// reads yet is left alone.
+  void dismiss_idle_launcher() {
+    if (dismissed_ || !channel_.all_succeeded()) return;
+    std::array<pollfd, 2> outputs{{{STDOUT_FILENO, POLLOUT, 0}, {STDERR_FILENO, POLLOUT, 0}}};
+    if (!end_clock_ || ::poll(outputs.data(), outputs.size(), 0) < std::ssize(outputs))
+      end_clock_.emplace(term_patience_);
+    end_clock_->observe(0);
+    if (!end_clock_->warning_is_due()) return;
+    log_.write(LogLevel::warning, concat("all ranks ended well ", human_seconds(end_clock_->idle().count()),
+                                         " ago, but ", launcher_name_, " has not: ending it"));
+    dismissed_ = true;
+    launcher_.signal(SIGTERM);
+    end_within(term_patience_);
+  }
+
   void end_within(Seconds time) {
     if (force_ == 0) next_force_ = std::min(next_force_, since(started_) + time);
   }
@@ -132,6 +152,8 @@ class LaunchSupervisor {
   std::string launcher_name_;
   Seconds term_patience_ = stall_timeout_or_default(std::nullopt);
   std::optional<StallClock> start_clock_{term_patience_};
+  std::optional<StallClock> end_clock_;
+  bool dismissed_ = false;
   SignalInbox signals_;
   ChildProcess launcher_;
   Clock::time_point started_ = Clock::now();

@@ -68,7 +68,11 @@ inline std::optional<std::string> ask_for_gpus(std::vector<Host>& hosts, const L
   } else {
     const LaunchPlan plan = plan_launch(site, choose_layout(hosts, {.per = RankPer::count, .count = 1}), env,
                                         {"/bin/sh", "-c", gpu_survey_script(site.scheduler)});
-    output = output_of(plan.command, plan.environment, survey_patience);
+    // Not until mpiexec ends, which it may never do: see LaunchSupervisor.
+    output = output_of(plan.command, plan.environment, survey_patience, [&](const std::string& so_far) {
+      return so_far.ends_with('\n') && std::ranges::count(so_far, '\n') >= std::ssize(hosts) &&
+             parse_gpu_survey(so_far).size() >= hosts.size();
+    });
     for (const auto& [rank, count] : parse_gpu_survey(output)) {
       if (rank >= 0 && rank < std::ssize(hosts)) counts[hosts[static_cast<std::size_t>(rank)].name] = count;
     }
