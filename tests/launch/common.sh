@@ -14,11 +14,7 @@ layout() {
 }
 
 # ends_as_rank_3 COMMAND...: with the 7 of the scenario "fail", or the 14 of a peer that Open MPI was quicker to abort.
-ends_as_rank_3() {
-  local code=0
-  "$@" >out 2>err || code=$?
-  ((code == 7 || code == 14)) || fail "exit code $code from: $*"$'\n'"$(cat err)"
-}
+ends_as_rank_3() { exits_with '7|14' "$@"; }
 
 # check_run RUN_OPTION...
 check_run() {

@@ -53,11 +53,11 @@ needs_fashion_mnist() {
 succeeds() { "$@" >out 2>err || fail "exit code $? from: $*"$'\n'"$(cat out err)"; }
 fails() { ! "$@" >out 2>err || fail "no failure from: $*"$'\n'"$(cat out err)"; }
 
-# exits_with CODE COMMAND...
+# exits_with CODE[|CODE...] COMMAND...
 exits_with() {
   local code=0
   "${@:2}" >out 2>err || code=$?
-  ((code == $1)) || fail "exit code $code, not $1, from: ${*:2}"$'\n'"$(cat out err)"
+  [[ $code =~ ^($1)$ ]] || fail "exit code $code, not $1, from: ${*:2}"$'\n'"$(cat out err)"
 }
 
 # prints_nothing COMMAND...: and succeeds.
