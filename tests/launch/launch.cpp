@@ -235,7 +235,7 @@ TEST_CASE("the link hears only peers that know its secret") {
   RankLink link({{{"a"}, 1}}, true);
   const Words address = split_words(link.address());
   const File stranger = connect_to(address[0], address[1]);
-  send_bytes(stranger, "guess 0 a\n9\n");
+  send_bytes(stranger, "guess 0 a\n9 1000\n");
   while (receive_bytes(stranger)) link.wait(10);
   CHECK_FALSE(link.reaches_all());
   CHECK(link.take_failures().empty());
