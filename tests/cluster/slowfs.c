@@ -30,13 +30,17 @@ enum {
   STALL_META,
   QUOTA,
   FAIL_WRITES,
+  FAIL_READS,
   BYTES_READ,
   BYTES_WRITTEN,
+  OPENS,
+  META_OPS,
   BUSY_UNTIL,
   KEYS
 };
-static const char* const key_names[] = {"rate",  "latency_us",  "stall",      "stall_writes", "stall_meta",
-                                        "quota", "fail_writes", "bytes_read", "bytes_written"};
+static const char* const key_names[] = {"rate",       "latency_us",    "stall",       "stall_writes",
+                                        "stall_meta", "quota",         "fail_writes", "fail_reads",
+                                        "bytes_read", "bytes_written", "opens",       "meta_ops"};
 static _Atomic long long* meter;
 static int backing;
 
@@ -72,6 +76,7 @@ static int give_to_caller(const char* path) {
 }
 
 static int metadata_call(void) {
+  meter[META_OPS]++;
   if (killed_in_stall(STALL_META)) return -EINTR;
   if (meter[LATENCY_US]) usleep(meter[LATENCY_US]);
   return 0;
@@ -119,6 +124,7 @@ static int fs_readdir(const char* path, void* out, fuse_fill_dir_t fill, off_t o
 }
 static int open_backing(const char* path, mode_t mode, struct fuse_file_info* file) {
   if (metadata_call()) return -EINTR;
+  meter[OPENS]++;
   const int fd = openat(backing, relative(path), file->flags & ~O_DIRECT, mode);
   file->fh = fd;
   return RESULT(fd);
@@ -133,6 +139,7 @@ static int fs_open(const char* path, struct fuse_file_info* file) {
 }
 static int fs_read(const char* path, char* data, size_t size, off_t offset, struct fuse_file_info* file) {
   if (killed_in_stall(STALL)) return -EINTR;
+  if (meter[FAIL_READS] > 0 && meter[FAIL_READS]-- > 0) return -EIO;
   const ssize_t done = pread(file->fh, data, size, offset);
   if (done < 0) return -errno;
   meter[BYTES_READ] += done;
