@@ -35,12 +35,13 @@ enum {
   BYTES_WRITTEN,
   OPENS,
   META_OPS,
+  NAMES_LISTED,
   BUSY_UNTIL,
   KEYS
 };
-static const char* const key_names[] = {"rate",       "latency_us",    "stall",       "stall_writes",
-                                        "stall_meta", "quota",         "fail_writes", "fail_reads",
-                                        "bytes_read", "bytes_written", "opens",       "meta_ops"};
+static const char* const key_names[] = {"rate",  "latency_us",  "stall",       "stall_writes", "stall_meta",
+                                        "quota", "fail_writes", "fail_reads",  "bytes_read",   "bytes_written",
+                                        "opens", "meta_ops",    "names_listed"};
 static _Atomic long long* meter;
 static int backing;
 
@@ -118,6 +119,7 @@ static int fs_readdir(const char* path, void* out, fuse_fill_dir_t fill, off_t o
   if (!dir) return -errno;
   for (struct dirent* entry; (entry = readdir(dir));) {
     const struct stat st = {.st_ino = entry->d_ino, .st_mode = entry->d_type << 12};
+    meter[NAMES_LISTED]++;
     fill(out, entry->d_name, &st, 0, 0);
   }
   return RESULT(closedir(dir));
