@@ -8,6 +8,8 @@ torchrun --standalone --nproc_per_node=4 train_ddp.py /lustre/fashion.tar.zst /l
 import argparse
 import itertools
 import os
+import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -26,10 +28,13 @@ def stage(source: str) -> Path:
 
 def publish(model: nn.Module, destination: str) -> None:
     """Saves to this node's disk, and then puts the file on the shared file system, whole or not at all."""
-    with tempfile.TemporaryDirectory() as folder:
-        local = Path(folder) / "model.pt"
-        torch.save(model.state_dict(), local)
+    local = Path(tempfile.mkdtemp()) / "model.pt"  # not a TemporaryDirectory, which a failure would remove too
+    torch.save(model.state_dict(), local)
+    try:
         subprocess.run(["ddpnode", "stage-out", "--", local, destination], check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise RuntimeError(f"the model is only in {local} on {socket.gethostname()}") from error
+    shutil.rmtree(local.parent)
 
 
 def read_idx(folder: Path, name: str, header_bytes: int) -> torch.Tensor:

@@ -36,6 +36,24 @@ for path, checksum in jobs:
     assert sum(tensor.double().sum().item() for tensor in torch.load(path).values()) == float(checksum), path
 END
 
+step "publish() keeps the only copy if the file system hangs, and none if it answers"
+mkdir tmp
+DDPNODE_STALL_TIMEOUT=2 TMPDIR=$WORK/tmp PYTHONPATH=$EXAMPLES on node0 python - <<'END'
+import glob, os, subprocess, torch, train_ddp
+model = torch.nn.Linear(2, 2)
+subprocess.run(["meter", "set", "stall_writes", "1"], check=True)
+try:
+    train_ddp.publish(model, "/mnt/shared/stalled.pt")
+    raise SystemExit("publish() reported no failure")
+except RuntimeError as error:
+    message = str(error)
+subprocess.run(["meter", "set", "stall_writes", "0"], check=True)
+train_ddp.publish(model, "/mnt/shared/published.pt")
+(kept,) = glob.glob(os.environ["TMPDIR"] + "/*/model.pt")
+assert message == f"the model is only in {kept} on node0", message
+assert torch.load(kept)["weight"].equal(model.weight)
+END
+
 step "torchrun cannot start an MPI program"
 fails timeout 60 torchrun --standalone --nproc_per_node=2 --no-python "$BUILD/examples/topology"
 contains err "wrong launch: torchrun started 2 processes .* \`ddpnode run --nproc-per-node 2 -- $BUILD/examples/topology\`"
