@@ -12,7 +12,8 @@
 namespace ddpnode {
 
 struct StageOutOptions {
-  /// Lets a folder take the place of an existing one and all that it holds. A file always replaces a file.
+  /// Lets a folder take the place of an existing one and all that it holds, unless it has no files or links into
+  /// that one. A file always replaces a file.
   bool replace = false;
   /// How long the file system may make no progress. Default: DDPNODE_STALL_TIMEOUT, else ten minutes.
   std::optional<Seconds> stall_timeout{};
@@ -30,7 +31,8 @@ class Request {
   Request(const fs::path& local, const fs::path& destination, const StageOutOptions& options)
       : rank_(options.rank ? options.rank : launcher_rank(current_environment())),
         log_(rank_),
-        settings_{options.replace, options.retries, stall_timeout_or_default(options.stall_timeout)} {
+        settings_{options.replace, options.retries, stall_timeout_or_default(options.stall_timeout),
+                  rank_.value_or(0) == 0 ? Sweep::always : Sweep::if_noted_or_small} {
     if (local.empty() || destination.empty()) fail("cannot stage out: a path is empty");
     if (options.retries < 0) fail("cannot stage out: retries must be 0 or more, not ", options.retries);
     const std::string& text = destination.native();

@@ -125,6 +125,54 @@ TEST_CASE("what would lose data, or makes no sense, is refused") {
   CHECK(read_file(t / "b/file/inner") == "y");
 }
 
+TEST_CASE("a folder without files replaces none that has some") {
+  const test::TemporaryFolder t;
+  put(t / "run7/deep/model", "the only copy");
+  fs::create_directory(t / "empty");
+  fs::create_directories(t / "hollow/a/b");
+  fs::create_directory(t / "no-files");
+  fs::create_symlink("/no/such/place", t / "no-files/dangling");
+  REQUIRE(::mkfifo((t / "no-files/pipe").c_str(), 0600) == 0);
+  fs::create_symlink("empty", t / "alias");
+  for (const char* local : {"empty", "hollow", "no-files", "alias"}) {
+    CHECK(error_of([&] { stage_out(t / local, t / "run7", {.replace = true}); }) == Containing{"has no files"});
+    CHECK(read_file(t / "run7/deep/model") == "the only copy");
+    for (int time = 0; time < 2; ++time) stage_out(t / local, t / "copies" / local, {.replace = true});
+  }
+  CHECK(error_of([&] { stage_out(t / "empty", t / "copies/no-files", {.replace = true}); }) ==
+        Containing{"has no files"});
+  CHECK(names(t / "copies") == "alias empty hollow no-files");
+}
+
+TEST_CASE("a folder replaces none that its links lead into") {
+  const test::TemporaryFolder t;
+  put(t / "shared/run7/deep/model", "the only copy");
+  put(t / "node/results/sub/file", "new");
+  fs::create_symlink("shared", t / "mount");
+  fs::create_symlink("mount/run7/deep", t / "hop");
+  fs::create_symlink(t / "node/results", t / "shared/run7/back");
+  const auto with_link_to = [&](const fs::path& target) {
+    fs::remove(t / "node/results/sub/link");
+    fs::create_symlink(target, t / "node/results/sub/link");
+    return error_of([&] { stage_out(t / "node/results", t / "mount/run7", {.replace = true}); });
+  };
+  for (const fs::path& target :
+       {t / "shared/run7", t / "shared/run7/deep", t / "shared/run7/deep/model", t / "shared/run7/missing", t / "hop",
+        t / "hop/..", t / "shared/run7/back/sub", fs::path("../../../shared/run7/deep"),
+        fs::path("../../run7/deep")}) {  // the last leads there only from the copy
+    CHECK_MESSAGE(with_link_to(target) == Containing{"sub/link leads into"}, target);
+    REQUIRE(read_file(t / "shared/run7/deep/model") == "the only copy");
+  }
+  CHECK(error_of([&] { stage_out(t / "hop", t / "shared/run7", {.replace = true}); }) ==
+        Containing{"holds the folder"});
+  CHECK(error_of([&] { stage_out(t / "shared/run7/back", t / "shared/run7", {.replace = true}); }) ==
+        Containing{"back leads into"});
+  for (const fs::path& target : {t / "shared", t / "shared/run7/../run8", fs::path("file"), fs::path("link")}) {
+    CHECK_MESSAGE(with_link_to(target) == "no error", target);
+  }
+  CHECK(names(t / "shared/run7") == "sub");
+}
+
 TEST_CASE("{rank} and {host} expand") {
   CHECK(out::expand_placeholders("/{host}/{rank}-{rank}{x}{", 12, "{rank}") == "/{rank}/12-12{x}{");
   CHECK(out::launcher_rank({}) == std::nullopt);
@@ -165,7 +213,10 @@ TEST_CASE("copies from other hosts are removed once they have been idle for long
   const std::vector kept{leave("out", 0, 0), leave("out", 9000, 0), leave("other", 900, 900)};
   const std::vector removed{leave("out", 900, 900), leave("other", 9000, 9000)};
   put(t / "shared/.mine.ddpnode-part-notes", "the user's");
+  const fs::path renamed = foreign(t / "shared/out", "part", 9000).native() + ".saved";
+  fs::rename(leave("out", 9000, 9000), renamed);
   stage_out(t / "file", t / "shared/out");
+  CHECK(fs::exists(renamed));
   for (const fs::path& path : kept) CHECK(fs::exists(path));
   for (const fs::path& path : removed) CHECK_FALSE(fs::exists(path));
   CHECK(fs::exists(t / "shared/.mine.ddpnode-part-notes"));

@@ -11,7 +11,7 @@ make_run() {
   for shard in 0 1 2 3 4 5; do head -c 20000 /dev/urandom >"$1/shards/$shard"; done
 }
 same() { diff -r "$1" "$2" >&2 || fail "line ${BASH_LINENO[0]}: $1 and $2 differ"; }
-hidden() { find "$BACKING" -name '.*.ddpnode-*' -prune; }
+hidden() { find "$BACKING" -name '*.ddpnode-*' -prune; }
 is_tidy() { prints_nothing hidden; }
 has_written() { (($(meter get bytes_written) >= $1)); }
 # send HOST ARGUMENT...: starts a sender in the background. It notes its process id in ./pid.
@@ -36,6 +36,11 @@ exits_with 2 on node0 ddpnode stage-out old
 exits_with 2 on node0 ddpnode stage-out old $S/x --stall-timeout 0
 exits_with 1 on node0 ddpnode stage-out new $S/run
 contains err '/mnt/shared/run exists.*--replace'
+same old "$BACKING/run"
+
+step "a final slash does not mean 'into' for a folder, and a warning says what went"
+succeeds on node0 ddpnode stage-out old $S/run/ --replace
+contains err "warning: replaced the folder $S/run and all that it held: model, shards\\. .* name $S/run/old$"
 same old "$BACKING/run"
 
 step "eight ranks send their files to one new folder at once"
@@ -123,6 +128,34 @@ kill_sender
 meter set rate 0
 same old "$BACKING/run"
 [[ -n $(hidden) ]] || fail "the kill came too late"
+
+step "beside 5,000 other files a rank makes no more calls, lists nothing, and still clears up after a kill"
+mkdir "$BACKING"/{bare,crowded}
+(cd "$BACKING/crowded" && touch other-{1..5000})
+# cost KEY FOLDER: what one file adds to that counter
+cost() {
+  meter set "$1" 0
+  succeeds on node1 ddpnode stage-out old/shards/0 "$S/$2/$1-{rank}"
+  meter get "$1"
+}
+for rank in 0 3; do
+  bare=$(RANK=$rank cost meta_ops bare) crowded=$(RANK=$rank cost meta_ops crowded)
+  echo "rank $rank: $bare metadata calls alone, $crowded beside the files"
+  ((crowded < 2 * bare)) || fail "the cost grows with the folder"
+done
+equal "$(RANK=3 cost names_listed crowded)" 0
+for next in 3:crowded/model 0:crowded/another; do
+  meter set bytes_written 0
+  meter set rate 500000
+  RANK=3 send node0 new/model $S/crowded/model
+  eventually has_written 100000
+  kill_sender
+  meter set rate 0
+  [[ -n $(compgen -G "$BACKING/crowded/.model.ddpnode-part-*") ]] || fail "the kill came too late"
+  RANK=${next%:*} succeeds on node0 ddpnode stage-out old/model "$S/${next#*:}"
+  prints_nothing find "$BACKING/crowded" -name '.*'
+done
+rm -r "$BACKING/crowded"
 
 step "a kill between the two renames is undone by the next call, from another host"
 mkdir tiny && echo tiny >tiny/file

@@ -26,7 +26,8 @@ inline void add_stage_out(Program& program) {
       .add_option("DEST", given->destination,
                   "Its new name. A file sent to a folder goes inside it. {rank} and {host} expand")
       ->required();
-  command.add_flag("--replace", given->options.replace, "Let a folder take the place of DEST and all that it holds");
+  command.add_flag("--replace", given->options.replace,
+                   "Let a folder that has files take the place of DEST and all that it holds");
   add_stall_timeout(command, given->options.stall_timeout);
 }
 

@@ -4,58 +4,18 @@
 #include <algorithm>
 #include <ddpnode/base/file_steps.hpp>
 #include <ddpnode/storage/out/inventory.hpp>
+#include <ddpnode/storage/out/syncing_writer.hpp>
 #include <functional>
-#include <optional>
 #include <string>
 
 namespace ddpnode::detail::out {
-
-/// How many bytes to entrust to one call. It starts at what 8 kB/s move within the time-out, grows while calls are
-/// quick and shrinks when they are not. With the default time-out, no portion is below 4 MiB.
-class Portion {
- public:
-  static constexpr std::uint64_t large = 4U << 20U;
-
-  /// `at_most` times the size of the largest single read or write.
-  explicit Portion(Seconds timeout, std::uint64_t at_most = 1)
-      : aim_(std::min(timeout / 4, Seconds(15))),
-        least_(moved_within(timeout, 8e3)),
-        most_(at_most * moved_within(timeout, 128e3)) {}
-
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
-
-  /// A call with `moved` bytes took this long.
-  void observe(std::uint64_t moved, Seconds took) {
-    if (took > aim_) {
-      bytes_ = std::max(least_, bytes_ / 4);
-    } else if (moved >= bytes_ && took < aim_ / 2) {
-      bytes_ = std::min(most_, bytes_ * (took < aim_ / 8 ? 4 : 2));
-    }
-  }
-
- private:
-  static std::uint64_t moved_within(Seconds time, double rate) {
-    std::uint64_t bytes = 4096;
-    while (bytes < large && static_cast<double>(2 * bytes) <= time.count() * rate) bytes *= 2;
-    return bytes;
-  }
-
-  Seconds aim_;
-  std::uint64_t least_;
-  std::uint64_t most_;
-  std::uint64_t bytes_ = least_;
-};
 
 /// One thread's buffers, and what it has learnt about the file system's speed.
 class FileCopier {
  public:
   /// `between_calls` runs after each portion.
   FileCopier(Activity& activity, Seconds timeout, std::function<void()> between_calls)
-      : activity_(activity),
-        between_calls_(std::move(between_calls)),
-        write_(timeout),
-        read_(timeout),
-        unsynced_(timeout, 64) {}
+      : activity_(activity), between_calls_(std::move(between_calls)), writer_(activity, timeout), read_(timeout) {}
 
   /// Copies `item` from `original` to the new file `copy`, which messages call `shown`.
   void copy(const Item& item, const fs::path& original, const fs::path& copy, const std::string& shown) {
@@ -89,36 +49,21 @@ class FileCopier {
     activity_.step("close", path, [&] { file.close(); });
   }
 
-  template <class Work>
-  Seconds timed(std::string_view call, const File& file, Work work) {
-    const auto start = Clock::now();
-    activity_.step(call, file.path(), work);
-    return since(start);
-  }
-
   std::string_view read(const File& file, std::string& buffer, std::uint64_t offset, std::uint64_t count) {
     if (buffer.size() < count) buffer.resize(count);
     return {buffer.data(),
             activity_.step("read", file.path(), [&] { return file.read_at({buffer.data(), count}, offset); })};
   }
 
-  /// Writes may only fill a cache, and one fsync of gigabytes would show no progress. So it syncs as it goes.
   void send(const File& from, const File& to, std::uint64_t size) {
-    const auto sync = [&] { return timed("fsync", to, [&] { to.sync(); }); };
-    if (!idle_sync_ && size > unsynced_.bytes()) idle_sync_ = sync();
-    std::uint64_t synced = 0;
+    writer_.begin(to, size);
     for (std::uint64_t done = 0; done < size; between_calls_()) {
-      const auto bytes = read(from, original_, done, std::min({write_.bytes(), unsynced_.bytes(), size - done}));
+      const auto bytes = read(from, original_, done, std::min(writer_.portion(), size - done));
       if (bytes.empty()) throw Changed(from.path());
-      write_.observe(bytes.size(), timed("write", to, [&] { to.write(bytes); }));
-      activity_.advance(bytes.size());
+      writer_.write(to, bytes);
       done += bytes.size();
-      if (done < size && done - synced >= unsynced_.bytes()) {
-        unsynced_.observe(done - synced, sync() - idle_sync_.value_or(Seconds(0)));
-        synced = done;
-      }
     }
-    sync();
+    writer_.finish(to);
   }
 
   bool reads_back_equal(const File& from, const File& back, std::uint64_t size) {
@@ -138,10 +83,8 @@ class FileCopier {
 
   Activity& activity_;
   std::function<void()> between_calls_;
-  Portion write_;
+  SyncingWriter writer_;
   Portion read_;
-  Portion unsynced_;
-  std::optional<Seconds> idle_sync_;  ///< what an fsync costs with nothing to write
   std::string original_;
   std::string copy_;
 };

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <ddpnode/base/file_steps.hpp>
+#include <ddpnode/base/retry.hpp>
 #include <string>
 #include <vector>
 
@@ -46,7 +47,10 @@ class Inventory {
       remarks_.push_back(concat(root_, " is empty"));
   }
 
+  [[nodiscard]] const fs::path& root() const { return root_; }
   [[nodiscard]] const std::vector<Item>& items() const { return items_; }
+  /// All links of the original, also those that are sent as files.
+  [[nodiscard]] const std::vector<Item>& links() const { return links_; }
   /// What the copy will lack, one sentence each.
   [[nodiscard]] const std::vector<std::string>& remarks() const { return remarks_; }
 
@@ -82,20 +86,24 @@ class Inventory {
     const fs::path path = root_ / name;
     const fs::path target = link_target(activity, path);
     const fs::path reached = (name.parent_path() / target).lexically_normal();
+    links_.push_back({.name = name, .mode = S_IFLNK, .link = target});
     if (target.is_absolute() || *reached.begin() == "..") {
       struct stat behind{};
-      const bool found = activity.step("stat", path.native(), [&] { return ::stat(path.c_str(), &behind) == 0; });
-      if (found && S_ISREG(behind.st_mode)) {
+      const int error =
+          activity.step("stat", path.native(), [&] { return ::stat(path.c_str(), &behind) == 0 ? 0 : errno; });
+      if (may_pass(error)) throw SystemError(concat("cannot follow ", path), error);  // it may well lead to a file
+      if (error == 0 && S_ISREG(behind.st_mode)) {
         items_.push_back(file_item(name, behind));
         return;
       }
       remarks_.push_back(concat(path, " is sent as a link, without what it points to: ", target));
     }
-    items_.push_back({.name = name, .mode = S_IFLNK, .link = target});
+    items_.push_back(links_.back());
   }
 
   fs::path root_;
   std::vector<Item> items_;
+  std::vector<Item> links_;
   std::vector<std::string> remarks_;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/base/trace.hpp>
+#include <ddpnode/storage/out/replacement.hpp>
 #include <ddpnode/storage/out/tree_copy.hpp>
 #include <optional>
 #include <vector>
@@ -22,30 +23,41 @@ class Attempt {
     folder_ = is_folder(original);
     fs::path name = destination.has_filename() ? destination : destination.parent_path();
 
-    std::optional<Leftovers> leftovers;
+    leftovers_.reset();
     const auto aim_at = [&](const fs::path& path) {
       target_ = real_path(activity_, path);
       if (original && !folder_ && is_folder(look_at(activity_, target_))) return;
-      leftovers.emplace(activity_, log_, target_).put_back();
+      leftovers_.emplace(activity_, log_, target_, settings_.sweep).put_back();
     };
     aim_at(name);
     if (!original) fail(local, " does not exist");
     if (!folder_ && spells_folder(local)) fail(local, " is no folder");
     if (!folder_ && (spells_folder(destination) || is_folder(look_at(activity_, target_)))) {
       name /= local.filename();
-      leftovers.reset();
+      leftovers_.reset();
       aim_at(name);
     }
-    check_target();
-    if (!leftovers) leftovers.emplace(activity_, log_, target_);
+    const auto existing = look_at(activity_, target_);
+    check_target(existing);
+    if (!leftovers_) leftovers_.emplace(activity_, log_, target_, settings_.sweep);
 
     const Inventory inventory(activity_, original_);
-    leftovers->remove_abandoned();
+    if (is_folder(existing)) check_replacement(activity_, local, inventory, target_, *existing);
+    // A file that is sent to "run7/" goes inside, so the user may expect the same of a folder.
+    const bool may_surprise = is_folder(existing) && spells_folder(destination);
+    const std::string replaced = may_surprise ? some_names_in(activity_, target_) : "";
+    leftovers_->remove_abandoned();
     create_folders(activity_, target_.parent_path());
     copy_and_rename(inventory);
     for (const std::string& remark : inventory.remarks()) log_.write(LogLevel::warning, remark);
-    for (const fs::path& old : set_aside_) discard_or_warn(activity_, log_, old, target_);
-    leftovers->remove_old_versions();
+    if (!replaced.empty()) {
+      log_.write(LogLevel::warning, concat("replaced the folder ", target_, " and all that it held: ", replaced,
+                                           ". A final / does not put a folder inside another: for that, name ",
+                                           target_ / original_.filename()));
+    }
+    std::erase_if(set_aside_, [&](const fs::path& old) { return discard_or_warn(activity_, log_, old, target_); });
+    leftovers_->remove_old_versions();
+    remove_note(activity_);
     return name;
   }
 
@@ -57,11 +69,10 @@ class Attempt {
     return !path.has_filename() || path.filename() == "." || path.filename() == "..";
   }
 
-  void check_target() {
+  void check_target(const std::optional<struct stat>& existing) {
     if (target_ == original_) fail(original_, " is its own destination");
     if (folder_ && lies_inside(activity_, target_, original_))
       fail(target_, " lies inside the folder that is to be sent");
-    const auto existing = look_at(activity_, target_);
     if (!existing) return;
     if (!folder_ && !S_ISREG(existing->st_mode)) fail(target_, " exists and is no file, so a file cannot replace it");
     if (!folder_) return;
@@ -83,6 +94,7 @@ class Attempt {
     };
     retried_ = true;
     try {
+      leave_note();
       TreeCopy(activity_, log_, settings_, original_, part, target_).run(inventory.items());
       patiently([&] { inventory.check_unchanged(activity_); });
       patiently([&] { rename_into_place(part); });
@@ -122,12 +134,31 @@ class Attempt {
   }
 
   void clean_up(const fs::path& part) {
+    const auto remove = [&](Activity& activity) {
+      if (discard_or_warn(activity, log_, part, target_)) remove_note(activity);
+    };
     try {
-      discard_or_warn(activity_, log_, part, target_);
+      remove(activity_);
     } catch (const Error&) {  // cancelled: nobody waits for this thread any more, so it may take its time
       Activity unwatched;
-      discard_or_warn(unwatched, log_, part, target_);
+      remove(unwatched);
     }
+  }
+
+  [[nodiscard]] fs::path note() const { return sending_note(target_.parent_path(), HiddenName::key_of(target_)); }
+
+  /// If this fails, leftovers wait for a sender that lists the folder anyway.
+  void leave_note() {
+    if (settings_.sweep == Sweep::never) return;
+    activity_.step("open", target_.native(), [&] {
+      if (!failure_of([&] { File(note(), O_WRONLY | O_CREAT | O_EXCL).close(); })) made_note_ = true;
+    });
+  }
+
+  /// Its maker removes it whatever other senders have there, so that the last of several leaves none behind.
+  void remove_note(Activity& activity) const {
+    if (settings_.sweep == Sweep::never || !set_aside_.empty() || (!made_note_ && leftovers_->remain())) return;
+    activity.step("unlink", target_.native(), [&] { ::unlink(note().c_str()); });
   }
 
   Activity& activity_;
@@ -137,6 +168,8 @@ class Attempt {
   fs::path target_;
   bool folder_ = false;
   bool retried_ = false;  ///< whether the failing call had retries of its own
+  bool made_note_ = false;
+  std::optional<Leftovers> leftovers_;
   std::vector<fs::path> set_aside_;
 };
 

@@ -15,6 +15,7 @@ struct Settings {
   bool replace = false;  ///< whether a folder may take the place of one that exists
   int retries = 8;
   Seconds stall_timeout = usual_stall_timeout;  ///< the watcher's; calls are sized to stay well below it
+  Sweep sweep = Sweep::always;
 };
 
 class TreeCopy {
