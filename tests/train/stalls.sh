@@ -59,6 +59,13 @@ meter set stall_writes 1
 fails launch $hosts checkpoint_scenarios forget-to-wait directory=$S/d
 contains err 'step 1 is only on scratch'
 
+step "a result that cannot be printed is a failure, and neither it nor the metrics file holds up the end"
+small_fashion data 100
+to_hung_file() { on node0 bash -c "exec \"\$@\" >$S/result" - "$@"; }
+exits_with 1 to_hung_file timeout 60 train_fashion --data "$WORK/data" --metrics $S/metrics --stall-timeout 3
+contains err 'evaluated [0-9]+ samples'
+contains err 'write of standard output has stalled .* does not answer'
+
 step "a directory that does not answer at the start is no reason to start afresh"
 meter set stall_meta 1
 fails fit $hosts directory=$S/a steps=70 timeout=2
