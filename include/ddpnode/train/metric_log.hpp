@@ -39,15 +39,16 @@ struct MetricSums {
     return metrics;
   }
 
-  /// Those of all ranks, added in rank order so that all get the same bits. Collective.
+  /// Those of all ranks. Rank 0 adds them, in rank order: the order of MPI's own sums may change from one launch to
+  /// the next, and the last bits with it. Collective.
   [[nodiscard]] MetricSums over_all_ranks(Context& context) const {
     const Call call(context, "adding up metrics");
     agree(call);
     MetricSums total;
-    for (const std::string& part : gather_bytes(call, context.world, encode_value(sums))) {
+    for (const std::string& part : gather_bytes(call, context.world, encode_value(sums), 0)) {
       total.add(MetricSums{decode_value<decltype(sums)>(part)});
     }
-    return total;
+    return {decode_value<decltype(sums)>(broadcast_bytes(call, context.world, encode_value(total.sums), 0))};
   }
 };
 
