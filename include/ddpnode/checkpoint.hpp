@@ -88,7 +88,8 @@ class Checkpointer {
   }
 
   /// Restores all that is tracked from the newest whole checkpoint, and returns its step; nothing if there has
-  /// never been one. Collective. Throws, with nothing changed, if all are damaged or the newest does not fit.
+  /// never been one. Collective. Throws, with nothing changed, if all are damaged, or if the newest cannot be read
+  /// or does not fit.
   std::optional<std::int64_t> resume() {
     if (site_->owes_drain) wait();
     const detail::Span span("checkpoint", "resume");

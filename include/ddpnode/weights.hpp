@@ -23,10 +23,12 @@ inline void load_weights(const Job& job, torch::nn::Module& module, const std::f
   std::string header;
   explained([&] {
     if (!job.topology().is_global_master()) return;
-    bytes = call.run_io([file](Activity& activity) { return read_in_steps(file, activity, [](std::uint64_t) {}); });
+    bytes = call.run_io(reading(job.context().log, call.timeout(),
+                                [file](CheckpointReader& reader) { return reader.read(file, [](std::uint64_t) {}); }));
     header = entries_to_json(parse_safetensors(bytes)).dump();
   });
-  const auto entries = entries_from_json(nlohmann::json::parse(broadcast_bytes(call, job.context().world, header, 0)));
+  header = broadcast_bytes(call, job.context().world, std::move(header), 0);
+  const auto entries = entries_from_json(JsonView::of_object(header, 3));
   std::vector<torch::Tensor> targets;
   explained([&] { targets = match_state_dict(module, entries, true); });
   broadcast_file(job, 0, bytes, entries, targets);

@@ -1,8 +1,10 @@
 #include <ddpnode/train/bulk_copy.hpp>
+#include <ddpnode/train/checkpoint_shares.hpp>
 #include <ddpnode/train/checkpoint_store.hpp>
 #include <ddpnode/train/core_share.hpp>
 #include <ddpnode/train/lease.hpp>
 
+#include "faults.hpp"
 #include "support/helpers.hpp"
 
 using namespace ddpnode;
@@ -49,7 +51,7 @@ struct Rig {
     StoreSettings settings{.retention = {keep}, .stall_timeout = Seconds(60), .log = LogSink(), .prunes = true};
     settings.log.set_level(LogLevel::error);
     for (const std::string& name : names) settings.directories.push_back(folder / name);
-    settings.scratch = CheckpointScratch(folder / "scratch", settings.directories.front(), activity);
+    settings.scratch = CheckpointScratch(folder / "scratch", settings.directories, activity);
     scratch = settings.scratch.folder_for(0, activity);
     store.emplace(settings);
   }
@@ -67,8 +69,8 @@ struct Rig {
 
   std::set<std::int64_t> steps_in(const fs::path& directory) {
     std::set<std::int64_t> steps;
-    for (const FoundCheckpoint& found : find_checkpoints(directory, activity)) {
-      const std::string bytes = read_checkpoint(found.folder, activity).files.at("model.safetensors");
+    for (const FoundCheckpoint& found : find_checkpoints(directory, reader)) {
+      const std::string bytes = reader.load(found.folder).files.at("model.safetensors");
       CHECK(std::ranges::count(entry_bytes(bytes, parse_safetensors(bytes).at(0)), found.summary.step) == 5'000'000);
       steps.insert(found.summary.step);
     }
@@ -77,11 +79,28 @@ struct Rig {
 
   test::TemporaryFolder folder;
   Activity activity;
+  CheckpointReader reader{activity, LogSink(), Seconds(0.5)};
   fs::path scratch;
   std::optional<CheckpointStore> store;
 };
 
 using Steps = std::set<std::int64_t>;
+
+void fail_reads(int count, int error) {
+  faults::read_error = error;
+  faults::failing_reads = count;
+}
+
+/// What `parse(text)` fails with, having checked that it takes less than five times the text's size in memory.
+template <class Parse>
+std::string refusal_within_memory(const std::string& text, Parse parse) {
+  const std::int64_t before = faults::peak_heap_bytes = faults::heap_bytes.load();
+  std::string error = error_of([&] { parse(text); });
+  CHECK_MESSAGE(faults::peak_heap_bytes - before < 5 * std::ssize(text), text.substr(0, 120));
+  return error;
+}
+
+constexpr pid_t dead_pid = 1 << 30;  // above the kernel's limit
 
 }  // namespace
 
@@ -151,7 +170,69 @@ TEST_CASE("oversized or inconsistent manifests are refused") {
   write_file(folder / "manifest.json", "");
   fs::resize_file(folder / "manifest.json", std::uint64_t{1} << 36U);
   Activity activity;
-  CHECK(error_of([&] { read_checkpoint_manifest(folder.path(), activity); }) == Containing{"the limit is"});
+  CHECK(error_of([&] { CheckpointReader(activity, LogSink(), Seconds(1)).manifest_of(folder.path()); }) ==
+        Containing{"the limit is"});
+}
+
+TEST_CASE("JSON of any make takes little more memory than its text") {
+  const auto repeated = [](const std::string& piece, bool numbered = false) {
+    std::string text = piece;
+    for (int count = 0; text.size() < 200'000; ++count)
+      text += concat(',', numbered ? concat('"', count) + piece.substr(1) : piece);
+    return text;
+  };
+  const std::string start = R"("format": "ddpnode-checkpoint", "version": 1, "step": 1, "time_us": 1, "ranks": 1,)"
+                            R"("score": null, "series": "", )";
+  for (const std::string& bulk : {'[' + repeated("{}") + ']', '[' + repeated("[]") + ']', '[' + repeated("0") + ']',
+                                  '[' + repeated(R"("")") + ']', '{' + repeated(R"("":0)") + '}',
+                                  '{' + repeated(R"("":{})", true) + '}', std::string(1'100'000, '\n') + '!'}) {
+    for (const std::string& rest : {concat(start, R"("files":)", bulk, '}'), concat(R"("version":)", bulk, '}')}) {
+      CHECK(refusal_within_memory(seal_manifest(rest), parse_checkpoint_manifest) != "no error");
+    }
+    for (const std::string& header : {concat(R"({"a":)", bulk, '}'), one_tensor("U8", bulk, "[0,1]")}) {
+      CHECK(refusal_within_memory(framed(header, 1), parse_safetensors) != "no error");
+    }
+    CHECK(refusal_within_memory(concat(R"({"job":)", bulk, '}'), [](const std::string& state) {
+            LoadedCheckpoint loaded{{}, {{"state.json", state}}};
+            split_into_shares(loaded, 1);
+          }) != "no error");
+  }
+
+  CheckpointManifest large = sample_manifest();
+  large.files[0].tensors.clear();
+  for (std::uint64_t i = 0; i < 3000; ++i) large.files[0].tensors.push_back({concat(i, "\"]},:"), "U8", {}, i, i + 1});
+  large.files[0].size = 3000;
+  CHECK(refusal_within_memory(manifest_text(large), [&](const std::string& text) {
+          CHECK((parse_checkpoint_manifest(text) == large));
+        }) == "no error");
+}
+
+TEST_CASE("each rank's share of a checkpoint has its own state and no other's") {
+  const std::vector<TensorEntry> tensors{
+      {"1/b/x", "I16", {1}, 0, 2}, {"0/a/x", "U8", {1}, 2, 3}, {"1/a/x", "U8", {2}, 3, 5}};
+  for (const std::size_t size : {1, 3}) {
+    LoadedCheckpoint loaded{sample_manifest(),
+                            {{"state.json", R"({"job": {"a": [1]}, "ranks": [{"a": "],"}, {"a": 2}]})"},
+                             {"ranks.safetensors", safetensors_header(tensors) + "bb0aa"}}};
+    loaded.manifest.files.push_back({"ranks.safetensors", 500, checksum_of(""), 0, tensors});
+    const CheckpointShares shares = split_into_shares(loaded, size);
+    WireReader common(shares.common);
+    CHECK(parse_checkpoint_manifest(common.text()).files.back().tensors.empty());
+    CHECK(std::string(common.text()) == R"({"a": [1]})");
+    const auto contents = [](const std::string& share) {
+      WireReader texts(share);
+      std::string all(texts.text());
+      const std::string_view file = texts.text();
+      for (const TensorEntry& entry : parse_safetensors(file))
+        all += concat(' ', entry.name, '=', entry_bytes(file, entry));
+      return all;
+    };
+    REQUIRE(shares.ranks.size() == size);
+    CHECK(contents(shares.ranks[0]) == R"({"a": "],"} 0/a/x=0)");
+    if (size == 1) continue;
+    CHECK(contents(shares.ranks[1]) == R"({"a": 2} 1/b/x=bb 1/a/x=aa)");
+    CHECK(shares.ranks[2].empty());
+  }
 }
 
 TEST_CASE("a bulk copy writes its bytes and no others, at any size and alignment") {
@@ -212,6 +293,95 @@ TEST_CASE("a copy that goes bad on scratch is never published, and displaces not
   CHECK(rig.steps_in(rig.folder / "way/shared") == Steps{1});
 }
 
+TEST_CASE("a copy on scratch that cannot be read stays, and drains once it can") {
+  Rig rig({"way/shared"}, 1);
+  write_file(rig.folder / "way", "");
+  rig.save(1);
+  CHECK(error_of([&] { rig.drain(); }) == Containing{"Not a directory"});
+  for (const int code : {EACCES, ENOMEM}) {
+    fail_reads(code == ENOMEM ? 0 : 1'000'000, code);
+    if (code == ENOMEM) faults::too_much_memory = 1'000'000;
+    const std::string error = error_of([&] { rig.drain(); });
+    CHECK(error == Containing{"step 1 is only on scratch"});
+    CHECK(error == Containing{std::generic_category().message(code)});
+  }
+  faults::too_much_memory = SIZE_MAX;
+  fs::remove(rig.folder / "way");
+  fail_reads(2, ESTALE);
+  rig.drain();
+  CHECK(rig.steps_in(rig.folder / "way/shared") == Steps{1});
+}
+
+TEST_CASE("only a missing file or wrong bytes are damage, and what cannot be read is not pruned") {
+  Rig rig;
+  for (std::int64_t step = 1; step <= 2; ++step) rig.save(step);
+  rig.drain();
+  const fs::path shared = rig.folder / "shared";
+  const auto prune = [&] { return prune_checkpoints(shared, {"newest", 3}, {1}, {}, rig.reader); };
+  const auto load = [&](FoundCheckpoint found) {
+    found.try_to(rig.activity, [&] { rig.reader.load(found.folder); });
+    return concat(found.is_unreadable ? "unreadable: " : "", found.problem);
+  };
+  const FoundCheckpoint first = find_checkpoints(shared, rig.reader).at(0);
+  fail_reads(2, EMFILE);
+  CHECK(load(first).empty());
+  faults::too_much_memory = 1'000'000;
+  CHECK(load(first) == concat("unreadable: cannot read ", first.folder, "/model.safetensors: Cannot allocate memory"));
+  faults::too_much_memory = SIZE_MAX;
+  fail_reads(1'000'000, EIO);
+  CHECK(prune().at(0) ==
+        concat(first.folder, " is not pruned: cannot read ", first.folder, "/manifest.json: Input/output error"));
+  fail_reads(0, 0);
+  CHECK(rig.steps_in(shared) == Steps{1, 2});
+  fs::remove(first.folder / "model.safetensors");
+  CHECK(load(first) == concat(first.folder, "/model.safetensors is missing"));
+}
+
+TEST_CASE("what the user has put among the checkpoints stays") {
+  Rig rig({"shared"}, 3);
+  for (std::int64_t step = 1; step <= 3; ++step) rig.save(step);
+  rig.drain();
+  const fs::path shared = rig.folder / "shared";
+  const auto saved = find_checkpoints(shared, rig.reader);
+  write_file(saved.at(0).folder / "notes.txt", "");
+  fs::rename(saved.at(1).folder, rig.folder / "another run");
+  fs::create_symlink(rig.folder / "another run", saved.at(1).folder);
+  CHECK(prune_checkpoints(shared, {"newest", 4}, {1}, {}, rig.reader).size() == 2);
+  CHECK(rig.steps_in(shared) == Steps{1, 2});
+
+  const std::vector<fs::path> files{shared / ".job-id", shared / ".job-4242.out", shared / ".job-0000000000000001-x-y",
+                                    out::HiddenName::beside(shared / "step-results", "old")};
+  for (const fs::path& file : files) write_file(file, "");
+  const fs::path not_empty = shared / ".job-0000000000000001-1-elsewhere";
+  write_file(not_empty, "a log");
+  const fs::path half = out::HiddenName::beside(shared / new_checkpoint_name(5), "part");
+  fs::create_directory(half);
+  fs::rename(saved.at(0).folder, out::HiddenName::beside(saved.at(0).folder, "old"));
+  const Lease lease(shared, rig.activity);
+  remove_unfinished(shared, true, rig.activity);
+  for (const fs::path& file : files) CHECK_MESSAGE(fs::exists(file), file);
+  CHECK(fs::exists(not_empty));
+  CHECK_FALSE(fs::exists(half));
+  CHECK(rig.steps_in(shared) == Steps{1, 2});
+}
+
+TEST_CASE("without scratch, a large file is synced as it is written") {
+  const test::TemporaryFolder folder;
+  Activity activity;
+  constexpr std::int64_t size = 5'000'000;
+  const auto memory = std::make_shared<SnapshotMemory>();
+  const Snapshot snapshot{{},
+                          {{"model.safetensors", "", {{"w", "U8", {size}, 0, size}}, {0}}},
+                          memory,
+                          memory->overwrite(size, [](char* bytes) { std::memset(bytes, 1, size); })};
+  out::SyncingWriter durable(activity, Seconds(0.5));  // so that one call may take 2 MiB at most
+  faults::largest_sync = 0;
+  write_snapshot(snapshot, folder / "checkpoint", &durable, activity);
+  CHECK(faults::largest_sync > 0);
+  CHECK(faults::largest_sync < 2'200'000);
+  CheckpointReader(activity, LogSink(), Seconds(1)).verify(folder / "checkpoint");
+}
+
 TEST_CASE("without scratch, checkpoints go from memory to the directory") {
   Rig rig;
   fs::remove_all(rig.folder / "scratch");
@@ -242,6 +412,21 @@ TEST_CASE("a live lease keeps another job out; one that was left behind does not
   }
   REQUIRE(next.rival());
   CHECK(next.rival()->came_first);
+}
+
+TEST_CASE("a process id shows that a job is dead only where it means the same") {
+  const test::TemporaryFolder folder;
+  Activity activity;
+  const std::string start = concat(".job-0000000000000001-", dead_pid, '-', host_name());
+  for (const std::string& name : {start + "@0123456789abcdef", start}) {  // another container's; the first release's
+    write_file(folder / name, "");
+    const Ticker alive(Seconds(0.05), [&] { ::utimensat(AT_FDCWD, (folder / name).c_str(), nullptr, 0); });
+    CHECK(error_of([&] { const Lease second(folder.path(), activity); }) ==
+          Containing{concat("process ", dead_pid, " on ", host_name(), ". End it")});
+    fs::remove(folder / name);
+  }
+  CHECK(LeaseName::parse(concat(start, '@', ProcessIdentity::own().machine))->owner.is_known_dead());
+  CHECK_FALSE(ProcessIdentity::own().is_known_dead());
 }
 
 TEST_CASE("the end of the wall time, and the time that stopping needs") {

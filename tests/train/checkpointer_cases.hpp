@@ -27,9 +27,9 @@ inline void train(torch::nn::Sequential& model, optim::Optimizer& optimizer, int
 inline std::vector<std::int64_t> steps_in(const fs::path& directory) {
   return ddpnode::once_per_job(job(), [&] {
     ddpnode::detail::Activity activity;
+    ddpnode::detail::CheckpointReader reader(activity, ddpnode::detail::LogSink(), ddpnode::Seconds(60));
     std::vector<std::int64_t> steps;
-    for (const auto& found : ddpnode::detail::find_checkpoints(directory, activity))
-      steps.push_back(found.summary.step);
+    for (const auto& found : ddpnode::detail::find_checkpoints(directory, reader)) steps.push_back(found.summary.step);
     return steps;
   });
 }
@@ -192,6 +192,38 @@ TEST_CASE("the recorded step counts, not the name; a damaged checkpoint is passe
   checkpoints->save(25);
   checkpoints->wait();
   CHECK(steps_in(folder.path()) == std::vector<std::int64_t>{25, 30, 10});
+}
+
+TEST_CASE("a checkpoint that cannot be read stops a resume only if it may be the newest") {
+  const test::SharedFolder folder;
+  int value = 0;
+  Checkpointer checkpoints(job(), folder.path());
+  checkpoints.track("value", value);
+  std::vector<fs::path> saved;
+  for (value = 10; value <= 20; value += 10) {
+    checkpoints.save(value);
+    saved.push_back(checkpoints.newest().value());
+  }
+  const auto while_unreadable = [&](const fs::path& file, const auto& work) {
+    ddpnode::once_per_job(job(), [&] {
+      fs::rename(file, folder / "aside");
+      fs::create_symlink(file, file);  // unlike a mode, a loop stops root too
+    });
+    std::string error = error_of(work);
+    ddpnode::once_per_job(job(), [&] { fs::rename(folder / "aside", file); });
+    return error;
+  };
+  const auto resume = [&] { checkpoints.resume(); };
+  for (const char* name : {"manifest.json", "state.json"}) {
+    CHECK(while_unreadable(saved[1] / name, resume) ==
+          Containing{"cannot resume from the checkpoint of step 20: cannot open " + (saved[1] / name).native()});
+    CHECK(while_unreadable(saved[0] / name, resume) == "no error");
+    CHECK(std::exchange(value, 0) == 20);
+  }
+  CHECK(while_unreadable(saved[1] / "manifest.json", [&] { checkpoints.newest(); }) == Containing{"Too many levels"});
+  ddpnode::once_per_job(job(), [&] { fs::rename(saved[1], folder / "renamed"); });
+  CHECK(while_unreadable(folder / "renamed/manifest.json", resume) == Containing{"Too many levels"});
+  CHECK(steps_in(folder.path()) == std::vector<std::int64_t>{20, 10});
 }
 
 TEST_CASE("a checkpoint that does not fit is an error, and changes nothing") {

@@ -42,6 +42,17 @@ ends_with 0
 contains err "resumed at step 5 from $S/b/"
 equal "$(steps_in "$BACKING/b")" "5 6"
 
+step "a read error is no damage: one that passes is outlasted, and one that lasts is named"
+meter set fail_reads 6
+succeeds fit $hosts directory=$S/a steps=30
+contains err 'Input/output error; trying again'
+contains err 'resumed at step 30 '
+meter set fail_reads 1000000
+fails fit $hosts directory=$S/a steps=30 timeout=4
+meter set fail_reads 0
+contains err 'cannot resume from the checkpoint of step 30: cannot read .*manifest.json: Input/output error'
+lacks err 'damaged|passing over|remove'
+
 step "truncated and flipped files are named and passed over"
 # flip FILE: inverts a bit near its end, through the host that will read it.
 flip() {

@@ -48,10 +48,10 @@ inline bool is_plain_name(std::string_view name, bool allow_dots) {
          std::ranges::all_of(name, [&](char c) { return is_alphanumeric_or(c, allow_dots ? "_-." : "_-"); });
 }
 
-/// Puts a first line before `rest`, which opens the JSON object and holds the checksum of `rest`.
-inline std::string seal_manifest(std::string_view rest) {
-  return concat(R"({"checksum": ")", checksum_of(rest), "\",\n", rest);
-}
+/// A manifest's first line, which opens the JSON object and holds the checksum of the `rest`.
+inline std::string seal_of(std::string_view rest) { return concat(R"({"checksum": ")", checksum_of(rest), "\",\n"); }
+
+inline std::string seal_manifest(std::string_view rest) { return concat(seal_of(rest), rest); }
 
 inline std::string manifest_text(const CheckpointManifest& manifest) {
   const nlohmann::json score = manifest.score ? nlohmann::json(*manifest.score) : nlohmann::json();
@@ -67,10 +67,11 @@ inline std::string manifest_text(const CheckpointManifest& manifest) {
   return seal_manifest(rest + "]}\n");
 }
 
-inline CheckpointFile checkpoint_file_from_json(const nlohmann::json& fields, std::int64_t ranks) {
+inline CheckpointFile checkpoint_file_from_json(JsonView value, std::int64_t ranks) {
+  const nlohmann::json fields = value.short_members({"name", "size", "xxh3", "rank"});
   CheckpointFile file{json_text(fields, "name"), static_cast<std::uint64_t>(json_count(fields, "size")),
                       json_text(fields, "xxh3"), json_count(fields, "rank"),
-                      entries_from_json(json_member(fields, "tensors"))};
+                      entries_from_json(value.member("tensors"))};
   if (!is_plain_name(file.name, true) || file.name == checkpoint_manifest_name) {
     fail("'", file.name.substr(0, 200), "' cannot be a file of a checkpoint");
   }
@@ -85,8 +86,10 @@ inline CheckpointFile checkpoint_file_from_json(const nlohmann::json& fields, st
 
 inline CheckpointManifest parse_checkpoint_manifest(std::string_view text) {
   if (text.size() > max_header_bytes) fail("it is larger than ", max_header_bytes, " bytes");
-  if (text != seal_manifest(text.substr(text.find('\n') + 1))) fail("its checksum is wrong");
-  const nlohmann::json fields = parse_json_object(text, 16);
+  const std::size_t first_line = text.find('\n') + 1;
+  if (text.substr(0, first_line) != seal_of(text.substr(first_line))) fail("its checksum is wrong");
+  const JsonView whole = JsonView::of_object(text, 16);
+  nlohmann::json fields = whole.short_members({"format", "version"});
   if (json_text(fields, "format") != "ddpnode-checkpoint") fail("its format is not ddpnode-checkpoint");
   const std::int64_t version = json_count(fields, "version");
   if (version > checkpoint_version) {
@@ -95,6 +98,7 @@ inline CheckpointManifest parse_checkpoint_manifest(std::string_view text) {
   }
   if (version < 1) fail("there is no format version 0");
 
+  fields = whole.short_members({"step", "time_us", "ranks", "score", "series"});
   CheckpointManifest manifest{json_count(fields, "step"), json_count(fields, "time_us"), json_count(fields, "ranks")};
   if (manifest.ranks < 1) fail("it has no ranks");
   if (const nlohmann::json& score = json_member(fields, "score"); !score.is_null()) {
@@ -103,10 +107,12 @@ inline CheckpointManifest parse_checkpoint_manifest(std::string_view text) {
   }
   manifest.series = json_text(fields, "series");
   std::set<std::string> names;
-  for (const nlohmann::json& file : json_array(fields, "files")) {
+  const JsonView files = whole.member("files");
+  if (!files.is_array()) fail("'files' is not an array");
+  files.for_each([&](const std::string&, JsonView file) {
     manifest.files.push_back(checkpoint_file_from_json(file, manifest.ranks));
     if (!names.insert(manifest.files.back().name).second) fail("it lists ", manifest.files.back().name, " twice");
-  }
+  });
   return manifest;
 }
 

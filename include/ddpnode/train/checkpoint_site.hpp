@@ -24,11 +24,10 @@ inline OpenDirectory open_directory(const fs::path& path, Activity& activity) {
   OpenDirectory directory{real_path(activity, path)};
   create_folders(activity, directory.path);
   directory.lease = std::make_shared<Lease>(directory.path, activity);
-  remove_unfinished(directory.path, activity);
+  remove_unfinished(directory.path, true, activity);
   for (const std::string& name : names_if_any(activity, directory.path)) {
     if (is_checkpoint_name(name)) directory.has_checkpoints = true;
-    if (name.starts_with(mark) && name.size() == mark.size() + 16 && is_plain_name(name, false))
-      directory.series = name;
+    if (name.starts_with(mark) && is_hex_number(name.substr(mark.size()))) directory.series = name;
   }
   directory.is_new = directory.series.empty();
   if (directory.is_new) {
@@ -68,8 +67,11 @@ class CheckpointSite {
   /// Rank 0 has one from the start; another rank only if it drains what an earlier job left on its node.
   CheckpointStore& store() { return store_ ? *store_ : store_.emplace(settings_); }
 
-  /// A folder on this node's scratch that goes once this job has a checkpoint in its directory.
-  void remove_when_safe(fs::path folder) { stale_.push_back(std::move(folder)); }
+  /// A folder on this node's scratch that goes once this job has a checkpoint in its directory, unless a user has
+  /// renamed it.
+  void remove_when_safe(fs::path folder) {
+    if (is_checkpoint_name(folder.filename().native())) stale_.push_back(std::move(folder));
+  }
   void remove_stale() {
     if (stale_.empty()) return;
     store().change(
@@ -108,6 +110,7 @@ class CheckpointSite {
     if (store_ && owes_drain) failure = failure_of([&] { store_->drain([] {}); });
     store_.reset();
     leases_.clear();
+    settings_.scratch = CheckpointScratch();
     return failure;
   }
 
@@ -122,11 +125,12 @@ class CheckpointSite {
       result.push_back(fs::absolute(given).lexically_normal());
       if (result.back().size() > 1 && result.back().ends_with('/')) result.back().pop_back();
       try {
-        const OpenDirectory directory = call.run_io(
-            [path = fs::absolute(given), first = result[1], second = result.size() > 2](Activity& activity) {
+        const OpenDirectory directory =
+            call.run_io([path = fs::absolute(given), first = result[1], second = result.size() > 2,
+                         retries = ReadRetries(settings_.log, call.timeout())](Activity& activity) {
               if (second && real_path(activity, path) == first)
                 throw DirectoryInUse("the second checkpoint directory is the first");
-              return open_directory(path, activity);
+              return retries.run(activity, [&] { return open_directory(path, activity); });
             });
         if (result.size() == 2) {
           result.front() = directory.series;
@@ -148,10 +152,14 @@ class CheckpointSite {
 
   void open_scratch(const Call& call) {
     try {
-      settings_.scratch = call.run_io(
-          [option = call.context().options.scratch, directory = settings_.directories.front()](Activity& activity) {
-            const CheckpointScratch scratch(option, directory, activity);
-            for (const fs::path& folder : scratch.folders(activity)) remove_unfinished(folder, activity);
+      settings_.scratch =
+          call.run_io([option = call.context().options.scratch, settings = settings_](Activity& activity) {
+            const CheckpointScratch scratch(option, settings.directories, activity);
+            try {
+              for (const fs::path& folder : scratch.folders(activity)) remove_unfinished(folder, true, activity);
+            } catch (const SystemError& error) {  // that costs only space, and resume() must still look there
+              settings.log.write(LogLevel::warning, error.what());
+            }
             return scratch;
           });
     } catch (const Error& error) {

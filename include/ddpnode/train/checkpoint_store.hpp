@@ -25,6 +25,7 @@ class CheckpointStore {
         if (lane->activity) lane->activity->cancel();
       }
     });
+    write_log();
   }
 
   /// Gets memory ready in the background.
@@ -134,6 +135,15 @@ class CheckpointStore {
       meanwhile();
       lock.lock();
     }
+    lock.unlock();
+    write_log();
+  }
+
+  void write_log() const {
+    std::unique_lock lock(shared_->mutex);
+    const auto records = std::exchange(shared_->unlogged, {});
+    lock.unlock();
+    for (const auto& [level, text] : records) shared_->settings.log.write(level, text);
   }
 
   void watch() const {
@@ -154,7 +164,10 @@ class CheckpointStore {
   }
 
   std::shared_ptr<Conveyor> shared_;
-  Ticker watcher_{Seconds(0.1), [this] { watch(); }};
+  Ticker watcher_{Seconds(0.1), [this] {
+                    watch();
+                    write_log();
+                  }};
 };
 
 }  // namespace ddpnode::detail

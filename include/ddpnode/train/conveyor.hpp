@@ -104,8 +104,8 @@ class Conveyor {
   }
 
   template <class... Parts>
-  void warn(const Parts&... parts) const {
-    settings.log.write(LogLevel::warning, concat(parts...));
+  void warn(const Parts&... parts) {
+    unlogged.emplace_back(LogLevel::warning, concat(parts...));
   }
 
   const StoreSettings settings;
@@ -118,6 +118,9 @@ class Conveyor {
   std::vector<fs::path> garbage;
   std::set<fs::path> damaged;
   std::deque<Seconds> save_times;
+  /// The log may be on the file system that hangs, and training takes `mutex` at each step. So records wait here
+  /// for the CheckpointStore, which writes them without it.
+  std::vector<std::pair<LogLevel, std::string>> unlogged;
   bool may_prune = settings.prunes;
   bool stopped = false;
 
@@ -150,8 +153,7 @@ class Conveyor {
     const auto failure = attempt(lock, scratch_lane, [folders = std::exchange(garbage, {})](Activity& activity) {
       for (const fs::path& folder : folders) {
         remove_checkpoint(folder, activity);
-        activity.step("rmdir", folder.parent_path().native(),
-                      [&] { ::rmdir(folder.parent_path().c_str()); });  // if empty
+        ScratchFolder{folder.parent_path()}.remove_if_empty(activity);
       }
     });
     if (failure) warn(*failure);
@@ -163,7 +165,7 @@ class Conveyor {
     auto failure = attempt(lock, scratch_lane, [&, snapshot = entry->memory](Activity& activity) {
       const Span span("checkpoint", "write to scratch");
       const fs::path folder = settings.scratch.folder_for(snapshot->bytes(), activity) / entry->summary.name;
-      write_snapshot(*snapshot, folder, false, activity);
+      write_snapshot(*snapshot, folder, nullptr, activity);
       written = folder;
     });
     if (written.empty()) return failure;
@@ -179,19 +181,26 @@ class Conveyor {
     Lane& lane = lanes[directory];
     const fs::path target = settings.directories[directory] / entry->summary.name;
     const fs::path source = entry->folder;
-    bool source_is_sound = source.empty();
+    std::optional<std::string> damage;
     bool published = false;
     ++entry->readers;
     const auto failure = attempt(lock, lane, [&, snapshot = entry->memory](Activity& activity) {
       const Span span("checkpoint", "drain");
-      const out::Settings patience{.replace = true, .stall_timeout = settings.stall_timeout};
+      const out::Settings patience{.replace = true,
+                                   .stall_timeout = settings.stall_timeout,
+                                   .sweep = out::Sweep::never};  // see open_directory()
       if (source.empty()) {
+        out::SyncingWriter durable(activity, settings.stall_timeout);
         out::with_retries(
-            activity, settings.log, patience.retries, [&] { write_snapshot(*snapshot, target, true, activity); },
+            activity, settings.log, patience.retries, [&] { write_snapshot(*snapshot, target, &durable, activity); },
             [](const Error&) { return true; });
       } else {
-        verify_checkpoint(source, activity);
-        source_is_sound = true;
+        try {
+          CheckpointReader(activity, settings.log, settings.stall_timeout).verify(source);
+        } catch (const Damaged& error) {
+          damage = error.what();
+          return;
+        }
         out::publish(activity, settings.log, source, target, patience);
       }
       published = true;
@@ -200,8 +209,8 @@ class Conveyor {
     if (published) {
       note_safe(directory, *entry, target);
       prune(lock, directory);
-    } else if (failure && !source_is_sound) {
-      lose(*entry, *failure);
+    } else if (damage) {
+      lose(*entry, *damage);
     } else if (failure) {
       lane.failure = failure;
       lane.failed_attempt = lane.began;
@@ -222,18 +231,23 @@ class Conveyor {
       if (save_times.size() > 5) save_times.pop_front();
     }
     checkpoint.safe_in.insert(directory);
-    settings.log.write(LogLevel::info,
-                       concat("the checkpoint of step ", checkpoint.summary.step, " is safe in ", target));
+    unlogged.emplace_back(LogLevel::info,
+                          concat("the checkpoint of step ", checkpoint.summary.step, " is safe in ", target));
     tidy();
   }
 
   void prune(Lock& lock, std::size_t directory) {
     if (!may_prune) return;
+    std::vector<std::string> remarks;
     const auto failure =
         attempt(lock, lanes[directory], [&, safe = *newest_safe_[directory], skip = damaged](Activity& activity) {
-          prune_checkpoints(settings.directories[directory], safe, settings.retention, skip, activity);
+          CheckpointReader reader(activity, settings.log, settings.stall_timeout);
+          remarks = prune_checkpoints(settings.directories[directory], safe, settings.retention, skip, reader);
         });
     if (failure) warn("cannot remove older checkpoints: ", *failure);
+    for (const std::string& remark : remarks) {
+      if (remarks_made_.insert(remark).second) warn(remark);
+    }
   }
 
   void lose(PendingCheckpoint& checkpoint, const std::string& reason) {
@@ -244,6 +258,7 @@ class Conveyor {
   }
 
   std::vector<std::optional<CheckpointSummary>> newest_safe_{settings.directories.size()};
+  std::set<std::string> remarks_made_;
   std::uint64_t bypasses_ = 0;
 };
 

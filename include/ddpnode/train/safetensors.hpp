@@ -5,7 +5,7 @@
 #include <array>
 #include <bit>
 #include <ddpnode/base/wire.hpp>
-#include <ddpnode/train/strict_json.hpp>
+#include <ddpnode/train/json_view.hpp>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -67,8 +67,9 @@ inline std::uint64_t bytes_needed(const TensorEntry& entry) {
   return std::ranges::count(entry.shape, 0) > 0 ? 0 : static_cast<std::uint64_t>(bytes);
 }
 
-inline TensorEntry entry_from_json(const std::string& name, const nlohmann::json& fields) {
+inline TensorEntry entry_from_json(const std::string& name, JsonView value) {
   try {
+    const nlohmann::json fields = value.short_members({"dtype", "shape", "data_offsets"});
     TensorEntry entry{name, json_text(fields, "dtype")};
     const nlohmann::json& shape = json_array(fields, "shape");
     if (shape.size() > 64) fail("it has more than 64 dimensions");
@@ -91,19 +92,18 @@ inline void sort_by_offset(std::vector<TensorEntry>& entries) {
 }
 
 /// The tensors of a header, in the order of their data. Throws unless they follow each other without gaps.
-inline std::vector<TensorEntry> entries_from_json(const nlohmann::json& header) {
+inline std::vector<TensorEntry> entries_from_json(JsonView header) {
   if (!header.is_object()) fail("its tensors are not an object");
   std::vector<TensorEntry> entries;
-  for (const auto& item : header.items()) {
-    const nlohmann::json& fields = item.value();
-    if (item.key() != "__metadata__") {
-      entries.push_back(entry_from_json(item.key(), fields));
-    } else if (!fields.is_null() && (!fields.is_object() || !std::all_of(fields.begin(), fields.end(), [](auto& value) {
-                 return value.is_string();
-               }))) {
-      fail("'__metadata__' may hold strings only");
+  header.for_each([&](const std::string& name, JsonView value) {
+    if (name != "__metadata__") {
+      entries.push_back(entry_from_json(name, value));
+      return;
     }
-  }
+    bool is_sound = value.is_object() || value.text() == "null";
+    value.for_each([&](const std::string&, JsonView part) { is_sound = is_sound && part.is_string(); });
+    if (!is_sound) fail("'__metadata__' may hold strings only");
+  });
   sort_by_offset(entries);
   std::uint64_t end = 0;
   for (const TensorEntry& entry : entries) {
@@ -152,7 +152,7 @@ inline std::vector<TensorEntry> parse_safetensors(std::string_view file) {
   if (length > file.size() - 8) fail("it ends inside its header of ", length, " bytes");
   const std::string_view text = file.substr(8, length);
   if (!text.starts_with('{')) fail("its header does not start with '{'");
-  std::vector<TensorEntry> entries = entries_from_json(parse_json_object(text, 3));
+  std::vector<TensorEntry> entries = entries_from_json(JsonView::of_object(text, 3));
   const std::uint64_t present = file.size() - 8 - length;
   if (data_bytes(entries) != present) fail("its tensors need ", data_bytes(entries), " bytes, but it has ", present);
   return entries;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <ddpnode/storage/out/syncing_writer.hpp>
 #include <ddpnode/train/checkpoint_folders.hpp>
 #include <memory>
 #include <mutex>
@@ -98,9 +99,13 @@ struct Snapshot {
 /// Writes a new file in large pieces, and sums it up.
 class SummingWriter {
  public:
-  SummingWriter(const fs::path& path, Activity& activity)
+  /// With `durable`, the file is synced as it grows to about `size` bytes.
+  SummingWriter(const fs::path& path, std::uint64_t size, out::SyncingWriter* durable, Activity& activity)
       : activity_(activity),
-        file_(activity.step("open", path.native(), [&] { return File(path, O_WRONLY | O_CREAT | O_EXCL); })) {}
+        durable_(durable),
+        file_(activity.step("open", path.native(), [&] { return File(path, O_WRONLY | O_CREAT | O_EXCL); })) {
+    if (durable_ != nullptr) durable_->begin(file_, size);
+  }
 
   /// `fetch(done, span)` fills in the next of `bytes`.
   template <class Fetch>
@@ -117,23 +122,27 @@ class SummingWriter {
     append(text.size(), [&](std::size_t done, std::span<char> out) { text.copy(out.data(), out.size(), done); });
   }
 
-  /// Writes the rest and fills in size and checksum. The file is returned open.
-  File finish(CheckpointFile& record) {
+  /// Writes the rest, closes the file, and fills in size and checksum.
+  void finish(CheckpointFile& record) {
     flush();
+    if (durable_ != nullptr) durable_->finish(file_);
+    activity_.step("close", file_.path(), [&] { file_.close(); });
     record.size = size_;
     record.checksum = hex(sum_.value());
-    return std::move(file_);
   }
 
  private:
   void flush() {
-    sum_.add({piece_.get(), filled_});
-    activity_.step("write", file_.path(), [&] { file_.write({piece_.get(), filled_}); });
-    activity_.advance(filled_);
-    size_ += std::exchange(filled_, 0);
+    const std::string_view bytes(piece_.get(), std::exchange(filled_, 0));
+    sum_.add(bytes);
+    size_ += bytes.size();
+    if (durable_ != nullptr) return durable_->write(file_, bytes);
+    activity_.step("write", file_.path(), [&] { file_.write(bytes); });
+    activity_.advance(bytes.size());
   }
 
   Activity& activity_;
+  out::SyncingWriter* durable_;
   File file_;
   Hasher sum_;
   std::uint64_t size_ = 0;
@@ -141,11 +150,11 @@ class SummingWriter {
   std::size_t filled_ = 0;
 };
 
-inline std::vector<File> write_snapshot_files(const Snapshot& snapshot, const fs::path& folder, Activity& activity) {
+inline void write_snapshot_files(const Snapshot& snapshot, const fs::path& folder, out::SyncingWriter* durable,
+                                 Activity& activity) {
   CheckpointManifest manifest = snapshot.manifest;
-  std::vector<File> open;
   for (const SnapshotFile& file : snapshot.files) {
-    SummingWriter writer(folder / file.name, activity);
+    SummingWriter writer(folder / file.name, file.text.size() + data_bytes(file.tensors), durable, activity);
     writer.append(file.name.ends_with(".safetensors") ? safetensors_header(file.tensors) : file.text);
     for (std::size_t i = 0; i < file.tensors.size(); ++i) {
       writer.append(file.tensors[i].end - file.tensors[i].begin, [&](std::size_t done, std::span<char> out) {
@@ -153,33 +162,30 @@ inline std::vector<File> write_snapshot_files(const Snapshot& snapshot, const fs
       });
     }
     manifest.files.push_back({.name = file.name, .tensors = file.tensors});
-    open.push_back(writer.finish(manifest.files.back()));
+    writer.finish(manifest.files.back());
   }
-  SummingWriter writer(folder / checkpoint_manifest_name, activity);
-  writer.append(manifest_text(manifest));
+  const std::string text = manifest_text(manifest);
+  SummingWriter writer(folder / checkpoint_manifest_name, text.size(), durable, activity);
+  writer.append(text);
   CheckpointFile unlisted;
-  open.push_back(writer.finish(unlisted));
-  return open;
+  writer.finish(unlisted);
 }
 
 /// Makes `folder`, whole or not at all. With `durable`, it also outlasts a crash of this node.
-inline void write_snapshot(const Snapshot& snapshot, const fs::path& folder, bool durable, Activity& activity) {
+inline void write_snapshot(const Snapshot& snapshot, const fs::path& folder, out::SyncingWriter* durable,
+                           Activity& activity) {
   if (look_at(activity, folder)) return;  // on NFS, a rename that reported a failure may have happened
   const fs::path unfinished = out::HiddenName::beside(folder, "part");
   activity.step("mkdir", unfinished.native(), [&] { make_folders(unfinished); });
   try {
-    for (File& file : write_snapshot_files(snapshot, unfinished, activity)) {
-      const std::string path = file.path();
-      if (durable) activity.step("fsync", path, [&] { file.sync(); });
-      activity.step("close", path, [&] { file.close(); });
-    }
-    if (durable) sync_folder(activity, unfinished);
+    write_snapshot_files(snapshot, unfinished, durable, activity);
+    if (durable != nullptr) sync_folder(activity, unfinished);
     activity.step("rename", unfinished.native(), [&] { rename_path(unfinished, folder); });
   } catch (...) {
     failure_of([&] { remove_all(activity, unfinished); });  // else the next job removes it
     throw;
   }
-  if (durable) sync_folder(activity, folder.parent_path());
+  if (durable != nullptr) sync_folder(activity, folder.parent_path());
 }
 
 }  // namespace ddpnode::detail

@@ -1,64 +1,14 @@
-// JSON in files that may be damaged or hostile.
+// Values in JSON that may be damaged or hostile, and values that JSON cannot hold as they are.
 #pragma once
 
 #include <cmath>
 #include <ddpnode/base/error.hpp>
 #include <limits>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace ddpnode::detail {
-
-/// Refuses what nlohmann::json lets through: a name that an object has twice, and nesting without end.
-class JsonShapeCheck : public nlohmann::json_sax<nlohmann::json> {
- public:
-  explicit JsonShapeCheck(std::size_t max_depth) : max_depth_(max_depth) {}
-
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
-  bool start_object(std::size_t) override { return enter(); }
-  bool start_array(std::size_t) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
-  bool key(string_t& name) override {
-    if (!names_.back().insert(name).second) fail("its JSON has the name '", name.substr(0, 200), "' twice");
-    return true;
-  }
-  bool parse_error(std::size_t position, const std::string&, const nlohmann::json::exception&) override {
-    fail("its JSON is malformed at byte ", position);
-  }
-
- private:
-  bool enter() {
-    if (names_.size() == max_depth_) fail("its JSON is nested more than ", max_depth_, " deep");
-    names_.emplace_back();
-    return true;
-  }
-  bool leave() {
-    names_.pop_back();
-    return true;
-  }
-
-  std::size_t max_depth_;
-  std::vector<std::set<std::string>> names_;
-};
-
-inline nlohmann::json parse_json_object(std::string_view text, std::size_t max_depth) {
-  if (text.find('\0') != std::string_view::npos) fail("its JSON holds a zero byte");  // the parser would stop there
-  JsonShapeCheck check(max_depth);
-  nlohmann::json::sax_parse(text, &check);
-  nlohmann::json value = nlohmann::json::parse(text);
-  if (!value.is_object()) fail("its JSON is not an object");
-  return value;
-}
 
 inline const nlohmann::json& json_member(const nlohmann::json& object, const char* name) {
   if (!object.contains(name)) fail("'", name, "' is missing");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/collectives.hpp>
+#include <ddpnode/train/checkpoint_shares.hpp>
 #include <ddpnode/train/optimizer_state.hpp>
 #include <ddpnode/train/snapshot.hpp>
 
@@ -122,8 +123,8 @@ class TrackedState {
       for (const TensorEntry& entry : parse_safetensors(file))
         tensors.emplace_back(entry.name, tensor_from(file, entry));
     }
-    capture.add_tensors("ranks.safetensors", std::move(tensors));
-    capture.add_json("state.json", state);
+    capture.add_tensors(ranks_file_name, std::move(tensors));
+    capture.add_json(state_file_name, state);
     return capture;
   }
 
@@ -131,30 +132,37 @@ class TrackedState {
   /// rank, nothing is changed and all throw. Collective.
   CheckpointManifest restore(const Job& job, const Call& call, int root, LoadedCheckpoint loaded,
                              const fs::path& folder) const {
-    const auto share = [&](std::string bytes) {
-      return broadcast_bytes(call, call.context().world, std::move(bytes), root);
+    const auto explained = [&](const auto& work) {
+      together(call, [&] {
+        if (const auto failure = failure_of(work)) fail("cannot resume from ", folder, ": ", *failure);
+      });
     };
-    const CheckpointManifest manifest = parse_checkpoint_manifest(share(manifest_text(loaded.manifest)));
-    const std::string state_text = share(std::move(loaded.files["state.json"]));
-    const std::string ranks_file = share(std::move(loaded.files["ranks.safetensors"]));
+    const Comm& world = call.context().world;
+    CheckpointShares shares;
+    explained([&] {
+      if (world.rank() == root) shares = split_into_shares(loaded, static_cast<std::size_t>(world.size()));
+    });
+    const std::string common = broadcast_bytes(call, world, std::move(shares.common), root);
+    const std::string own = scatter_bytes(call, world, std::move(shares.ranks), root);
 
+    CheckpointManifest manifest;
     std::map<std::string, Step> job_steps;
     std::map<std::string, Step> own_steps;
-    const int rank = job.topology().rank();
-    together(call, [&] {
-      try {
-        nlohmann::json state = parse_json_object(state_text, max_value_depth + 8);
-        restore_floats(state);
-        job_steps = plan(job_, json_member(state, "job"), job,
-                         [&](const std::string& name) { return entries_of(manifest, name + ".safetensors", ""); });
-        const nlohmann::json& ranks = json_array(state, "ranks");
-        if (rank >= std::ssize(ranks)) return;
-        own_steps = plan(own_, ranks[static_cast<std::size_t>(rank)], job, [&](const std::string& name) {
-          return entries_of(manifest, "ranks.safetensors", concat(rank, '/', name, '/'));
-        });
-      } catch (const std::exception& error) {
-        fail("cannot resume from ", folder, ": ", error.what());
-      }
+    std::string_view own_file;
+    explained([&] {
+      WireReader texts(common);
+      manifest = parse_checkpoint_manifest(texts.text());
+      job_steps = plan(job_, texts.text(), job, [&](const std::string& name) {
+        const auto file = std::ranges::find(manifest.files, name + ".safetensors", &CheckpointFile::name);
+        return file == manifest.files.end() ? std::vector<TensorEntry>() : file->tensors;
+      });
+      if (own.empty()) return;
+      texts = WireReader(own);
+      const std::string_view values = texts.text();
+      own_file = texts.text();
+      own_steps = plan(own_, values, job, [&, all = parse_safetensors(own_file)](const std::string& name) {
+        return entries_under(all, concat(world.rank(), '/', name, '/'));
+      });
     });
 
     for (const auto& [name, step] : job_steps) {
@@ -165,7 +173,7 @@ class TrackedState {
       const torch::NoGradGuard no_grad;
       for (const auto& [name, step] : own_steps) {
         for (std::size_t i = 0; i < step.entries.size(); ++i)
-          step.restoration.targets[i].copy_(tensor_from(ranks_file, step.entries[i]));
+          step.restoration.targets[i].copy_(tensor_from(own_file, step.entries[i]));
         step.restoration.commit();
       }
       for (const auto& [name, step] : job_steps) step.restoration.commit();
@@ -190,20 +198,21 @@ class TrackedState {
     }
   }
 
-  /// Those of a file's tensors that start with `prefix`, without it.
-  static std::vector<TensorEntry> entries_of(const CheckpointManifest& manifest, const std::string& name,
-                                             const std::string& prefix) {
+  /// Those whose names start with `prefix`, without it.
+  static std::vector<TensorEntry> entries_under(const std::vector<TensorEntry>& all, const std::string& prefix) {
     std::vector<TensorEntry> entries;
-    const auto file = std::ranges::find(manifest.files, name, &CheckpointFile::name);
-    if (file == manifest.files.end()) return entries;
-    for (const TensorEntry& entry : file->tensors) {
+    for (const TensorEntry& entry : all) {
       if (entry.name.starts_with(prefix)) entries.emplace_back(entry).name.erase(0, prefix.size());
     }
     return entries;
   }
 
-  static std::map<std::string, Step> plan(const Items& items, const nlohmann::json& values, const Job& job,
+  static std::map<std::string, Step> plan(const Items& items, std::string_view saved_values, const Job& job,
                                           const std::function<std::vector<TensorEntry>(const std::string&)>& entries) {
+    std::map<std::string, nlohmann::json> values;
+    view_of_state(saved_values).for_each([&](const std::string& name, JsonView value) {
+      if (items.contains(name)) restore_floats(values[name] = value.parse());
+    });
     std::vector<std::string> names;
     for (const auto& item : items) names.insert(item.first == "model" ? names.begin() : names.end(), item.first);
     std::map<std::string, Step> steps;
