@@ -1,4 +1,4 @@
-// Any bytes, read as a staged tree's manifest, give paths that lie inside those bytes, or an Error.
+// Any bytes, read as a staged tree's manifest, give paths that lie inside those bytes, or a TreeDamage.
 #include <cstdlib>
 #include <ddpnode/unpack/manifest.hpp>
 
@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       if (path.empty() || bytes.at(static_cast<std::size_t>(path.end() - bytes.begin())) != '\0') std::abort();
     }
     manifest.check_integrity();
-  } catch (const ddpnode::Error&) {
+  } catch (const ddpnode::detail::TreeDamage&) {
     return 0;
   }
   return 0;

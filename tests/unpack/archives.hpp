@@ -62,10 +62,10 @@ struct UnpackOptions {
   std::size_t threads = 2;
 };
 
-/// Also checks that the manifest describes what is on disk.
-inline Tree unpack(const std::string& name, const std::string& bytes, const UnpackOptions& options = {}) {
+/// Makes tree/ and manifest in `folder`.
+inline void unpack_into(const TemporaryFolder& folder, const std::string& name, const std::string& bytes,
+                        const UnpackOptions& options) {
   using namespace ddpnode::detail;
-  const TemporaryFolder folder;
   make_folders(folder / "tree");
   Activity activity;
   Destination destination(folder / "tree", options.limits, UINT64_MAX, false, activity);
@@ -73,7 +73,14 @@ inline Tree unpack(const std::string& name, const std::string& bytes, const Unpa
   Extractor extractor(destination, {options.unpack, false, options.threads, folder.path()});
   extractor.add_file({.name = name}, stream);
   write_manifest(folder / "manifest", extractor.finish(), 0);
+}
 
+/// Also checks that the manifest describes what is on disk.
+inline Tree unpack(const std::string& name, const std::string& bytes, const UnpackOptions& options = {}) {
+  using namespace ddpnode::detail;
+  const TemporaryFolder folder;
+  unpack_into(folder, name, bytes, options);
+  Activity activity;
   Tree tree;
   for (const auto& entry : fs::recursive_directory_iterator(folder / "tree")) {
     if (entry.is_regular_file()) tree[entry.path().lexically_relative(folder / "tree")] = read_file(entry.path());

@@ -1,6 +1,7 @@
 #include <ddpnode/unpack/seekable_zstd.hpp>
 
 #include "archives.hpp"
+#include "verify_cases.hpp"
 
 using namespace ddpnode;
 using namespace ddpnode::detail;

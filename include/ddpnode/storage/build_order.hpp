@@ -87,12 +87,13 @@ std::vector<std::string> build_tree(const BuildOrder& order, ByteStream& bytes, 
     return extractor.warnings();
   } catch (const SystemError& error) {
     if (error.code() != ENOSPC && error.code() != EDQUOT) throw;
+    constexpr std::string_view advice = ". To make room, run ddpnode cache clean, or stage with --cache-limit";
     if (struct statfs info{}; ::statfs(tree.c_str(), &info) == 0 && info.f_files > 0 && info.f_ffree == 0) {
-      fail(error.what(), ". Scratch is out of inodes: it holds at most ", info.f_files, " files");
+      fail(error.what(), ". Scratch is out of inodes: it holds at most ", info.f_files, " files", advice);
     }
     fail(error.what(), ". Scratch is full: it had ", human_bytes(order.place.free_bytes), " free, and ",
          human_bytes(destination.bytes_out()), " of files came from the first ", human_bytes(activity.bytes()),
-         " of the source's ", human_bytes(order.listing->bytes()));
+         " of the source's ", human_bytes(order.listing->bytes()), advice);
   } catch (const Error& error) {
     if (order.listing->is_folder() || order.listing->files().front().path == order.listing->file_name) throw;
     fail(error.what(), " (its last part here is ", order.listing->files().back().path, ')');

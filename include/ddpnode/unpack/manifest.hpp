@@ -16,6 +16,25 @@ namespace ddpnode::detail {
 
 static_assert(std::endian::native == std::endian::little, "the manifest is little-endian");
 
+/// A staged tree is not what was staged. A failure to look at it, such as EIO, is never reported as this.
+class TreeDamage : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Whether this errno says that a path leads nowhere.
+inline bool means_missing(int code) { return code == ENOENT || code == ENOTDIR || code == ELOOP; }
+
+/// Opens something that was staged, which messages call `name`.
+inline File open_staged(const fs::path& path, int flags, std::string_view name) {
+  try {
+    return {path, flags};
+  } catch (const SystemError& error) {
+    if (means_missing(error.code())) throw TreeDamage(concat(name, " is missing"));
+    throw;
+  }
+}
+
 struct ManifestHeader {
   std::array<char, 8> magic{'d', 'd', 'p', 'n', 'm', 'a', 'n', 'i'};
   std::uint64_t version = 1;
@@ -77,7 +96,7 @@ ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std:
   return header;
 }
 
-/// Immutable, and so thread-safe. Throws wherever it finds damage.
+/// Immutable, and so thread-safe. Throws TreeDamage wherever it finds any.
 class Manifest {
  public:
   Manifest(std::string_view bytes, std::shared_ptr<const void> owner) : bytes_(bytes), owner_(std::move(owner)) {
@@ -91,8 +110,10 @@ class Manifest {
 
   /// Mapped, the node's ranks share one copy. A network file system is read instead.
   static Manifest open(const fs::path& path, bool may_map) {
-    const File file(path, O_RDONLY);
-    const auto size = static_cast<std::size_t>(file.status().st_size);
+    const File file = open_staged(path, O_RDONLY, "its manifest");
+    const struct stat status = file.status();
+    if (!S_ISREG(status.st_mode)) damaged();
+    const auto size = static_cast<std::size_t>(status.st_size);
     void* const memory = may_map ? ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0) : MAP_FAILED;
     if (memory != MAP_FAILED) {
       return {{static_cast<const char*>(memory), size}, {memory, [size](void* mapped) { ::munmap(mapped, size); }}};
@@ -126,7 +147,7 @@ class Manifest {
   }
 
  private:
-  [[noreturn]] static void damaged() { fail("its manifest is damaged"); }
+  [[noreturn]] static void damaged() { throw TreeDamage("its manifest is damaged"); }
 
   std::string_view bytes_;
   std::shared_ptr<const void> owner_;

@@ -8,8 +8,7 @@
 
 namespace ddpnode::detail {
 
-inline std::uint64_t hash_file(const fs::path& path, const BufferPool& buffers, Activity& activity) {
-  const File file(path, O_RDONLY);
+inline std::uint64_t hash_file(const File& file, const BufferPool& buffers, Activity& activity) {
   const Buffer buffer = buffers.get();
   Hasher hasher;
   for (std::uint64_t at = 0, count = buffer.space.size(); count == buffer.space.size(); at += count) {
@@ -21,28 +20,37 @@ inline std::uint64_t hash_file(const fs::path& path, const BufferPool& buffers, 
   return hasher.value();
 }
 
-/// Throws at the first entry that is missing or has another kind or size, or with `hashes`, other content.
+inline std::uint64_t hash_link(const fs::path& link) {
+  std::error_code error;
+  const fs::path target = fs::read_symlink(link, error);
+  if (error) throw SystemError(concat("cannot read ", link), error.value());
+  return hash_bytes(target.native());
+}
+
+/// Throws TreeDamage at the first entry that is missing or has another kind or size, or with `hashes`, other content.
 /// Files that somebody added are no fault.
 inline void verify_tree(const fs::path& tree, const Manifest& manifest, bool hashes, std::size_t threads,
                         Activity& activity) {
   manifest.check_integrity();
-  const File root(tree, O_PATH | O_DIRECTORY);
+  const File root = open_staged(tree, O_PATH | O_DIRECTORY, "the top folder");
   const BufferPool buffers(1U << 20U);
   const auto verify = [&](const TreeRecord& record, const File& folder) {
+    const auto damaged = [&](const auto&... how) { throw TreeDamage(concat(record.path, how...)); };
     struct stat status{};
     if (::fstatat(folder.descriptor(), &base_name(record.path).front(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
-      fail(record.path, " is missing");
+      if (means_missing(errno)) damaged(" is missing");
+      fail_errno("cannot stat ", tree.native(), '/', record.path);
     }
     const bool is_file = record.kind == EntryKind::file;
     const mode_t type = is_file ? S_IFREG : record.kind == EntryKind::folder ? S_IFDIR : S_IFLNK;
-    if ((status.st_mode & S_IFMT) != type) fail(record.path, " has been replaced");
-    if (is_file && static_cast<std::uint64_t>(status.st_size) != record.size) {
-      fail(record.path, " has ", status.st_size, " bytes instead of ", record.size);
-    }
-    if ((type == S_IFLNK && hash_bytes(fs::read_symlink(tree / record.path).native()) != record.hash) ||
-        (is_file && hashes && hash_file(tree / record.path, buffers, activity) != record.hash)) {
-      fail(record.path, " has changed: its checksum does not match");
-    }
+    if ((status.st_mode & S_IFMT) != type) damaged(" has been replaced");
+    if (type == S_IFLNK && hash_link(tree / record.path) != record.hash) damaged(" has changed: it leads elsewhere");
+    if (!is_file) return;
+    const bool same_size = static_cast<std::uint64_t>(status.st_size) == record.size;
+    const auto checksum = [&] { return hash_file(open_staged(tree / record.path, O_RDONLY, record.path), buffers, activity); };
+    if (same_size && (!hashes || checksum() == record.hash)) return;
+    if (!same_size) damaged(" has ", status.st_size, " bytes instead of ", record.size);
+    damaged(" has changed: its checksum does not match");
   };
   const std::size_t count = manifest.header().records;
   const std::size_t group = std::clamp<std::size_t>(count / (4 * threads), 1, 1024);
@@ -54,7 +62,7 @@ inline void verify_tree(const fs::path& tree, const Manifest& manifest, bool has
         const TreeRecord record = manifest[i];
         if (!folder || folder_of(record.path) != folder_path) {
           folder_path = folder_of(record.path);
-          folder = File(tree / folder_path, O_PATH | O_DIRECTORY);
+          folder = open_staged(tree / folder_path, O_PATH | O_DIRECTORY, folder_path);
         }
         verify(record, folder);
       }
