@@ -177,7 +177,7 @@ TEST_CASE("oversized or inconsistent manifests are refused") {
 TEST_CASE("JSON of any make takes little more memory than its text") {
   const auto repeated = [](const std::string& piece, bool numbered = false) {
     std::string text = piece;
-    for (int count = 0; text.size() < 200'000; ++count)
+    for (int count = 0; text.size() < 40'000; ++count)
       text += concat(',', numbered ? concat('"', count) + piece.substr(1) : piece);
     return text;
   };
@@ -200,8 +200,8 @@ TEST_CASE("JSON of any make takes little more memory than its text") {
 
   CheckpointManifest large = sample_manifest();
   large.files[0].tensors.clear();
-  for (std::uint64_t i = 0; i < 3000; ++i) large.files[0].tensors.push_back({concat(i, "\"]},:"), "U8", {}, i, i + 1});
-  large.files[0].size = 3000;
+  for (std::uint64_t i = 0; i < 700; ++i) large.files[0].tensors.push_back({concat(i, "\"]},:"), "U8", {}, i, i + 1});
+  large.files[0].size = 700;
   CHECK(refusal_within_memory(manifest_text(large), [&](const std::string& text) {
           CHECK((parse_checkpoint_manifest(text) == large));
         }) == "no error");

@@ -37,13 +37,17 @@ kill -9 "$(<pid)"
 ends_with 137
 meter set stall_writes 0
 
-step "those of a killed job stay while the directory hangs, lacks them or has them damaged"
+step "those of a killed job stay while the directory hangs, fails, lacks them or has them damaged"
 copy_home 10
 copy_home 15
 meter set stall_meta 1
-cache clean --stall-timeout 1
+cache clean --stall-timeout 2
 meter set stall_meta 0
-contains out 'step-000000010-.*kept: perhaps the only copy, as its directory does not answer'
+contains out 'step-000000010-.*kept: perhaps the only copy, as its directory cannot be read'
+meter set fail_reads 1000000
+cache clean --stall-timeout 2
+meter set fail_reads 0
+contains out 'step-000000010-.*kept: perhaps the only copy, as its directory cannot be read'
 on_scratch "10 15 20 25"
 cache list
 contains out "step-000000010-.*checkpoint, also in $S/run/step-000000010-"

@@ -107,15 +107,14 @@ class CheckpointCare {
 
   struct Findings {
     detail::ScratchCheckpoints held;
-    bool may_be_in_use = false;  ///< the directory would tell, and does not answer
-    bool all_answered = true;
+    bool may_be_in_use = false;  ///< the directory would tell, but cannot be read
 
     [[nodiscard]] std::string describe(const detail::ScratchCheckpoint& one) const {
       if (held.in_use) return "in use";
-      if (may_be_in_use) return "perhaps in use, as its directory does not answer";
+      if (may_be_in_use) return "perhaps in use, as its directory cannot be read";
       if (!one.copy.empty()) return "also in " + one.copy.native();
       if (held.directories.empty()) return "perhaps the only copy: name its checkpoint directory to find out";
-      return all_answered ? "the only copy" : "perhaps the only copy, as its directory does not answer";
+      return one.may_have_copy ? "perhaps the only copy, as its directory cannot be read" : "the only copy";
     }
   };
 
@@ -145,7 +144,8 @@ class CheckpointCare {
           return all;
         });
       });
-      if (warn_of(failure)) findings.all_answered = false;
+      if (!warn_of(failure)) continue;
+      for (ScratchCheckpoint& one : held.checkpoints) one.may_have_copy = true;
     }
     return findings;
   }

@@ -11,7 +11,8 @@ namespace ddpnode::detail {
 struct ScratchCheckpoint {
   FoundCheckpoint found{};
   Seconds age{0};
-  fs::path copy{};  ///< the same checkpoint in a directory, once one has been found
+  fs::path copy{};             ///< the same checkpoint in a directory, once one has been found
+  bool may_have_copy = false;  ///< in a place that could not be read
 };
 
 /// What scratch holds for one checkpoint directory.
@@ -97,9 +98,11 @@ inline void find_copies(std::vector<ScratchCheckpoint>& checkpoints, const fs::p
       const auto identity = [](const FoundCheckpoint& found) {
         return std::tie(found.problem, found.series, found.summary.step, found.summary.time_us, found.files);
       };
-      if (!one.copy.empty() || !other.problem.empty() || identity(other) != identity(one.found)) continue;
-      if (checksums) other.try_to(reader.activity(), [&] { reader.verify(other.folder); });
-      if (other.problem.empty()) one.copy = other.folder;
+      if (one.copy.empty() && other.problem.empty() && identity(other) == identity(one.found)) {
+        if (checksums) other.try_to(reader.activity(), [&] { reader.verify(other.folder); });
+        if (other.problem.empty()) one.copy = other.folder;
+      }
+      if (other.is_unreadable && other.summary.step == one.found.summary.step) one.may_have_copy = true;
     }
     if (!other.problem.empty()) reader.log().write(LogLevel::warning, other.problem);
   }
