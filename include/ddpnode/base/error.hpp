@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <ddpnode/base/text.hpp>
 #include <exception>
+#include <new>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -56,6 +57,8 @@ template <class... Parts>
 inline std::string message_of(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
+  } catch (const std::bad_alloc&) {
+    return "out of memory";
   } catch (const std::exception& error) {
     return error.what();
   } catch (...) {
