@@ -27,6 +27,7 @@ class WireReader {
   explicit WireReader(std::string_view bytes) : rest_(bytes) {}
 
   [[nodiscard]] bool empty() const { return rest_.empty(); }
+  [[nodiscard]] std::string_view rest() const { return rest_; }
 
   std::string_view bytes(std::uint64_t count) {
     if (count > rest_.size()) fail("a message is cut short: ", count, " bytes wanted, ", rest_.size(), " left");
