@@ -52,6 +52,35 @@ TEST_CASE("whatever is missing, replaced or changed is damage") {
   CHECK(tree.damage() == "its manifest is missing");
 }
 
+TEST_CASE("what Python and conda-unpack rewrite is no damage, and all else still is") {
+  using ddpnode::detail::write_file;
+  const std::string script =
+      "_prefix_records = 0\n('lib/c.py', 1)\n_prefix_records = [\n('lib/a.so', '/old', 'binary'),\n"
+      "(\"lib/it's\", '/old', 'text')\n]\n('lib/c.py', 2)\n";
+  for (const std::string env : {"", "envs/one/"}) {
+    Tree files{{env + "bin/conda-unpack", script}};
+    const auto rewritten = {env + "lib/a.so", env + "lib/it's", env + "lib/__pycache__/c.cpython-312.pyc"};
+    const auto others = {env + "lib/c.py", env + "lib/d.pyc", env + "more/lib/a.so"};
+    for (const auto& names : {rewritten, others}) {
+      for (const std::string& name : names) files[name] = "old";
+    }
+    const StagedTree tree(files);
+    for (const char* content : {"new", "longer"}) {
+      for (const std::string& name : rewritten) write_file(tree / name, content);
+      CHECK(tree.damage() == "none");
+    }
+    for (const std::string& name : others) {
+      write_file(tree / name, "new");
+      CHECK(tree.damage() == name + " has changed: its checksum does not match");
+      write_file(tree / name, "old");
+    }
+    write_file(tree / (env + "lib/a.so"), "");
+    CHECK(tree.damage() == env + "lib/a.so has 0 bytes instead of 3");
+    fs::remove(tree / (env + "lib/a.so"));
+    CHECK(tree.damage() == env + "lib/a.so is missing");
+  }
+}
+
 TEST_CASE("running out of file descriptors is no damage") {
   const StagedTree tree({{"a/b", "12"}});
   const auto first_free = static_cast<rlim_t>(ddpnode::detail::File(tree / "a/b", O_RDONLY).descriptor());

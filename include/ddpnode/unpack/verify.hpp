@@ -4,6 +4,7 @@
 #include <ddpnode/base/stall.hpp>
 #include <ddpnode/base/thread_pool.hpp>
 #include <ddpnode/unpack/manifest.hpp>
+#include <ddpnode/unpack/rewritten.hpp>
 #include <string>
 
 namespace ddpnode::detail {
@@ -28,12 +29,13 @@ inline std::uint64_t hash_link(const fs::path& link) {
 }
 
 /// Throws TreeDamage at the first entry that is missing or has another kind or size, or with `hashes`, other content.
-/// Files that somebody added are no fault.
+/// Files that somebody added are no fault, nor is new content in the RewrittenFiles.
 inline void verify_tree(const fs::path& tree, const Manifest& manifest, bool hashes, std::size_t threads,
                         Activity& activity) {
   manifest.check_integrity();
   const File root = open_staged(tree, O_PATH | O_DIRECTORY, "the top folder");
   const BufferPool buffers(1U << 20U);
+  RewrittenFiles rewritten(tree);
   const auto verify = [&](const TreeRecord& record, const File& folder) {
     const auto damaged = [&](const auto&... how) { throw TreeDamage(concat(record.path, how...)); };
     struct stat status{};
@@ -47,8 +49,11 @@ inline void verify_tree(const fs::path& tree, const Manifest& manifest, bool has
     if (type == S_IFLNK && hash_link(tree / record.path) != record.hash) damaged(" has changed: it leads elsewhere");
     if (!is_file) return;
     const bool same_size = static_cast<std::uint64_t>(status.st_size) == record.size;
-    const auto checksum = [&] { return hash_file(open_staged(tree / record.path, O_RDONLY, record.path), buffers, activity); };
+    const auto checksum = [&] {
+      return hash_file(open_staged(tree / record.path, O_RDONLY, record.path), buffers, activity);
+    };
     if (same_size && (!hashes || checksum() == record.hash)) return;
+    if (status.st_size > 0 && rewritten.contains(record.path)) return;  // a crash leaves files empty
     if (!same_size) damaged(" has ", status.st_size, " bytes instead of ", record.size);
     damaged(" has changed: its checksum does not match");
   };
