@@ -3,13 +3,14 @@
 
 #include <sys/vfs.h>
 
-#include <ddpnode/storage/parts.hpp>
+#include <ddpnode/storage/folder_parts.hpp>
 #include <ddpnode/storage/scratch_choice.hpp>
 #include <ddpnode/storage/stage_options.hpp>
 #include <ddpnode/storage/survey.hpp>
 #include <ddpnode/unpack/extractor.hpp>
 #include <ddpnode/unpack/manifest.hpp>
 #include <memory>
+#include <system_error>
 
 namespace ddpnode::detail {
 
@@ -24,26 +25,6 @@ struct BuildOrder {
   fs::path folder;  ///< gets tree/ and manifest
 };
 
-/// Nested unpacking joins a cut archive inside a folder. Returns the name of the whole and the number of its parts, if
-/// the file `first` is the first of them.
-template <class = WhenUsed>
-std::optional<std::pair<std::string, std::size_t>> parts_from(const Listing& listing, std::size_t first) {
-  const auto& files = listing.files();
-  const auto part = parse_part_name(files[first].path);
-  if (!part || files[first].kind() != EntryKind::file) return std::nullopt;
-  std::vector<std::string> names;
-  for (std::size_t i = first; i < files.size() && files[i].path.starts_with(part->prefix); ++i) {
-    if (files[i].kind() == EntryKind::file) names.emplace_back(files[i].path);
-  }
-  const std::vector<std::string> parts = find_parts(*part, names);
-  if (parts.size() < 2) return std::nullopt;
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (parts[i] != files[first + i].path)
-      fail("the parts of ", part->whole, " do not sort in order: stage ", parts[0], " by itself");
-  }
-  return std::pair(part->whole, parts.size());
-}
-
 template <class = WhenUsed>
 void extract_listing(Extractor<>& extractor, const BuildOrder& order, ByteStream& bytes) {
   const Listing& listing = *order.listing;
@@ -57,11 +38,15 @@ void extract_listing(Extractor<>& extractor, const BuildOrder& order, ByteStream
   Reader reader(bytes);
   for (std::size_t i = 0; i < listing.files().size();) {
     const ListedFile& file = listing.files()[i];
-    const auto joined = order.options.unpack == Unpack::nested ? parts_from(listing, i) : std::nullopt;
-    const std::string_view name = joined ? joined->first : file.path;
+    const auto cut = order.options.unpack == Unpack::nested ? cut_archive_at(listing, i) : std::nullopt;
+    const std::string_view name = cut ? cut->whole : file.path;
     std::uint64_t size = 0;
-    for (const std::size_t end = i + (joined ? joined->second : 1); i < end; ++i)
+    for (std::size_t part = 0; part < (cut ? cut->parts.size() : 1); ++part, ++i) {
+      if (cut && cut->parts[part] != listing.files()[i].path) {  // only in a shard, which is sorted anew
+        fail("the parts of ", name, " do not sort in order: stage ", cut->parts[0], " by itself");
+      }
       size += listing.files()[i].identity.size;
+    }
     PartStream content(reader, size, name);
     extractor.add_member(entry_for(file, name, size), content);
     content.drain();
@@ -94,6 +79,9 @@ std::vector<std::string> build_tree(const BuildOrder& order, ByteStream& bytes, 
     fail(error.what(), ". Scratch is full: it had ", human_bytes(order.place.free_bytes), " free, and ",
          human_bytes(destination.bytes_out()), " of files came from the first ", human_bytes(activity.bytes()),
          " of the source's ", human_bytes(order.listing->bytes()), advice);
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::resource_unavailable_try_again) throw;
+    fail("cannot start a thread: the job is out of memory, or at its limit of processes");
   } catch (const Error& error) {
     if (order.listing->is_folder() || order.listing->files().front().path == order.listing->file_name) throw;
     fail(error.what(), " (its last part here is ", order.listing->files().back().path, ')');

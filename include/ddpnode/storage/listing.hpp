@@ -45,6 +45,13 @@ class Listing {
     std::ranges::sort(files_, {}, &ListedFile::path);
   }
 
+  /// Sorts the files from `first` to before `end` by `key(file)`. Those with equal keys keep their order.
+  template <class Key>
+  void reorder(std::size_t first, std::size_t end, Key key) {
+    const auto at = [&](std::size_t index) { return files_.begin() + static_cast<std::ptrdiff_t>(index); };
+    std::ranges::stable_sort(at(first), at(end), {}, key);
+  }
+
   [[nodiscard]] std::string encode() const {
     std::string bytes;
     put_text(bytes, root);

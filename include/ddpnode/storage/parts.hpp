@@ -1,8 +1,14 @@
-// Archives that were cut into parts: data.tar.gz.aa, data.7z.001, data.tar.part-00. Pure functions.
+// Files that were cut into parts. Pure functions.
+//
+// Parts are a series of files whose names differ only in a counter. They are joined if the rest of the name says what
+// they make up, as in data.tar.gz.aa or data.7z.part-001. Any other series may as well be shards or versions, so the
+// file that was named is staged alone, with a warning.
 #pragma once
 
 #include <algorithm>
+#include <ddpnode/storage/series.hpp>
 #include <ddpnode/unpack/naming.hpp>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -10,103 +16,107 @@
 
 namespace ddpnode::detail {
 
-struct PartName {
-  std::string whole;    ///< data.tar.gz
-  std::string prefix;   ///< data.tar.gz.part-
-  std::string counter;  ///< aa
-  std::string tail;     ///< what follows it in all parts, such as -of-003
-
-  [[nodiscard]] std::string with(std::string_view other_counter) const { return concat(prefix, other_counter, tail); }
+struct PartName : CountedName {
+  std::string whole;  ///< data.tar.gz
 };
 
-inline bool all_between(std::string_view text, char first, char last) {
-  return std::ranges::all_of(text, [&](char c) { return c >= first && c <= last; });
+/// `name` up to the end of its counter: without a final "-of-003" or ".part".
+inline std::string_view up_to_counter(std::string_view name) {
+  std::string_view before_total = name.substr(0, name.find_last_not_of("0123456789") + 1);
+  if (before_total.size() < name.size() && strip_suffix(before_total, {"-of-", "_of_", "of"})) name = before_total;
+  strip_suffix(name, {".part"});
+  return name;
 }
 
-/// The archive that `prefix` names: what is left without a word like "part" and the marks around it.
+/// The packed file that the text before a counter names, if it adds no more than a word for "part".
 inline std::optional<std::string> whole_before(std::string_view prefix, bool lettered) {
-  if (lettered && classify_name(prefix).packing == Packing::none) strip_suffix(prefix, {"x"});  // split's own prefix
+  const auto is_packed = [&] { return classify_name(prefix).packing != Packing::none; };
+  if (lettered && !is_packed()) strip_suffix(prefix, {"x"});  // split's own word
   strip_suffix(prefix, {".", "_", "-"});
   const bool worded = strip_suffix(prefix, {"part", "split", "chunk", "vol"});
   if (worded) strip_suffix(prefix, {".", "_", "-"});
-  if (classify_name(prefix).packing != Packing::none) return std::string(prefix);
-  // VoxCeleb's "wav_partaa". Any archive's suffix will do, since the content decides how it is unpacked.
-  return worded && lettered && base_name(prefix).find('.') == std::string_view::npos
-             ? std::optional(concat(prefix, ".tar"))
-             : std::nullopt;
+  if (is_packed()) return std::string(prefix);
+  // "wav_partaa" is split's work too. Any archive's suffix will do, since the content decides how it is unpacked.
+  const bool has_no_suffix = base_name(prefix).find('.') == std::string_view::npos;
+  return worded && lettered && has_no_suffix ? std::optional(concat(prefix, ".tar")) : std::nullopt;
 }
 
-/// What `name` would be a part of. Whether it is one also depends on the files beside it: see find_parts().
+/// What `name` says that it is a part of. Whether it is one also depends on the files beside it: see find_parts().
 inline std::optional<PartName> parse_part_name(std::string_view name) {
   if (classify_name(name).packing != Packing::none) return std::nullopt;
-  std::string_view rest = name;
-  if (std::string_view before = name.substr(0, name.find_last_not_of("0123456789") + 1);
-      before.size() < name.size() && strip_suffix(before, {"-of-", "_of_", "of"})) {
-    rest = before;
-  }
-  strip_suffix(rest, {".part"});
-  for (std::size_t width = 1; width <= 6 && width < rest.size(); ++width) {
-    const std::string_view counter = rest.substr(rest.size() - width);
-    const bool lettered = all_between(counter, 'a', 'z') || all_between(counter, 'A', 'Z');
-    if (!lettered && !all_between(counter, '0', '9')) break;
-    const std::string_view prefix = rest.substr(0, rest.size() - width);
-    if (const auto whole = whole_before(prefix, lettered); whole && (width > 1 || *whole != prefix)) {
-      return PartName{*whole, std::string(prefix), std::string(counter), std::string(name.substr(rest.size()))};
+  const std::string_view front = up_to_counter(name);
+  for (std::size_t width = 1; width <= 6 && width < front.size(); ++width) {
+    const Alphabet* const alphabet = alphabet_of(front.substr(front.size() - width));
+    if (alphabet == nullptr) break;
+    const std::string_view prefix = front.substr(0, front.size() - width);
+    if (const auto whole = whole_before(prefix, !alphabet->has_numbers()); whole && (width > 1 || *whole != prefix)) {
+      return PartName{CountedName::split(name, front, width), *whole};
     }
   }
   return std::nullopt;
 }
 
-/// The counter after this one, or "" after the last. Without a fixed width, 9 is followed by 10.
-inline std::string next_counter(std::string counter) {
-  for (auto digit = counter.rbegin(); digit != counter.rend(); ++digit) {
-    const auto wrap = std::string_view("9zZ").find(*digit);
-    if (wrap == std::string_view::npos) return ++*digit, counter;
-    *digit = "0aA"[wrap];
-  }
-  return counter.front() == '0' ? '1' + counter : "";
-}
-
 /// The names of all parts, in order, among the `neighbours` in the folder. None if it is no part after all, like
 /// "data.tar.sig". Throws if one is missing. A missing last part shows later, as a truncated archive.
 inline std::vector<std::string> find_parts(const PartName& given, const std::vector<std::string>& neighbours) {
-  std::set<std::string> counters;
-  for (const std::string& name : neighbours) {
-    const std::size_t frame = given.prefix.size() + given.tail.size();
-    if (name.size() > frame && name.starts_with(given.prefix) && name.ends_with(given.tail)) {
-      counters.insert(name.substr(given.prefix.size(), name.size() - frame));
-    }
-  }
-  const bool digits = all_between(given.counter, '0', '9');
-  if (!digits && given.counter.size() == 1 && !counters.contains("b") && !counters.contains("B")) return {};
-  const bool padded = !digits || given.counter.front() == '0' || !counters.contains("1");
-  std::string counter(padded ? given.counter.size() : 1, digits ? '0' : given.counter.front() >= 'a' ? 'a' : 'A');
-  if (digits && !counters.contains(counter)) counter = next_counter(counter);
-  const bool starts_like_first = given.counter.starts_with(counter.substr(0, counter.size() - 1));
-  if (!counters.contains(counter) && !starts_like_first) return {};
+  const std::set<std::string_view> names(neighbours.begin(), neighbours.end());
+  const auto exists = [&](const std::string& counter) {
+    return !counter.empty() && names.contains(given.with(counter));
+  };
+  // One counter does not show that the series is hexadecimal: 09 looks decimal, and ab like letters.
+  const std::string zeros = hex_digits.lowest(given.counter.size() - 1);
+  const bool is_hex =
+      hex_digits.spells(given.counter) && exists(zeros + '9') && (exists(zeros + 'a') || exists(zeros + 'b'));
+  const Alphabet& alphabet = is_hex ? hex_digits : *alphabet_of(given.counter);
+
+  std::string counter = first_counter(alphabet, given.counter, exists);
+  const bool is_early = given.counter.starts_with(counter.substr(0, counter.size() - 1));
+  const bool is_lone_letter = !alphabet.has_numbers() && counter.size() == 1 && !exists(alphabet.after(counter));
+  if (is_lone_letter || (!exists(counter) && !is_early)) return {};
 
   std::vector<std::string> parts;
-  for (; !counter.empty() && counters.erase(counter) == 1; counter = next_counter(counter)) {
+  while (exists(counter)) {
     parts.push_back(given.with(counter));
-    // GNU split goes on from yz to zaaa, and from 89 to 9000.
-    const std::string next = next_counter(counter);
-    if (next.empty() || counters.contains(next)) continue;
-    const auto last = next.find_first_not_of(digits ? '9' : 'z');
-    if (last == 0 || last == std::string::npos || !counters.contains(next + next.substr(last, 1) + next.back()))
-      continue;
-    counter = next + next.substr(last, 1) + next.back();
-    counters.erase(counter);
-    parts.push_back(given.with(counter));
+    counter = alphabet.after(counter);
+    if (!exists(counter) && exists(alphabet.widened(counter))) counter = alphabet.widened(counter);
   }
-  // Look a little past the end only: "data.tar.gz" may well lie beside "data.tar.aa".
+  // A part a little further on shows a gap. Further still, letters would spell suffixes, such as "gz".
   std::string later = counter;
-  for (int step = 0; step < (digits ? 1000 : 26) && !later.empty(); ++step, later = next_counter(later)) {
-    if (counters.contains(later) && classify_name(given.with(later)).packing == Packing::none) {
+  for (int step = 0; step < (alphabet.has_numbers() ? 1000 : 26); ++step, later = alphabet.after(later)) {
+    if (exists(later) && classify_name(given.with(later)).packing == Packing::none) {
       fail("the part ", given.with(counter), " is missing");
     }
   }
-  if (std::ranges::count(parts, given.with(given.counter)) == 0) return {};
+  if (std::ranges::count(parts, given.with(given.counter)) == 0) parts.clear();
   return parts;
+}
+
+/// The size of a file in the same folder, if there is one of that name.
+using SizeOf = std::function<std::optional<std::uint64_t>(const std::string& name)>;
+
+/// Another file of the series that `name` is in, if it is in one. It asks for a few names only, as the folder may be
+/// huge. Shards have their counter before the suffix, so there the first two must be of one size, as cut parts are.
+inline std::optional<std::string> find_likely_part(std::string_view name, const SizeOf& size_of) {
+  const std::string_view front = up_to_counter(name);
+  const std::string_view stem = up_to_counter(name.substr(0, name.rfind('.')));
+  for (const bool before_suffix : {false, true}) {
+    const std::string_view text = before_suffix ? stem : front;
+    // The last symbols of a longer counter make a series too.
+    for (std::size_t width = 1; width <= std::min<std::size_t>(2, text.size()); ++width) {
+      const CountedName given = CountedName::split(name, text, width);
+      const Alphabet* const alphabet = alphabet_of(given.counter);
+      if (alphabet == nullptr) break;
+      const auto size_at = [&](const std::string& counter) { return size_of(given.with(counter)); };
+      const std::string first = first_counter(*alphabet, given.counter, size_at);
+      const std::string second = alphabet->after(first);
+      const auto first_size = size_at(first);
+      const auto second_size = first_size ? size_at(second) : std::nullopt;
+      if (!first_size || !second_size) continue;
+      const bool alike = std::max(*first_size, *second_size) - std::min(*first_size, *second_size) <= 1;
+      if (alike || !before_suffix) return given.with(given.counter == first ? second : first);
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace ddpnode::detail

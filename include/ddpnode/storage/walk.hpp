@@ -4,6 +4,7 @@
 #include <ddpnode/base/thread_pool.hpp>
 #include <ddpnode/base/trace.hpp>
 #include <ddpnode/storage/crew.hpp>
+#include <ddpnode/storage/folder_parts.hpp>
 #include <ddpnode/storage/listing.hpp>
 #include <ddpnode/storage/parts.hpp>
 #include <ddpnode/storage/stage_options.hpp>
@@ -131,7 +132,7 @@ Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Act
   std::vector<std::string> parts;
   if (unpack != Unpack::never) {
     const std::string suffix = lower_case(path.extension().native());
-    if (suffix.size() == 4 && suffix.starts_with(".z") && all_between(suffix.substr(2), '0', '9')) refuse_spanned_zip();
+    if (suffix.size() == 4 && suffix.starts_with(".z") && decimal_digits.spells(suffix.substr(2))) refuse_spanned_zip();
     if (const auto part = parse_part_name(listing.file_name)) {
       parts = find_parts(*part, activity.step("listing", listing.root, [&] { return source.list(listing.root); }));
       if (!parts.empty()) listing.file_name = part->whole;
@@ -153,6 +154,22 @@ Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Act
     }
   }
   return listing;
+}
+
+/// For a file that is staged as it is, though it may be only the start of what the user wants.
+template <class = WhenUsed>
+void warn_of_likely_parts(const Source& source, const fs::path& path, const LogSink& log, Activity& activity) {
+  const auto size_of = [&](const std::string& name) {
+    const fs::path other = path.parent_path() / name;
+    const auto identity = activity.step("stat", other.native(), [&] { return source.identity(other); });
+    return identity && S_ISREG(identity->mode) ? std::optional(identity->size) : std::nullopt;
+  };
+  std::optional<std::string> other;
+  failure_of([&] { other = find_likely_part(path.filename().native(), size_of); });  // they need not be readable
+  if (!other) return;
+  log.write(LogLevel::warning,
+            concat("staging only ", path, ", though it may be one of several parts, with ", *other,
+                   ". To stage them as one file, join them with cat, or name them like data.tar.gz.001"));
 }
 
 /// A file's identity vouches for its content only once the file system's clock has moved on from its last change:
@@ -177,16 +194,24 @@ Listing list_source(const Crew& crew, const SourceHandle& source, const fs::path
   const Span span("staging", "list");
   std::string file;
   crew.together([&] {
-    file = crew.run_io([=, first = crew.rank() == 0](Activity& activity) {
+    file = crew.run_io([=, first = crew.rank() == 0, log = crew.log()](Activity& activity) {
       const auto identity = activity.step("stat", path.native(), [&] { return source->identity(path); });
       if (!identity && first)
         activity.step("listing", path.parent_path().native(), [&] { point_to_parts(*source, path); });
       if (!identity) refuse_missing(path);
-      return S_ISDIR(identity->mode) || !first ? "" : list_file(*source, path, unpack, activity).encode();
+      if (S_ISDIR(identity->mode) || !first) return std::string();
+      const Listing listing = list_file(*source, path, unpack, activity);
+      if (unpack != Unpack::never && classify_name(listing.file_name).packing == Packing::none) {
+        warn_of_likely_parts(*source, path, log, activity);
+      }
+      return listing.encode();
     });
   });
   file = crew.broadcast(std::move(file));
-  return file.empty() ? walk_folder(crew, source, path, limits) : Listing::decode(file);
+  if (!file.empty()) return Listing::decode(file);
+  Listing folder = walk_folder(crew, source, path, limits);
+  if (unpack == Unpack::nested) crew.together([&] { line_up_parts(folder); });
+  return folder;
 }
 
 }  // namespace ddpnode::detail
