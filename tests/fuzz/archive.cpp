@@ -1,6 +1,8 @@
-// Any bytes, read as a tar and as a zip, give entries that stay inside the tree, or an Error.
+// Any bytes, read as a tar and as a zip, give entries that stay inside the tree, or an Error. Read as a 7z's header,
+// they give names that lie inside them.
 #include <cstdio>
 #include <cstdlib>
+#include <ddpnode/unpack/seven_zip.hpp>
 #include <ddpnode/unpack/tar.hpp>
 #include <ddpnode/unpack/zip.hpp>
 #include <support/memory_stream.hpp>
@@ -47,6 +49,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   test::MemoryStream stream(bytes, 1 + size % 700);
   Reader reader(stream);
   try {
+    if (bytes.starts_with(SevenZipHeader::plain_header) && SevenZipHeader(bytes).find_names().size() > size)
+      std::abort();
     const auto directory = read_zip_directory(read_at, size, limits);
     if (!directory) TarReader(reader, limits).read(visit, true);
     if (directory && directory->is_plain()) read_zip(reader, *directory, BufferPool(4096), visit);

@@ -1,7 +1,6 @@
-// gzip and zstd give the same bytes however their input is sliced, or an Error.
+// gzip and zstd give the same bytes however their input is sliced, or an Error. So does finding the end of xz and lz4.
 #include <cstdlib>
-#include <ddpnode/unpack/gzip.hpp>
-#include <ddpnode/unpack/zstd.hpp>
+#include <ddpnode/unpack/decoders.hpp>
 #include <support/memory_stream.hpp>
 
 using namespace ddpnode::detail;
@@ -12,10 +11,15 @@ std::optional<std::string> decode(std::string_view bytes, std::size_t slice) {
   test::MemoryStream stream(bytes, slice);
   Reader reader(stream);
   const BufferPool buffers(4096);
-  GzipStream gzip(reader, buffers);
-  ZstdStream zstd(reader, buffers, 1);
   try {
-    return read_all(bytes.starts_with('\x1f') ? static_cast<ByteStream&>(gzip) : zstd, 1U << 20U, "the output");
+    const Format format = sniff_stream(reader, true);
+    std::unique_ptr<ByteStream> decoder;
+    if (format == Format::gzip || format == Format::zstd) decoder = make_decoder(format, reader, buffers, 1);
+    if (format == Format::xz) decoder = std::make_unique<OneXzStream>(reader);
+    if (format == Format::lz4) decoder = std::make_unique<OneLz4Frame>(reader);
+    if (!decoder) return std::nullopt;
+    std::string output = read_all(*decoder, 1U << 20U, "the output");
+    return skip_after_streams(reader, format) ? output + " and more" : output;
   } catch (const ddpnode::Error&) {
     return std::nullopt;
   }

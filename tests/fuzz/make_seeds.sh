@@ -16,6 +16,11 @@ done
 for option in -0 -9 -fz; do zip -qry $option "archive/$option.zip" sample -x sample/holes; done
 gzip -c sample/d/* sample/holes >compression/two.gz
 zstd -c sample/d/* sample/holes >compression/two.zst
+xz -0 -c sample/d/* sample/holes >compression/two.xz
+seq 200 | lz4 >compression/frame.lz4
+seq 200 | lz4 -l >compression/legacy.lz4
+7z a -bso0 -mhc=off -mf=BCJ2 sample.7z sample/d sample/holes
+tail -c "$(($(od -An -tu8 -j20 -N8 sample.7z)))" sample.7z >archive/header.7z
 seq 200 | zstd >compression/stream.zst
 cp "$here/../storage/fixtures/packed-v1.tar.zst" compression
 tar -C tree_manifest -xf "$here/../storage/fixtures/cache-entry-v1.tar" manifest

@@ -25,6 +25,7 @@ class Case:
     says: str = ""
     flags: list = field(default_factory=list)
     check: object = None
+    launcher: list = field(default_factory=list)
 
 
 def save(name, data):
@@ -77,7 +78,7 @@ def read_tree(root):
 
 def judge(case):
     """Returns what is wrong, or None."""
-    command = [*AS_USER, DDPNODE, "stage", case.source, "--scratch", "scratch", *case.flags]
+    command = [*AS_USER, *case.launcher, DDPNODE, "stage", case.source, "--scratch", "scratch", *case.flags]
     run = subprocess.run(command, capture_output=True, timeout=120, env={**os.environ, "LC_ALL": "C"})
     message = run.stderr.decode(errors="replace").strip()
     if any(Path("outside").iterdir()):

@@ -2,63 +2,28 @@
 """The kinds of source that people download, each staged or refused with its cause."""
 
 import os
-import random
+import pickle
 import struct
 import tarfile
 import zipfile
-from functools import partial
+import zlib
 
 from casekit import DDPNODE, Case, flipped, main, member, pipe, save, tar, zipped
+from samples import GZ, NESTED, QUIET, TAR, TEXT, TREE, ZIP, file, folder, shell
 
-TREE = {
-    "d/train/cat/1.jpg": random.Random(1).randbytes(200_000),
-    "d/train/dog/2.jpg": random.Random(2).randbytes(70_001),
-    "d/labels.csv": b"file,label\n" * 9_000,
-    "d/empty": b"",
-}
-TAR = tar(TREE)
-GZ = pipe("gzip", TAR)
-ZIP = zipped(TREE)
 LONG = {f"{'a' * 90}/{'b' * 90}.jpg": b"x"}
+ACCENTS = {"caf\u00e9/1": b"a", "cafe\u0301/1": b"b", "\u1100\u1162/\U0001f408": TEXT, "empty": b"", "plain": b"c"}
+INNER_GZ = {"s1/m.nii.gz": pipe("gzip", TEXT)}
+SKIPPABLE = struct.pack("<II", 0x184D2A53, 4) + b"note"
 NAMES = {"café/猫.jpg": b"x", "a b/-rf": b"y", 'new\nline $(x) "q"': b"z"}
 LATIN1 = {os.fsdecode(b"caf\xe9.jpg"): b"x"}
 APPLE_DOUBLE = b"\0\5\x16\7" + bytes(78)
 APPLE = {"__MACOSX/d/._labels.csv": APPLE_DOUBLE, "d/._empty": APPLE_DOUBLE, "d/.DS_Store": b"\0\0\0\1Bud1"}
 CLASSES = {"n01.tar": tar({"1.jpg": b"a"}), "n02.tar": tar({"2.jpg": b"b"})}
-TEXT = b'{"a": 1}\n' * 999
 TORCH = zipped({"checkpoint/data.pkl": b"x"})
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 999\n"
 SHIFT_JIS = "表示".encode("cp932")  # the second byte is that of a backslash
-NESTED = ["--unpack", "nested"]
 SYMLINK, HARD_LINK = tarfile.SYMTYPE, tarfile.LNKTYPE
-
-
-def file(name, data, tree=None, says="", flags=(), check=None):
-    return lambda: Case(save(name, data), tree, says, list(flags), check)
-
-
-def folder(tree):
-    for name, data in tree.items():
-        save(f"src/{name}", data)
-    return "src"
-
-
-def shell(command, source, tree=None, says="", start=TREE, flags=(), check=None):
-    """Runs `command` in a folder src that holds `start`."""
-
-    def make():
-        pipe(f"cd {folder(start)} && {command}")
-        return Case(source, tree, says, list(flags), check)
-
-    return make
-
-
-def parts(data, names, given=0, missing=None, says=""):
-    size = -(-len(data) // len(names))
-    for number, name in enumerate(names):
-        if number != missing:
-            save(name, data[number * size : (number + 1) * size])
-    return Case(names[given], None if says else TREE, says)
 
 
 def outside_through(*links):
@@ -75,8 +40,48 @@ def has_safe_modes(root):
     return modes == {"ro": 0o700, "suid": 0o700, "secret": 0o400}
 
 
-def lettered(prefix, count=4):
-    return [f"{prefix}a{letter}" for letter in "abcdef"[:count]]
+def sized(name, kind, size, content=b"", target="", form=tarfile.USTAR_FORMAT):
+    """A tar entry that states a size, whether or not content follows."""
+    info = member(name, kind, target)
+    info.size = size
+    return info.tobuf(form) + content + bytes(-len(content) % 512)
+
+
+def windows_zip(encoding, *names):
+    """Has no UTF-8 flag. The names are those of files, with backslashes between folders."""
+    stand_ins = {chr(ord("Q") + n) * len(name.encode(encoding)): name for n, name in enumerate(names)}
+    data = zipped(dict.fromkeys(stand_ins, b"x"), system=0)
+    for stand_in, name in stand_ins.items():
+        data = data.replace(stand_in.encode(), name.encode(encoding))
+    return file("d.zip", data, {os.fsdecode(name.replace("\\", "/").encode(encoding)): b"x" for name in names})
+
+
+def backslashes_in(half, system):
+    """Half 0 has the members, and half 1 the directory."""
+    data = zipped(TREE, system)
+    halves = [data[: data.index(b"PK\1\2")], data[data.index(b"PK\1\2") :]]
+    for name in TREE:
+        halves[half] = halves[half].replace(name.encode(), name.replace("/", "\\").encode())
+    return file("d.zip", b"".join(halves), TREE)
+
+
+def old_torch_save(protocol):
+    data = pickle.dumps(0x1950A86A20F9469CFC6C, protocol) + pickle.dumps(1001, protocol) + TEXT
+    return file("step_9.tar", data, {"step_9.tar": data})
+
+
+def inner_links(*entries, tree, says=QUIET):
+    return file("d.tar", tar(*entries), tree, says, NESTED)
+
+
+def xz_with_huge_dictionary():
+    data = pipe("xz -T1", TEXT)
+    block_header = data[12:16] + bytes([38]) + data[17:20]
+    return data[:12] + block_header + struct.pack("<I", zlib.crc32(block_header)) + data[24:]
+
+
+def without_memory(name, make):
+    return lambda: Case(save(name, make()), says="is out of memory", launcher=["prlimit", f"--as={3 << 29}"])
 
 
 CASES = {
@@ -186,17 +191,6 @@ CASES = {
     "a tar kept whole": file("s.tar", TAR, {"s.tar": TAR}, flags=["--unpack", "never"]),
     "a tar of tars": file("t.tar", tar(CLASSES), {"n01/1.jpg": b"a", "n02/2.jpg": b"b"}, flags=NESTED),
     "a bad tar among tars": file("t.tar", tar({"n.tar": TAR[:1000]}), says="in n.tar: it is truncated", flags=NESTED),
-    "parts .aa": partial(parts, GZ, lettered("d.tar.gz.")),
-    "parts .partaa, given the third": partial(parts, TAR, lettered("d.tar.part"), 2),
-    "parts .001 of a zip": partial(parts, ZIP, [f"d.zip.{n:03}" for n in range(1, 13)]),
-    "parts .part-00": partial(parts, GZ, [f"d.tgz.part-{n:02}" for n in range(3)]),
-    "parts .1 to .12": partial(parts, GZ, [f"d.tgz.{n}" for n in range(1, 13)]),
-    "parts past 89": shell("tar -cf - d | split -d -b 3000 - ../d.tar.", "d.tar.00", TREE),
-    "parts of a 7z": shell("7z a -v100k ../d.7z d", "d.7z.001", TREE),
-    "no part after all": file("d.tar.sig", b"x", {"d.tar.sig": b"x"}),
-    "the first part missing": partial(parts, GZ, lettered("d.tgz."), 1, 0, r"d\.tgz\.aa is missing"),
-    "a part missing": partial(parts, GZ, lettered("d.tgz."), 0, 1, r"d\.tgz\.ab is missing"),
-    "the last part missing": partial(parts, GZ, lettered("d.tgz."), 0, 3, r"truncated.*d\.tgz\.ac"),
     "Deflate64": shell("7z a -tzip -mm=Deflate64 ../d.zip d", "d.zip", says="Deflate64"),
     "spanned zip": shell("zip -qr -s 64k ../d.zip d", "d.zip", says="zip -s 0"),
     "a spanned zip's first part": shell("zip -qr -s 64k ../d.zip d", "d.z01", says="zip -s 0"),
@@ -220,17 +214,6 @@ CASES = {
     "a write through a link": lambda: outside_through({"l/x": b"x"}),
     "a link through a link": lambda: outside_through(member("l/x", SYMLINK, "y")),
     "a file and a folder": file("d.tar", tar({"a": b"", "a/b": b""}), says="both a file and a folder"),
-    **{
-        f"{tool} with an empty stream and padding between two": file(
-            "a.gz", pipe(tool, TEXT) + pipe(tool) + bytes(100) + pipe(tool, TEXT) + b"\n", {"a": TEXT * 2}
-        )
-        for tool in ["gzip", "zstd", "bzip2", "lz4"]
-    },
-    **{
-        f"{tool} whose second stream is {fault}": file("a.gz", pipe(tool, TEXT) + second, says="damaged|truncated")
-        for tool in ["gzip", "zstd", "xz", "bzip2", "lz4"]
-        for fault, second in [("cut", pipe(tool, TEXT)[:3]), ("flipped", flipped(pipe(tool, TEXT), 0))]
-    },
     "lz4 with large blocks": file("a.lz4", pipe("lz4 -B7", b"x" + TAR * 30), {"a": b"x" + TAR * 30}),
     "tar.lzma": file("d.tar.lzma", pipe("xz -F lzma", TAR), TREE),
     "data that starts like lzma": file("a.bin.gz", pipe("gzip", b"]" + bytes(99)), {"a.bin": b"]" + bytes(99)}),
@@ -241,27 +224,6 @@ CASES = {
         "tar -cf - d | 7z a -si ../d.tar.7z", "d.tar.7z", {f"d/{n}": v for n, v in TREE.items()}, flags=NESTED
     ),
     "a rar": file("d.rar", b"Rar!", {"d.rar": b"Rar!"}, "warning: .* not unpacked"),
-    **{
-        f"parts {form}": partial(parts, GZ, [form.format(counter) for counter in counters.split()])
-        for form, counters in {
-            "d.tar.gz{}": "aa ab ac",
-            "d.tar.gz.{}": "a b c",
-            "d.tar.gz.x{}": "aa ab ac",
-            "d.tgz.split.{}": "aa ab ac",
-            "d.tgz.chunk_{}": "000 001 002",
-            "d.tgz.part{}of3": "1 2 3",
-            "d.tgz.{}-of-00003": "00001 00002 00003",
-            "d.tgz.{}.part": "00 01 02",
-            "wav_part{}": "aa ab ac",
-        }.items()
-    },
-    "parts in a folder": lambda: Case(
-        folder({"s/d.tgz.aa": GZ[:999], "s/d.tgz.ab": GZ[999:], "s/d.tgz.md5": b"x"}),
-        {"s/d.tgz.md5": b"x", **{f"s/d/{name}": data for name, data in TREE.items()}},
-        flags=NESTED,
-    ),
-    "the name of the whole": lambda: Case(folder({"d.tgz.aa": GZ}) + "/d.tgz", says=r"name one of them: d\.tgz\.aa"),
-    "copies by wget": lambda: Case(folder({f"a.gz.{n}": pipe("gzip", TEXT) for n in (1, 2)}) + "/a.gz.2", {"a": TEXT}),
     "a server's refusal": file("a.csv.gz", b'{"error":"Repository not found"}', says="not the data.*Repository"),
     "a web page as a plain file": file("a.h5", b"<html><body>Sign in</body></html>", says="web page"),
     "a web page that is meant": file("a.html", b"<html></html>", {"a.html": b"<html></html>"}),
@@ -272,13 +234,83 @@ CASES = {
     "links that lead nowhere": file("d.tar", tar(member("l", SYMLINK, "../blobs/x")), {}, "warning: .*lead nowhere"),
     "a download that reserved its space": file("d.tar", TAR[:9999].ljust(300 * 10240, b"\0"), says="are zeros"),
     "a tar with large records": shell("tar -b 8192 -cf ../d.tar d", "d.tar", TREE),
-    "junk in a tar's last record": file("d.tar", tar({"a": b"x"})[:2048].ljust(10240, b"j"), {"a": b"x"}),
-    "a damaged tar after another": file("d.tar", TAR + flipped(TAR, 0), says="follow its end marker"),
-    "a zip with a line end": file("d.zip", ZIP + b"\r\n", TREE),
     "zip with Shift-JIS names": file(
         "d.zip", zipped({"XXXX/a": b"x"}, system=0).replace(b"XXXX", SHIFT_JIS), {os.fsdecode(SHIFT_JIS) + "/a": b"x"}
     ),
     "a hard link to what is skipped": file("d.tar", tar(APPLE, member("._b", HARD_LINK, "d/._empty")), {}, "skipped 4"),
+    **{
+        f"an old tar's folder of type {kind} with size {size}": file(
+            "d.tar", sized("d/", kind, size) + tar({"d/_SUCCESS": b""}, TREE), {"d/_SUCCESS": b"", **TREE}
+        )
+        for kind, size in [(tarfile.AREGTYPE, 1), (tarfile.REGTYPE, 4096), (tarfile.DIRTYPE, 512)]
+    },
+    "a folder with a size, last": file("d.tar", sized("d/", tarfile.AREGTYPE, 99999) + bytes(1024), {}),
+    "a folder with a size before a damaged header": file(
+        "d.tar", sized("d/", tarfile.AREGTYPE, 1) + flipped(tar({"a": b""}, TREE), 0), says="damaged"
+    ),
+    "a folder with content": file("d.tar", sized("e/", tarfile.REGTYPE, 1, b"x") + TAR, TREE, "warning: .*left out"),
+    "a zip's folder with content": file("d.zip", zipped({"e/": b"x"}), {}, "warning: .*left out"),
+    "a hard link with content": file(
+        "d.tar",
+        sized("a", tarfile.REGTYPE, 0) + sized("b", HARD_LINK, 3, b"abc", "a", tarfile.PAX_FORMAT) + TAR,
+        {"a": b"abc", "b": b"abc", **TREE},
+    ),
+    "a hard link with a size and no content": file(
+        "d.tar",
+        sized("a", tarfile.REGTYPE, 3, b"abc") + sized("b", HARD_LINK, 3, target="a") + TAR,
+        {"a": b"abc", "b": b"abc", **TREE},
+    ),
+    **{
+        f"zip with {names} in {encoding}": windows_zip(encoding, *names)
+        for encoding, *names in [
+            ("cp437", "café\\0001.jpg"),
+            ("cp850", "été\\Menü\\1.jpg"),
+            ("cp1252", "CAFÉ\\1.jpg"),
+            ("cp866", "кошки\\1.jpg", "кот.txt"),
+            ("utf-8", "猫猫猫\\1.jpg"),
+            ("cp932", "表\\パソコン.jpg"),
+            ("cp932", "abc表.txt", "folder/1.txt"),
+            ("big5", "許功蓋.txt"),
+        ]
+    },
+    **{f"zip with backslashes in half {n} from system {s}": backslashes_in(n, s) for n in (0, 1) for s in (0, 3)},
+    "zip with two names for a file": file("d.zip", ZIP.replace(b"cat", b"cow", 1), says="damaged.*differ"),
+    **{
+        f"7z {options} keeps accents apart": shell(f"7z a {options} ../d.7z .", "d.7z", ACCENTS, start=ACCENTS)
+        for options in ["", "-mhc=off -ms=off", "-mf=BCJ2"]
+    },
+    "zip with bzip2 keeps accents apart": file("d.zip", zipped(ACCENTS, method=zipfile.ZIP_BZIP2), ACCENTS),
+    "7z from a pipe, with a name": shell("echo x | 7z a -sia ../d.7z", "d.7z", {"a": b"x\n"}),
+    "Deflate64 in a 7z": shell("7z a -m0=Deflate64 ../d.7z d", "d.7z", says="not supported.*unpack it with 7z"),
+    "lz4 among skippable frames": file("a.lz4", (SKIPPABLE * 2 + pipe("lz4", TEXT)) * 2 + SKIPPABLE, {"a": TEXT * 2}),
+    "junk after a skippable frame": file("a.zst", SKIPPABLE + TEXT, says="damaged"),
+    **{
+        f"lzma with {settings}": file("d.tar.lzma", pipe(f"xz -F lzma --lzma1=preset=0,{settings}", TAR), TREE)
+        for settings in ["lc=4", "lc=0,pb=0", "lc=1,lp=1,pb=0,dict=4KiB", "lc=2,dict=3MiB"]
+    },
+    **{f"an old torch.save with protocol {n}": old_torch_save(n) for n in range(6)},
+    "a symbolic link to an inner gz, before it": inner_links(
+        member("s2/m.nii.gz", SYMLINK, "../s1/m.nii.gz"), INNER_GZ, tree={"s1/m.nii": TEXT, "s2/m.nii": TEXT}
+    ),
+    "links to links to an inner gz": inner_links(
+        INNER_GZ,
+        member("c.gz", HARD_LINK, "s1/m.nii.gz"),
+        member("b.gz", HARD_LINK, "c.gz"),
+        member("latest", SYMLINK, "./b.gz"),
+        tree=dict.fromkeys(["s1/m.nii", "c", "b", "latest"], TEXT),
+    ),
+    **{
+        f"a link of type {kind} to an inner tar": inner_links(
+            {"a.tar": TAR}, member("b.tar", kind, "a.tar"), tree={f"{n}/{k}": v for n in "ab" for k, v in TREE.items()}
+        )
+        for kind in (SYMLINK, HARD_LINK)
+    },
+    "a link to an inner gz that is not there": inner_links(member("l", SYMLINK, "l.gz"), tree={}, says="lead nowhere"),
+    "a file in place of a link to an inner gz": inner_links(
+        INNER_GZ, member("l", SYMLINK, "s1/m.nii.gz"), {"l": b"x"}, tree={"s1/m.nii": TEXT, "l": b"x"}
+    ),
+    "no memory for zstd's window": without_memory("a.zst", lambda: pipe("zstd --long=31", bytes(20 << 20))),
+    "no memory for xz's dictionary": without_memory("a.xz", xz_with_huge_dictionary),
 }
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ void extract_listing(Extractor<>& extractor, const BuildOrder& order, ByteStream
   const auto entry_for = [](const ListedFile& file, std::string_view name, std::uint64_t size) {
     return Entry{file.kind(), name, {}, static_cast<std::uint32_t>(file.identity.mode), size};
   };
-  if (order.survey->zip) return extractor.add_zip(*order.survey->zip, bytes);
+  if (order.survey->zip) return extractor.add_zip(listing.file_name, *order.survey->zip, bytes);
   if (!listing.is_folder()) {
     return extractor.add_file(entry_for(listing.files().front(), listing.file_name, listing.bytes()), bytes);
   }

@@ -25,6 +25,8 @@ struct Survey {
     put(bytes, room);
     if (!zip) return bytes;
     put(bytes, zip->start);
+    put(bytes, zip->end);
+    put(bytes, zip->is_followed);
     put_text(bytes, zip->names);
     for (const ZipMember& member : zip->members) put(bytes, member);
     return bytes;
@@ -36,6 +38,8 @@ struct Survey {
     if (wire.empty()) return survey;
     ZipDirectory& zip = survey.zip.emplace();
     zip.start = wire.get<std::uint64_t>();
+    zip.end = wire.get<std::uint64_t>();
+    zip.is_followed = wire.get<bool>();
     zip.names = wire.text();
     zip.members.reserve((bytes.size() - zip.names.size()) / sizeof(ZipMember));
     while (!wire.empty()) zip.members.push_back(wire.get<ZipMember>());

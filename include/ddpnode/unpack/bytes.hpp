@@ -31,6 +31,11 @@ struct Slice {
   }
 };
 
+/// For a library's failure to allocate, which says nothing about the data.
+[[noreturn]] inline void fail_out_of_memory(std::string_view library) {
+  throw SystemError(concat(library, " is out of memory"), ENOMEM);
+}
+
 /// Memory to fill.
 struct Buffer {
   std::shared_ptr<void> owner;
@@ -141,6 +146,16 @@ class Reader final : public ByteStream {
     return true;
   }
 
+  /// Passes over all that comes before the next `byte`. False if the stream ends first.
+  [[nodiscard]] bool skip_to(char byte) {
+    for (std::string_view bytes = peek(1); !bytes.empty(); bytes = peek(1)) {
+      const std::size_t count = bytes.find(byte);
+      consume(std::min(count, bytes.size()));
+      if (count != std::string_view::npos) return true;
+    }
+    return false;
+  }
+
   /// Passes over padding_bytes. False if the stream ends there.
   [[nodiscard]] bool skip_padding() {
     for (std::string_view bytes = peek(1); !bytes.empty(); bytes = peek(1)) {
@@ -198,6 +213,10 @@ inline std::uint64_t little_endian(std::string_view bytes, std::size_t at, std::
   std::uint64_t value = 0;
   while (width-- > 0) value = value << 8U | static_cast<unsigned char>(bytes[at + width]);
   return value;
+}
+
+inline bool is_padding(std::string_view bytes) {
+  return bytes.find_first_not_of(padding_bytes) == std::string_view::npos;
 }
 
 inline bool is_all_zeros(std::string_view bytes) { return bytes.find_first_not_of('\0') == std::string_view::npos; }

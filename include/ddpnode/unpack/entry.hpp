@@ -54,6 +54,10 @@ inline std::string join_path(std::string_view folder, std::string_view name) {
   return concat(folder, folder.empty() || name.empty() ? "" : "/", name);
 }
 
+inline bool is_ascii(std::string_view name) {
+  return std::ranges::all_of(name, [](unsigned char byte) { return byte < 0x80; });
+}
+
 inline std::string abridged(std::string_view name) {
   return name.size() <= 200 ? std::string(name) : concat(name.substr(0, 200), "...");
 }

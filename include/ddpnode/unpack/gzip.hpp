@@ -26,7 +26,7 @@ inline bool inflate_into(Inflater& inflater, Reader& in, std::span<char>& out) {
   return false;
 }
 
-/// One gzip member or several in a row.
+/// One gzip member or several in a row. What follows them is left in the reader.
 class GzipStream final : public ByteStream {
  public:
   GzipStream(Reader& in, BufferPool buffers) : in_(in), buffers_(std::move(buffers)) {}
@@ -42,7 +42,7 @@ class GzipStream final : public ByteStream {
 
  private:
   bool start_member() {
-    if (!in_.skip_padding()) return false;
+    if (!in_.skip_padding() || !in_.peek(2).starts_with("\x1f\x8b")) return false;
     const std::string_view header = in_.peek(10);
     const std::uint64_t flags = little_endian(header, 3, 1);
     if (!header.starts_with("\x1f\x8b\x08") || flags >= 32) {

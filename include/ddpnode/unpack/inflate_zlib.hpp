@@ -4,7 +4,7 @@
 #include <zlib.h>
 
 #include <array>
-#include <ddpnode/base/error.hpp>
+#include <ddpnode/unpack/bytes.hpp>
 #include <span>
 #include <string_view>
 
@@ -19,7 +19,7 @@ inline std::uint32_t update_crc32(std::uint32_t crc, std::string_view bytes) {
 class Inflater {
  public:
   explicit Inflater(bool gzip_trailer) {
-    if (inflateInit2(&state_, gzip_trailer ? 16 + MAX_WBITS : -MAX_WBITS) != Z_OK) fail("zlib is out of memory");
+    if (inflateInit2(&state_, gzip_trailer ? 16 + MAX_WBITS : -MAX_WBITS) != Z_OK) fail_out_of_memory("zlib");
     if (!gzip_trailer) return;
     // zlib checks a trailer only after it has seen a header, and the caller has read the real one.
     std::string_view header("\x1f\x8b\x08\0\0\0\0\0\0\0", 10);
@@ -37,6 +37,7 @@ class Inflater {
     state_.next_out = reinterpret_cast<Bytef*>(out.data());
     state_.avail_out = static_cast<uInt>(out.size());
     const int result = ::inflate(&state_, Z_NO_FLUSH);
+    if (result == Z_MEM_ERROR) fail_out_of_memory("zlib");
     if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR) {
       fail("it is damaged: ", state_.msg != nullptr ? state_.msg : "invalid deflate data");
     }

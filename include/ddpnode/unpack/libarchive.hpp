@@ -1,13 +1,16 @@
-// What libarchive reads for us: xz, bzip2, lz4 and older streams, 7z, and zips with rare methods.
+// Reading through libarchive, and the archives that it reads for us: 7z, and zips with rare methods.
 #pragma once
 
 #include <archive.h>
 #include <archive_entry.h>
 
+#include <algorithm>
+#include <array>
 #include <clocale>
 #include <ddpnode/base/file.hpp>
 #include <ddpnode/unpack/entry.hpp>
 #include <exception>
+#include <functional>
 #include <memory>
 
 namespace ddpnode::detail {
@@ -26,7 +29,8 @@ class LibarchiveReader : public ByteStream {
 
  protected:
   explicit LibarchiveReader(BufferPool buffers) : buffers_(std::move(buffers)) {
-    if (!archive_) fail("libarchive is out of memory");
+    if (!archive_) fail_out_of_memory("libarchive");
+    errno = 0;  // for check()
   }
 
   [[nodiscard]] archive* handle() const { return archive_.get(); }
@@ -44,11 +48,20 @@ class LibarchiveReader : public ByteStream {
   void check(la_ssize_t result) const {
     if (upstream_failure) std::rethrow_exception(upstream_failure);
     if (result >= 0) return;
+    // Some of its decoders pass on a failed malloc as "decompression failed".
+    if (archive_errno(handle()) == ENOMEM || errno == ENOMEM) fail_out_of_memory("libarchive");
     const char* const reason = archive_error_string(handle());
-    if (reason != nullptr && lower_case(reason).find("encrypt") != std::string::npos) {
-      fail("it is encrypted: unpack it with its password first");
+    if (reason == nullptr) fail("it is damaged or truncated");
+    // It has no error codes for these.
+    const auto mentions = [text = lower_case(reason)](const char* word) {
+      return text.find(word) != std::string::npos;
+    };
+    if (mentions("encrypt")) fail("it is encrypted: unpack it with its password first");
+    if (std::ranges::any_of(std::array{"codec", "supported", "invalid options", "not recognized"}, mentions)) {
+      fail("it is compressed with a method that is not supported (", reason,
+           "): unpack it with 7z, and pack the folder with ddpnode pack");
     }
-    fail("it is damaged or truncated", reason != nullptr ? concat(": ", reason) : "");
+    fail("it is damaged or truncated: ", reason);
   }
 
   std::exception_ptr upstream_failure;
@@ -57,79 +70,6 @@ class LibarchiveReader : public ByteStream {
   std::unique_ptr<archive, int (*)(archive*)> archive_{archive_read_new(), &archive_read_free};
   BufferPool buffers_;
   bool ended_ = false;
-};
-
-/// One of libarchive's filters, such as archive_read_support_filter_xz.
-struct Filter {
-  int (*enable)(archive*);
-  const char* name;
-};
-
-/// Decodes until libarchive sees an end, and takes from `in` only what it has used.
-class FilterRun final : public LibarchiveReader {
- public:
-  FilterRun(Reader& in, BufferPool buffers, Filter filter) : LibarchiveReader(std::move(buffers)), in_(in) {
-    // On a warning, libarchive would start an outside program in place of a library that it lacks.
-    if (filter.enable(handle()) != ARCHIVE_OK) fail("this libarchive was built without ", filter.name);
-    archive_read_support_format_raw(handle());
-    archive_read_support_format_empty(handle());
-    check(archive_read_open(handle(), this, nullptr, &FilterRun::supply, nullptr));
-    if (archive_filter_count(handle()) < 2) {
-      fail("it is damaged or truncated: no ", filter.name, " header at byte ", in.position());
-    }
-    next_entry();
-  }
-
-  /// Returns how much it has used in all.
-  std::uint64_t consume_used() {
-    const auto used = static_cast<std::uint64_t>(std::max<la_int64_t>(archive_filter_bytes(handle(), -1), 0));
-    in_.consume(used - std::exchange(used_, used));
-    return used;
-  }
-
- private:
-  static la_ssize_t supply(archive*, void* self, const void** data) noexcept {
-    auto& run = *static_cast<FilterRun*>(self);
-    try {
-      const std::size_t held = run.supplied_ - run.consume_used();
-      std::string_view bytes = run.in_.peek(1);
-      if (bytes.size() <= held) bytes = run.in_.peek(2 * held + 4096);
-      bytes.remove_prefix(held);
-      run.supplied_ += bytes.size();
-      *data = bytes.data();
-      return static_cast<la_ssize_t>(bytes.size());
-    } catch (...) {
-      run.upstream_failure = std::current_exception();
-      return ARCHIVE_FATAL;
-    }
-  }
-
-  Reader& in_;
-  std::uint64_t supplied_ = 0;
-  std::uint64_t used_ = 0;
-};
-
-/// All of `in`. libarchive alone stops in silence at padding, an empty stream or a later stream's damaged header.
-class FilterStream final : public ByteStream {
- public:
-  FilterStream(Reader& in, BufferPool buffers, Filter filter)
-      : in_(in), buffers_(std::move(buffers)), filter_(filter) {}
-
-  Slice next() override {
-    while (run_ || in_.skip_padding()) {
-      if (!run_) run_.emplace(in_, buffers_, filter_);
-      if (Slice slice = run_->next(); !slice.empty()) return slice;
-      if (run_->consume_used() == 0) fail("it is damaged at byte ", in_.position());
-      run_.reset();
-    }
-    return {};
-  }
-
- private:
-  Reader& in_;
-  BufferPool buffers_;
-  Filter filter_;
-  std::optional<FilterRun> run_;
 };
 
 /// Gives this thread UTF-8 for a while. In the C locale, libarchive drops names that are not ASCII.
@@ -153,30 +93,48 @@ class Utf8Locale {
   locale_t previous_ = nullptr;
 };
 
-/// A 7z or zip in a local file.
+/// A 7z or zip, in a local file or in memory.
 class SeekableArchive final : public LibarchiveReader {
  public:
-  SeekableArchive(const fs::path& path, BufferPool buffers) : LibarchiveReader(std::move(buffers)) {
-    archive_read_support_format_7zip(handle());
-    archive_read_support_format_zip_seekable(handle());
+  /// Gets the number of an entry, from 0.
+  using NameOf = std::function<std::string(std::size_t)>;
+
+  SeekableArchive(const fs::path& path, BufferPool buffers) : SeekableArchive(std::move(buffers)) {
     check(archive_read_open_filename(handle(), path.c_str(), 1U << 20U));
   }
 
-  /// `own_name` is for an entry without one, as 7z makes from a pipe.
-  void read(const EntryVisitor& visit, std::string_view own_name) {
+  SeekableArchive(std::span<const char> bytes, BufferPool buffers) : SeekableArchive(std::move(buffers)) {
+    check(archive_read_open_memory(handle(), bytes.data(), bytes.size()));
+  }
+
+  /// `own_name` is for an entry without one, as 7z makes from a pipe. Names beyond ASCII are asked of `stored_name`,
+  /// since libarchive composes their accents: a list of labels would no longer match, and two names could become one.
+  /// Returns the number of entries.
+  std::size_t read(const EntryVisitor& visit, std::string_view own_name, const NameOf& stored_name) {
     const Utf8Locale utf8;
-    for (bool first = true; archive_entry* const found = next_entry(); first = false) {
-      const char* const name = archive_entry_pathname(found);
-      if (name == nullptr && !first) fail("an entry's name is missing or unreadable");
+    std::size_t number = 0;
+    for (; archive_entry* const found = next_entry(); ++number) {
+      const char* const given = archive_entry_pathname(found);
+      if (given == nullptr && number > 0) fail("an entry's name is missing or unreadable");
+      std::string name(given != nullptr ? given : own_name);
+      if (given != nullptr && !is_ascii(name)) name = stored_name(number);
       const char* const target = archive_entry_symlink(found);
-      Entry entry{EntryKind::special, name != nullptr ? name : own_name, target != nullptr ? target : "",
-                  archive_entry_perm(found)};
+      Entry entry{EntryKind::special, name, target != nullptr ? target : "", archive_entry_perm(found)};
       if (archive_entry_size_is_set(found) != 0) entry.size = archive_entry_size(found);
-      if (archive_entry_filetype(found) == AE_IFREG || name == nullptr) entry.kind = EntryKind::file;
+      // What was read from a pipe is marked as a FIFO, so only an entry without content can be special.
+      if (archive_entry_filetype(found) == AE_IFREG || given == nullptr || entry.size > 0U)
+        entry.kind = EntryKind::file;
       if (archive_entry_filetype(found) == AE_IFDIR) entry.kind = EntryKind::folder;
       if (archive_entry_filetype(found) == AE_IFLNK) entry.kind = EntryKind::symlink;
       visit(entry, *this);
     }
+    return number;
+  }
+
+ private:
+  explicit SeekableArchive(BufferPool buffers) : LibarchiveReader(std::move(buffers)) {
+    archive_read_support_format_7zip(handle());
+    archive_read_support_format_zip_seekable(handle());
   }
 };
 

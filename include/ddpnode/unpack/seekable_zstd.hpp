@@ -71,7 +71,7 @@ class SeekableZstdWriter {
     const Slice plain = std::exchange(frame_, buffers_.get()).first(std::exchange(filled_, 0));
     auto compress = [plain, out = buffers_.get(), level = level_] {
       const std::unique_ptr<ZSTD_CCtx, std::size_t (*)(ZSTD_CCtx*)> encoder(ZSTD_createCCtx(), &ZSTD_freeCCtx);
-      if (!encoder) fail("zstd is out of memory");
+      if (!encoder) fail_out_of_memory("zstd");
       ZSTD_CCtx_setParameter(encoder.get(), ZSTD_c_compressionLevel, level);
       ZSTD_CCtx_setParameter(encoder.get(), ZSTD_c_checksumFlag, 1);
       const std::size_t size =

@@ -13,20 +13,31 @@ namespace ddpnode::detail {
 enum class Format : std::uint8_t { unknown, tar, zip, seven_zip, gzip, zstd, xz, bzip2, lz4, lzip, lzma, lzw };
 
 inline constexpr std::size_t sniff_bytes = tar_block;
+inline constexpr std::size_t signature_bytes = 16;  ///< enough for all formats but tar
+
+/// lzma has no signature, only settings: a byte of properties, the dictionary's size, the data's size (all ones if it
+/// is unknown), and then the 0 with which its range coder starts.
+inline bool looks_like_lzma(std::string_view head) {
+  if (head.starts_with(std::string_view("\x5d\0\0", 3))) return true;  // the usual ones, even if damage follows
+  if (head.size() < 14 || head[13] != '\0' || little_endian(head, 0, 1) >= 9 * 5 * 5) return false;
+  const std::uint64_t dictionary = little_endian(head, 1, 4);
+  const std::uint64_t size = little_endian(head, 5, 8);
+  return dictionary > 0 && dictionary % 1024 == 0 && (size == UINT64_MAX || size >> 48U == 0);
+}
 
 /// Short signatures count only where the name `promises` a packed file: plain data can start like them.
 inline Format sniff(std::string_view head, bool promises = true) {
   using namespace std::string_view_literals;
   if (is_tar_header(head)) return Format::tar;  // first, since a tar starts with a name, which can be anything
   if (head.starts_with(promises ? "\x1f\x8b" : "\x1f\x8b\x08")) return Format::gzip;
-  if (head.starts_with("\x28\xb5\x2f\xfd") || is_skippable_frame(head)) return Format::zstd;
+  if (head.starts_with(zstd_signature) || is_skippable_frame(head)) return Format::zstd;
   if (head.starts_with("\xfd\x37zXZ\0"sv)) return Format::xz;
   if (head.size() >= 10 && head.starts_with("BZh") && (head.substr(4, 6) == "1AY&SY" || head[4] == '\x17')) {
     return Format::bzip2;
   }
   if (head.starts_with("\x04\x22\x4d\x18") || head.starts_with("\x02\x21\x4c\x18")) return Format::lz4;
-  if (head.starts_with("LZIP\1")) return Format::lzip;
-  if (promises && head.starts_with("\x5d\0\0"sv)) return Format::lzma;
+  if (head.starts_with("LZIP\1") || head.starts_with("LZIP\0"sv)) return Format::lzip;
+  if (promises && looks_like_lzma(head)) return Format::lzma;
   if (promises && head.starts_with("\x1f\x9d")) return Format::lzw;
   if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6") || head.starts_with("PK\7\x08")) return Format::zip;
   if (head.starts_with("7z\xbc\xaf\x27\x1c")) return Format::seven_zip;
@@ -44,7 +55,9 @@ inline bool looks_like_text(std::string_view head) {
 /// What torch.save writes, now and before 1.6. People name these "checkpoint.tar".
 inline bool is_torch_tar(std::string_view name, std::string_view head) {
   if (!has_suffix(name, {".tar"})) return false;
-  if (head.starts_with("\x80\x02\x8a\x0al\xfc\x9c")) return true;
+  // Before 1.6 it began by pickling one number: as text in protocols 0 and 1, and in later ones after a short preamble.
+  if (head.starts_with("L119547037146038801333356L")) return true;
+  if (head.starts_with('\x80') && head.substr(0, 32).find("\x8a\x0al\xfc\x9c") != std::string_view::npos) return true;
   return head.size() > 30 && head.starts_with("PK\3\4") &&
          head.substr(30, little_endian(head, 26, 2)).ends_with("/data.pkl");
 }

@@ -29,6 +29,16 @@ class Spool final : public ByteStream {
     return bytes;
   }
 
+  /// Drops all from `end` on, and returns whether that was more than padding.
+  bool cut_at(std::uint64_t end) {
+    position_ = end;
+    const bool had_more = Reader(*this).skip_padding();
+    position_ = 0;
+    size_ = std::min(size_, end);
+    if (::ftruncate(file_.descriptor(), static_cast<off_t>(size_)) != 0) fail_errno("cannot write ", path());
+    return had_more;
+  }
+
   Slice next() override {
     const Buffer buffer = buffers_.get();
     Slice slice = buffer.first(file_.read_at(buffer.space, position_));

@@ -17,17 +17,19 @@ class TarReader {
   TarReader(Reader& in, const StageLimits& limits) : in_(in), limits_(limits) {}
 
   /// Reads to the end of the stream, also past end markers, since tars may be joined with cat.
-  void read(const EntryVisitor& visit, bool needs_end_marker) {
+  /// Returns whether bytes that are no tar, and more than padding, follow the last end marker.
+  bool read(const EntryVisitor& visit, bool needs_end_marker) {
     std::uint64_t zeros = 0;  // since the last entry
-    for (std::string_view block; !(block = in_.peek(tar_block).substr(0, tar_block)).empty();) {
+    bool is_followed = false;
+    for (std::string_view block; !is_followed && !(block = in_.peek(tar_block).substr(0, tar_block)).empty();) {
       if (is_tar_header(block)) {
         zeros = 0;
         read_entry(block, visit);
-      } else if (is_all_zeros(block)) {
+      } else if (is_all_zeros(block) || (zeros >= tar_block && is_padding(block))) {
         zeros += block.size();
         in_.consume(block.size());
       } else if (zeros >= 2 * tar_block) {
-        skip_tail();
+        is_followed = true;
       } else if (block.size() < tar_block) {
         fail("it is truncated inside the tar header at byte ", in_.position());
       } else {
@@ -45,6 +47,8 @@ class TarReader {
       fail("it is truncated: its last ", human_bytes(zeros), " are zeros, as after a download that reserved its space ",
            "and broke off. If it was written that way, use --allow-unterminated");
     }
+    if (is_followed) skip_tail();
+    return is_followed;
   }
 
  private:
@@ -59,11 +63,24 @@ class TarReader {
 
   [[noreturn]] void damaged() const { fail("it is damaged: no valid tar header at byte ", in_.position()); }
 
-  /// Old tars fill their last record with whatever was in memory. Anything more may be a damaged second tar.
+  /// Throws if the rest is more tar: a second one with a damaged start, or this one's own after a stretch of zeros.
   void skip_tail() {
     const std::uint64_t start = in_.position();
-    static_cast<void>(in_.skip((tar_record - start % tar_record) % tar_record));
-    if (in_.skip_padding()) fail("it is damaged: bytes that are no tar header follow its end marker, at byte ", start);
+    const auto refuse = [&] {
+      fail("it is damaged: bytes that are no tar header follow its end marker, at byte ", start);
+    };
+    if (resembles_tar_header(in_.peek(tar_block))) refuse();
+    // Old tars fill their last record with whatever was in memory, earlier headers included.
+    if (!in_.skip((tar_record - start % tar_record) % tar_record)) return;
+    std::uint64_t zeros = 0;
+    bool has_data = false;
+    for (std::string_view block; !(block = in_.peek(tar_block).substr(0, tar_block)).empty();
+         in_.consume(block.size())) {
+      if (resembles_tar_header(block)) refuse();
+      zeros = is_all_zeros(block) ? zeros + block.size() : 0;
+      has_data = has_data || !is_padding(block);
+    }
+    if (has_data && zeros >= 2 * tar_block) refuse();  // another end marker
   }
 
   [[nodiscard]] std::uint64_t valid(std::optional<std::uint64_t> number) const {
@@ -90,20 +107,23 @@ class TarReader {
     if (std::string_view("xXgLK").find(type) != std::string_view::npos) return read_extension(type, header_size);
     if (type == 'M') fail("it is one volume of a multi-volume tar: join the volumes with tar -M first");
 
-    const bool has_prefix = header.substr(257, 6) == std::string_view("ustar\0", 6) && header[345] != '\0';
+    const bool is_posix = header.substr(257, 6) == std::string_view("ustar\0", 6);
+    const bool has_prefix = is_posix && header[345] != '\0';
     name_ = has_prefix ? concat(up_to_nul(header.substr(345, 155)), '/') : "";
     name_ += up_to_nul(header.substr(0, 100));
     if (extension_.name) name_ = *extension_.name;
     if (extension_.sparse_name) name_ = *extension_.sparse_name;
     target_ = extension_.target ? std::string_view(*extension_.target) : up_to_nul(header.substr(157, 100));
     const auto mode = static_cast<std::uint32_t>(tar_number(header.substr(100, 8)).value_or(0644));
-    const bool has_content = type < '1' || type > '6';
-    const std::uint64_t size = has_content ? extension_.size.value_or(header_size) : 0;
     if (type == 'S') read_gnu_sparse_map(header);
     if (type != 'S') in_.consume(tar_block);
 
-    Entry entry{kind_of(type), name_, target_, mode, size};
+    Entry entry{kind_of(type), name_, target_, mode};
+    const std::uint64_t stated_size = extension_.size.value_or(header_size);
+    const std::uint64_t size = stated_size > 0 && has_content(type, is_posix) ? stated_size : 0;
+    if (!holds_notes(type)) entry.size = size;
     PartStream content(in_, size, name_);
+    if (entry.kind == EntryKind::hard_link && size > 0) visit({EntryKind::file, target_, {}, mode, size}, content);
     if (extension_.sparse_size && entry.kind == EntryKind::file) {
       Reader stored(content);
       if (extension_.map_in_content) read_pax_sparse_map(stored);
@@ -115,6 +135,18 @@ class TarReader {
     content.drain();
     skip_padding(size);
     if (extension_.bytes > 0) extension_ = {};
+  }
+
+  /// A list of a folder's names, an ACL, old long names or a label, in place of content.
+  static bool holds_notes(char type) { return std::string_view("DANV").find(type) != std::string_view::npos; }
+
+  /// For an entry that states a size, right after its header. Writers disagree on whether content follows a hard link
+  /// (pax allows it) or a folder that is known only by its slash, so what comes next decides.
+  bool has_content(char type, bool is_posix) {
+    if (holds_notes(type) || kind_of(type) == EntryKind::file) return true;
+    if ((type >= '2' && type <= '6') || (type == '1' && !is_posix)) return false;
+    const std::string_view next = in_.peek(tar_block).substr(0, tar_block);
+    return !is_all_zeros(next) && !resembles_tar_header(next);
   }
 
   [[nodiscard]] EntryKind kind_of(char type) const {
@@ -183,6 +215,7 @@ class TarReader {
       stored.consume(end + 1);
       return number;
     };
+    while (stored.peek(1).starts_with('#') && stored.skip_to('\n')) stored.consume(1);  // comments
     for (std::uint64_t regions = line(); regions > 0; --regions) {
       extension_.sparse_map.push_back(line());
       extension_.sparse_map.push_back(line());

@@ -48,6 +48,13 @@ inline bool is_tar_header(std::string_view bytes) {
   return stored != 0 && (stored == tar_checksum(bytes) || stored == tar_checksum<signed char>(bytes));  // old Suns
 }
 
+/// Whether `bytes` start with a header, even a damaged one. Only the oldest tars lack the word that this looks for.
+inline bool resembles_tar_header(std::string_view bytes) {
+  const std::string_view word = bytes.substr(std::min<std::size_t>(257, bytes.size()), 8);
+  return word.starts_with(std::string_view("ustar\0", 6)) || word == std::string_view("ustar  \0", 8) ||
+         is_tar_header(bytes);
+}
+
 /// Calls `visit(key, value)` for each "<length> <key>=<value>\n".
 template <class Visit>
 void for_each_pax_record(std::string_view text, Visit visit) {

@@ -44,6 +44,20 @@ class TreeBuilder {
 
   [[nodiscard]] bool has(std::string_view path) { return index_.find(path) != nullptr; }
 
+  [[nodiscard]] bool is_folder(std::string_view path) {
+    const TreeRecord* const record = index_.find(path);
+    return record != nullptr && record->kind == EntryKind::folder;
+  }
+
+  /// Of all entries so far.
+  [[nodiscard]] std::vector<std::string_view> sorted_paths() const {
+    std::vector<std::string_view> paths;
+    paths.reserve(index_.records().size());
+    for (const TreeRecord& record : index_.records()) paths.push_back(record.path);
+    std::ranges::sort(paths);
+    return paths;
+  }
+
   /// Known after finish().
   [[nodiscard]] const std::vector<std::string_view>& broken_links() const { return broken_links_; }
 

@@ -36,6 +36,8 @@ class ZipContentStream final : public ByteStream {
     std::span<char> out = buffer.space;
     try {
       if (inflate_into(*inflater_, stored_, out)) inflater_.reset();
+    } catch (const SystemError&) {
+      throw;
     } catch (const Error& error) {
       fail(error.what(), ", in ", name_);
     }
@@ -55,7 +57,7 @@ class ZipContentStream final : public ByteStream {
 inline void read_zip(Reader& in, const ZipDirectory& directory, const BufferPool& buffers, const EntryVisitor& visit) {
   constexpr std::size_t header_size = 30;
   for (const ZipMember& member : directory.members) {
-    const std::string_view name = directory.name_of(member);
+    std::string_view name = directory.name_of(member);
     const auto damaged = [&] { fail("it is damaged: the zip's directory and its entry ", abridged(name), " differ"); };
     if (member.offset < in.position() || !in.skip(member.offset - in.position())) damaged();
     std::string_view header = in.peek(header_size);
@@ -63,14 +65,21 @@ inline void read_zip(Reader& in, const ZipDirectory& directory, const BufferPool
     const std::size_t name_size = little_endian(header, 26, 2);
     const std::size_t extra_size = little_endian(header, 28, 2);
     header = in.peek(header_size + name_size);
-    if (update_crc32(0, header.substr(header_size, name_size)) != member.stored_name_crc) damaged();
+    const std::string_view local_name = header.substr(header_size, name_size);
+    std::string slashed;
+    if (update_crc32(0, local_name) != member.stored_name_crc) {
+      // Some writers put backslashes into only one of the two names.
+      slashed = with_slashes(name);
+      if (slashed != with_slashes(local_name)) damaged();
+      if (name.find('/') == std::string_view::npos) name = slashed;
+    }
     if (!in.skip(header_size + name_size + extra_size)) damaged();
 
-    Entry entry{member.kind, name,        {},
-                member.mode, member.size, ZipCoding{member.method == 8, member.crc, member.size}};
+    const EntryKind kind = name.ends_with('/') ? EntryKind::folder : member.kind;
+    Entry entry{kind, name, {}, member.mode, member.size, ZipCoding{member.method == 8, member.crc, member.size}};
     PartStream stored(in, member.stored_size, name);
     std::string target;
-    if (member.kind == EntryKind::symlink) {
+    if (kind == EntryKind::symlink) {
       ZipContentStream content(stored, *entry.coding, name, buffers);
       entry.target = target = read_all(content, 4096, "the target of a link");
     }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <ddpnode/unpack/entry.hpp>
 #include <ddpnode/unpack/gzip.hpp>
+#include <ddpnode/unpack/zip_names.hpp>
 #include <functional>
 #include <optional>
 #include <string>
@@ -24,12 +25,15 @@ struct ZipMember {
   std::uint16_t mode = 0;
   std::uint16_t method = 0;
   EntryKind kind = EntryKind::file;
+  bool in_code_page = false;  ///< whether its name is from Windows, and not known to be UTF-8
 };
 
 struct ZipDirectory {
   std::vector<ZipMember> members;  ///< in the order of their offsets
   std::string names;
-  std::uint64_t start = 0;  ///< where the directory begins, and the members end
+  std::uint64_t start = 0;   ///< where the directory begins, and the members end
+  std::uint64_t end = 0;     ///< of the whole zip
+  bool is_followed = false;  ///< by more than padding
 
   [[nodiscard]] std::string_view name_of(const ZipMember& member) const {
     return std::string_view(names).substr(member.name_at, member.name_size);
@@ -70,7 +74,7 @@ inline void apply_zip_extras(std::string_view extras, ZipMember& member, std::st
 }
 
 /// Adds the member whose record starts `records`, and returns the record's length.
-inline std::size_t add_zip_member(ZipDirectory& directory, std::string_view records) {
+inline std::size_t add_zip_member(ZipDirectory& directory, std::string_view records, CodePageEvidence& evidence) {
   const auto field = [&](std::size_t at, std::size_t width) { return little_endian(records, at, width); };
   const std::size_t length = 46 + field(28, 2) + field(30, 2) + field(32, 2);
   if (!records.starts_with("PK\1\2") || length > records.size()) refuse_zip_directory();
@@ -91,11 +95,10 @@ inline std::size_t add_zip_member(ZipDirectory& directory, std::string_view reco
 
   const std::uint64_t system = field(5, 1);
   const bool from_windows = system == 0 || system == 10 || system == 11 || system == 14;
-  const bool is_utf8 = (field(8, 2) & 0x800U) != 0 || update_crc32(0, name) != member.stored_name_crc;
-  for (std::size_t i = 0; from_windows && i < name.size(); ++i) {
-    if (name[i] == '\\') name[i] = '/';
-    if (!is_utf8 && static_cast<unsigned char>(name[i]) > 0x80) ++i;  // in GBK and Shift-JIS, a second byte may be 0x5C
-  }
+  const bool marked_utf8 = (field(8, 2) & 0x800U) != 0 || update_crc32(0, name) != member.stored_name_crc;
+  member.in_code_page = from_windows && !marked_utf8 && !is_utf8(name);
+  if (from_windows) evidence.add(name);
+  if (from_windows && !member.in_code_page) turn_backslashes(name, false);
   const std::uint64_t unix_mode = from_windows ? 0 : field(40, 2);
   member.mode = static_cast<std::uint16_t>((unix_mode & 0777U) != 0 ? unix_mode : 0644);
   // zip marks what it read from a pipe as a FIFO, so only an entry without content can be special.
@@ -112,38 +115,57 @@ inline std::size_t add_zip_member(ZipDirectory& directory, std::string_view reco
   return length;
 }
 
+/// Does for names in a code page what add_zip_member() did for the others. This needs to see them all first.
+inline void turn_backslashes_in_code_page(ZipDirectory& directory, const CodePageEvidence& evidence) {
+  for (ZipMember& member : directory.members) {
+    if (!member.in_code_page) continue;
+    turn_backslashes(std::span(directory.names).subspan(member.name_at, member.name_size), evidence.has_pairs());
+  }
+}
+
+/// What the record at a zip's end says.
 struct ZipEnd {
   std::uint64_t position, count, directory_size, directory_offset;
+  std::uint64_t end;  ///< of the record's comment
+  bool is_followed;   ///< by more than padding
 };
 
-inline std::optional<ZipEnd> find_zip_end(const ReadAt& read, std::uint64_t file_size) {
+/// Looks in the file's last `reach` bytes. Best is a record that ends the file, but for padding. Next best is the last
+/// one, unless zip members follow it: then the real end is missing.
+inline std::optional<ZipEnd> find_zip_end(const ReadAt& read, std::uint64_t file_size, std::uint64_t reach) {
   constexpr std::size_t record_size = 22;
-  const std::uint64_t tail_start = file_size - std::min<std::uint64_t>(file_size, 65535 + record_size + 76);
+  constexpr std::size_t none = std::string::npos;
+  const std::uint64_t tail_start = file_size - std::min(file_size, reach);
   const std::string tail = read(tail_start, file_size - tail_start);
   if (tail.size() < record_size) return std::nullopt;
-  std::size_t at = tail.rfind("PK\5\6", tail.size() - record_size);
-  // The record ends the file, but for its comment and any padding. A match elsewhere is a zip inside this one.
-  const auto is_last = [&] {
-    const std::size_t end = at + record_size + little_endian(tail, at + 20, 2);
-    return end <= tail.size() && tail.find_first_not_of(padding_bytes, end) == std::string::npos;
-  };
-  while (at != std::string::npos && !is_last()) at = at == 0 ? std::string::npos : tail.rfind("PK\5\6", at - 1);
-  if (at == std::string::npos) return std::nullopt;
+  const auto end_of = [&](std::size_t record) { return record + record_size + little_endian(tail, record + 20, 2); };
+  const std::size_t padding_start = tail.find_last_not_of(padding_bytes) + 1;
+  const std::size_t last = tail.rfind("PK\5\6", tail.size() - record_size);
+  std::size_t at = last;
+  while (at != none && (end_of(at) > tail.size() || end_of(at) < padding_start)) {
+    at = at == 0 ? none : tail.rfind("PK\5\6", at - 1);
+  }
+  const bool is_followed = at == none;
+  if (is_followed) at = last;
+  if (at == none || end_of(at) > tail.size() || tail.find("PK\3\4", end_of(at)) != none) return std::nullopt;
 
+  const std::uint64_t end = tail_start + end_of(at);
   const auto field = [&](std::size_t offset, std::size_t width) { return little_endian(tail, at + offset, width); };
   if (at >= 76 && tail.compare(at - 20, 4, "PK\6\7") == 0 && tail.compare(at - 76, 4, "PK\6\6") == 0) {
     at -= 76;  // Zip64
     if (field(16, 4) != 0) refuse_spanned_zip();
-    return ZipEnd{tail_start + at, field(32, 8), field(40, 8), field(48, 8)};
+    return ZipEnd{tail_start + at, field(32, 8), field(40, 8), field(48, 8), end, is_followed};
   }
   if (field(4, 2) != 0) refuse_spanned_zip();
-  return ZipEnd{tail_start + at, field(10, 2), field(12, 4), field(16, 4)};
+  return ZipEnd{tail_start + at, field(10, 2), field(12, 4), field(16, 4), end, is_followed};
 }
 
 /// Nothing if the file does not end like a zip.
 template <class = WhenUsed>
 std::optional<ZipDirectory> read_zip_directory(const ReadAt& read, std::uint64_t file_size, const StageLimits& limits) {
-  const auto end = find_zip_end(read, file_size);
+  constexpr std::uint64_t far = 4U << 20U;
+  auto end = find_zip_end(read, file_size, 65535 + 22 + 76);  // a comment, the record, and Zip64's before it
+  if (!end) end = find_zip_end(read, file_size, far);
   if (!end) return std::nullopt;
   if (end->directory_size > end->position || end->directory_offset > end->position - end->directory_size) {
     refuse_zip_directory();
@@ -156,9 +178,16 @@ std::optional<ZipDirectory> read_zip_directory(const ReadAt& read, std::uint64_t
     fail("it is damaged: the zip's directory describes only its last ", human_bytes(file_size - prefix),
          ". It is truncated, or above 4 GB without Zip64; zip -FF may repair it");
   }
+  // A cut zip can hold a whole one, which then seems to have the outer one's start before it.
+  if (prefix > 0 && end->is_followed && (prefix > far || read(0, prefix).find("PK\3\4") != std::string::npos)) {
+    return std::nullopt;
+  }
+  directory.end = end->end;
+  directory.is_followed = end->is_followed;
   directory.members.reserve(std::min(end->count, end->directory_size / 46));
 
   constexpr std::size_t longest_record = 46 + 3 * 65535;
+  CodePageEvidence evidence;
   std::string window;
   std::size_t used = 0;
   for (std::uint64_t next = directory.start; next < end->position || used < window.size();) {
@@ -166,8 +195,9 @@ std::optional<ZipDirectory> read_zip_directory(const ReadAt& read, std::uint64_t
       const std::size_t size = std::min<std::uint64_t>(4U << 20U, end->position - next);
       window = window.substr(std::exchange(used, 0)) + read(std::exchange(next, next + size), size);
     }
-    used += add_zip_member(directory, std::string_view(window).substr(used));
+    used += add_zip_member(directory, std::string_view(window).substr(used), evidence);
   }
+  turn_backslashes_in_code_page(directory, evidence);
   if (directory.members.size() % 65536 != end->count % 65536) refuse_zip_directory();  // some writers let it wrap
   for (ZipMember& member : directory.members) {
     if (member.offset >= end->directory_offset || member.size >> 62U != 0) refuse_zip_directory();

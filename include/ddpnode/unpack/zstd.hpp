@@ -2,6 +2,7 @@
 #pragma once
 
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <array>
 #include <ddpnode/base/thread_pool.hpp>
@@ -14,8 +15,18 @@ namespace ddpnode::detail {
 
 inline constexpr std::size_t zstd_header_bytes = 18;  ///< at most
 
+inline constexpr std::string_view zstd_signature = "\x28\xb5\x2f\xfd";
+
+/// zstd and lz4 have the same frames for notes that decoders pass over.
 inline bool is_skippable_frame(std::string_view head) {
   return head.size() >= 4 && (little_endian(head, 0, 4) & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
+}
+
+/// Passes over skippable frames and padding.
+inline void skip_to_frame(Reader& in) {
+  while (in.skip_padding() && is_skippable_frame(in.peek(4))) {
+    if (!in.skip(8 + little_endian(in.peek(8), 4, 4))) fail("it is truncated inside a skippable frame");
+  }
 }
 
 /// The decoded size that the frame at the start of `head` declares, if it does.
@@ -24,6 +35,7 @@ inline std::optional<std::uint64_t> declared_frame_size(std::string_view head) {
   return size == ZSTD_CONTENTSIZE_UNKNOWN || size == ZSTD_CONTENTSIZE_ERROR ? std::nullopt : std::optional(size);
 }
 
+/// One frame or several in a row. What follows them is left in the reader.
 template <class = WhenUsed>
 class ZstdStream final : public ByteStream {
  public:
@@ -49,13 +61,14 @@ class ZstdStream final : public ByteStream {
   };
 
   static std::size_t check(std::size_t result) {
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation) fail_out_of_memory("zstd");
     if (ZSTD_isError(result) != 0) fail("it is damaged: zstd says: ", ZSTD_getErrorName(result));
     return result;
   }
 
   static Decoder make_decoder() {
     Decoder decoder(ZSTD_createDCtx(), &ZSTD_freeDCtx);
-    if (!decoder) fail("zstd is out of memory");
+    if (!decoder) fail_out_of_memory("zstd");
     ZSTD_DCtx_setParameter(decoder.get(), ZSTD_d_windowLogMax, ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
     return decoder;
   }
@@ -63,11 +76,10 @@ class ZstdStream final : public ByteStream {
   /// Hands small frames to the pool, until it has enough or a large frame comes.
   void start_frames() {
     while (!large_ && pending_.size() <= threads_ && pending_bytes_ < pending_limit) {
-      if (!in_.skip_padding()) return;
-      const std::string_view head = in_.peek(zstd_header_bytes);
-      if (is_skippable_frame(head)) {
-        if (!in_.skip(8 + little_endian(head, 4, 4))) fail("it is truncated inside a skippable zstd frame");
-      } else if (const auto extent = measure_small_frame()) {
+      skip_to_frame(in_);
+      const std::string_view head = in_.peek(zstd_signature.size());
+      if (head.empty() || (std::exchange(started_, true) && !head.starts_with(zstd_signature))) return;
+      if (const auto extent = measure_small_frame()) {
         start_small_frame(*extent);
       } else {
         large_ = make_decoder();
@@ -145,6 +157,7 @@ class ZstdStream final : public ByteStream {
   ThreadPool pool_;
   std::deque<std::pair<std::future<Slice>, std::size_t>> pending_;
   std::size_t pending_bytes_ = 0;
+  bool started_ = false;
   Decoder large_{nullptr, &ZSTD_freeDCtx};
 };
 
