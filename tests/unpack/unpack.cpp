@@ -160,6 +160,12 @@ TEST_CASE("each limit is refused with its sizes") {
   CHECK(with({.bytes = 4}) == Containing{"has 5 B; the limit is 4 B"});
 }
 
+TEST_CASE("the standard library's failures to allocate are named as such") {
+  CHECK(failure_of([] { throw std::bad_alloc(); }) == "out of memory");
+  const auto no_thread = [] { throw std::system_error(EAGAIN, std::generic_category()); };
+  CHECK(failure_of(no_thread).value_or("") == Containing{"out of memory, or too many threads"});
+}
+
 TEST_CASE("a tar header holds any size and name") {
   const std::string header = make_tar_header("big", '0', 1ULL << 40U, 0644, 0);
   CHECK(is_tar_header(header));

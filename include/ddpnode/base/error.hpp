@@ -59,6 +59,9 @@ inline std::string message_of(const std::exception_ptr& failure) {
     std::rethrow_exception(failure);
   } catch (const std::bad_alloc&) {
     return "out of memory";
+  } catch (const std::system_error& error) {  // std::thread's, if it cannot start
+    const bool is_refused = error.code() == std::errc::resource_unavailable_try_again;
+    return concat(error.what(), is_refused ? " (out of memory, or too many threads)" : "");
   } catch (const std::exception& error) {
     return error.what();
   } catch (...) {

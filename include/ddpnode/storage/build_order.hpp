@@ -10,7 +10,6 @@
 #include <ddpnode/unpack/extractor.hpp>
 #include <ddpnode/unpack/manifest.hpp>
 #include <memory>
-#include <system_error>
 
 namespace ddpnode::detail {
 
@@ -79,9 +78,6 @@ std::vector<std::string> build_tree(const BuildOrder& order, ByteStream& bytes, 
     fail(error.what(), ". Scratch is full: it had ", human_bytes(order.place.free_bytes), " free, and ",
          human_bytes(destination.bytes_out()), " of files came from the first ", human_bytes(activity.bytes()),
          " of the source's ", human_bytes(order.listing->bytes()), advice);
-  } catch (const std::system_error& error) {
-    if (error.code() != std::errc::resource_unavailable_try_again) throw;
-    fail("cannot start a thread: the job is out of memory, or at its limit of processes");
   } catch (const Error& error) {
     if (order.listing->is_folder() || order.listing->files().front().path == order.listing->file_name) throw;
     fail(error.what(), " (its last part here is ", order.listing->files().back().path, ')');
