@@ -1,7 +1,7 @@
 // What counts as damage to a staged tree.
 #pragma once
 
-#include <sys/resource.h>
+#include <climits>
 
 #include "archives.hpp"
 
@@ -31,7 +31,7 @@ class StagedTree {
 
 TEST_CASE("whatever is missing, replaced or changed is damage") {
   using ddpnode::detail::write_file;
-  const StagedTree tree({{"a/b", "12"}});
+  const StagedTree tree(Tree{{"a/b", "12"}});
   CHECK(tree.damage() == "none");
   write_file(tree / "a/b", "13");
   CHECK(tree.damage() == "a/b has changed: its checksum does not match");
@@ -81,17 +81,15 @@ TEST_CASE("what Python and conda-unpack rewrite is no damage, and all else still
   }
 }
 
-TEST_CASE("running out of file descriptors is no damage") {
-  const StagedTree tree({{"a/b", "12"}});
-  const auto first_free = static_cast<rlim_t>(ddpnode::detail::File(tree / "a/b", O_RDONLY).descriptor());
-  rlimit usual{};
-  REQUIRE(::getrlimit(RLIMIT_NOFILE, &usual) == 0);
-  for (rlim_t spare = 0; spare < 3; ++spare) {  // for the manifest, a folder, a file
-    const rlimit few{first_free + spare, usual.rlim_max};
-    REQUIRE(::setrlimit(RLIMIT_NOFILE, &few) == 0);
-    const auto failure = ddpnode::detail::failure_of([&] { static_cast<void>(tree.damage()); });
-    REQUIRE(::setrlimit(RLIMIT_NOFILE, &usual) == 0);
-    CHECK(failure.value_or("none") == Containing{"Too many open files"});
+TEST_CASE("a call that fails for another reason is no damage") {
+  using namespace ddpnode::detail;
+  const StagedTree tree(Tree{{"folder/file", "12"}});
+  const Manifest manifest = Manifest::open(tree / "../manifest", true);
+  for (const std::size_t room : {0, 4, 10}) {  // too little for the top folder, a folder, a file
+    std::string path = tree / "";
+    path.resize(PATH_MAX - room, '/');
+    Activity activity;
+    CHECK_THROWS_AS(verify_tree(path, manifest, true, 1, activity), ddpnode::SystemError);
   }
 }
 
