@@ -180,40 +180,47 @@ TEST_CASE("ranks that disagree are both named") {
         }) == sides("all_gather_object of int", "all_gather_object of double"));
 }
 
-TEST_CASE("the grid covers any number of nodes, with the least traffic") {
-  using ddpnode::detail::plan_grid;
-  for (const int size : {1, 2, 17, 18, 34, 257, 1000, 4096}) {
+TEST_CASE("the grid covers any number of nodes, in short lines and with nearly the least traffic") {
+  using namespace ddpnode::detail;
+  for (const int size : {1, 2, 17, 18, 34, 127, 251, 257, 1000, 1021, 4096}) {
     CAPTURE(size);
-    const int rank = size * 2 / 3;
-    double share = 1;
-    double sent = 0;
-    const auto lines = plan_grid(size, rank);
-    for (std::size_t dimension = 0; dimension < lines.size(); ++dimension) {
-      const auto& line = lines[dimension];
-      CHECK(line.ranks[line.own] == rank);
-      CHECK(plan_grid(size, line.ranks.back())[dimension].ranks == line.ranks);
-      share /= static_cast<double>(line.ranks.size());
-      sent += 2 * share * static_cast<double>(line.ranks.size() - 1);
+    int guests = 0;
+    for (int rank = 0; rank < size; ++rank) {
+      const auto lines = plan_grid(size, rank);
+      double share = 1;
+      double sent = 0;
+      for (std::size_t dimension = 0; dimension < lines.size(); ++dimension) {
+        const GridLine& line = lines[dimension];
+        REQUIRE(line.ranks.at(line.own) == rank);
+        REQUIRE(line.ranks.size() <= 18);
+        REQUIRE(plan_grid(size, line.ranks.back()).at(dimension).ranks == line.ranks);
+        const bool is_guest = line.own >= line.members;
+        guests += is_guest ? 1 : 0;
+        share /= static_cast<double>(line.members);
+        sent += share * static_cast<double>(is_guest ? line.members : line.members + line.ranks.size() - 2);
+      }
+      REQUIRE(sent < 2.1);
+      if (size == 18 || size == 1000 || size == 4096) REQUIRE(sent == doctest::Approx(2.0 * (size - 1) / size));
     }
-    CHECK(share * size == doctest::Approx(1));
-    CHECK(sent == doctest::Approx(2.0 * (size - 1) / size));
+    CHECK(guests * 16 <= size);
   }
-  CHECK(plan_grid(4096, 0).size() == 3);
+  CHECK(grid_shape(127, 16) == std::vector{14, 9});
+  CHECK(grid_shape(4096, 16) == std::vector{16, 16, 16});
 }
 
-TEST_CASE("a grid of two dimensions reduces") {
+TEST_CASE("a grid reduces in two dimensions, and with a guest") {
   using namespace ddpnode::detail;
   const Call call(job().context(), "test");
   const Comm comm = Comm::duplicate(job().comm());
-  if (ranks() != 4) return;
-  REQUIRE(plan_grid(4, rank(), 2).size() == 2);
-  NetworkReduction reduction(comm, plan_grid(4, rank(), 2));
+  if (ranks() == 1) return;
+  // Three ranks make a line of two with a guest, four a square, and five a square with a guest.
+  NetworkReduction reduction(comm, plan_grid(ranks(), rank(), 2));
   for (const std::size_t count : {1, 3, 1001}) {
     const torch::Tensor ramp = torch::arange(static_cast<std::int64_t>(count), torch::kFloat);
     const torch::Tensor values = ramp * (rank() + 1);
     reduction.start({bytes_of(values).data(), count, torch::kFloat}, Combination::sum, false, count);
     call.wait_until([&] { return reduction.poll() && !reduction.running(); });
-    CHECK(values.equal(ramp * 10));
+    CHECK(values.equal(ramp * (ranks() * (ranks() + 1) / 2)));
   }
 }
 

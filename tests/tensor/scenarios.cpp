@@ -129,11 +129,34 @@ int funneled(int argc, char** argv) {
   return MPI_Finalize();
 }
 
+/// Rank 1 joins a reduction only after rank 0 has given it up and ended its job. Then MPI delivers what was posted.
+int come_late(int argc, char** argv) {
+  int provided = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
+  {
+    const ddpnode::Job job(MPI_COMM_WORLD);
+    const torch::Tensor values = torch::ones({1'000'000});
+    all_reduce(job, values);
+    if (job.topology().rank() == 1) MPI_Barrier(MPI_COMM_WORLD);
+    const ddpnode::detail::Call call(job.context(), "all_reduce", ddpnode::Seconds(1));  // the ranks have met already
+    const auto failure =
+        ddpnode::detail::failure_of([&] { reduce_host(call, values, ddpnode::detail::Combination::sum, 1); });
+    if (failure) say("gave up: " + *failure);
+  }
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  if (rank == 0) MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Barrier(MPI_COMM_WORLD);
+  say("went on");
+  return MPI_Finalize();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::string name = argv[1];
   if (name == "funneled") return funneled(argc, argv);
+  if (name == "late") return come_late(argc, argv);
   const ddpnode::Job job(argc, argv);
   if (name == "fault") train_with_fault(job, argv[2]);
   if (name == "traffic") measure_traffic(job, argc > 2);

@@ -44,7 +44,7 @@ class Call {
     try {
       wait_until([&] { return is_complete(request); }, pace);
     } catch (...) {
-      context_.abandoned.push_back(std::move(buffers));
+      keep_forever(std::move(buffers));
       throw;
     }
   }

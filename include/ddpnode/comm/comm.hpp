@@ -5,6 +5,7 @@
 
 #include <array>
 #include <ddpnode/base/error.hpp>
+#include <memory>
 #include <utility>
 
 namespace ddpnode::detail {
@@ -30,6 +31,11 @@ inline bool is_complete(MPI_Request& request) {
   int done = 0;
   check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
   return done != 0;
+}
+
+/// For the buffers of a transfer that was given up: MPI, or a GPU, may write to them at any later time.
+inline void keep_forever(std::shared_ptr<void> owner) {
+  static_cast<void>(std::make_unique<std::shared_ptr<void>>(std::move(owner)).release());
 }
 
 /// Owns a communicator whose errors are returned. Making one is collective and has no time-out, so agree first.

@@ -16,16 +16,13 @@ namespace ddpnode::detail {
 class HostTransport final : public Transport {
  public:
   HostTransport(const Call& call, const TransportRequest& request)
-      : monitor_(call.context().monitor),
-        compress_(request.compress),
-        reduction_(std::make_shared<TwoLevelReduction>(call, request.bytes)) {
+      : monitor_(call.context().monitor), compress_(request.compress), reduction_(make_reduction(call, request.bytes)) {
     if (call.context().threads_may_call_mpi) thread_ = std::thread([this] { serve(); });
   }
 
   ~HostTransport() override {
     set_mode(Mode::stopped);
     if (thread_.joinable()) thread_.join();
-    if (!reduction_->idle()) keep_forever(reduction_);
   }
 
   [[nodiscard]] const at::Tensor& arena() const override { return reduction_->arena(); }

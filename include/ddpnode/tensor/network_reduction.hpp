@@ -1,34 +1,54 @@
 // All-reduce between nodes, from point-to-point messages. The ranks form a grid. Along each of its dimensions in
-// turn they swap parts and each reduces one; then the results travel back the same way. For any number N of ranks,
-// each sends 2(N-1)/N of the data, which is the least possible, and every element is summed in the same order.
+// turn they swap parts and each reduces one; then the results travel back the same way. In a grid of N ranks, each
+// sends 2(N-1)/N of the data, which is the least possible, and every element is summed in the same order.
+//
+// A line of many ranks would mean many tiny messages. So where N has a large prime factor, the last few ranks stay
+// outside the grid. Each is a guest of one line: it hands in its parts and gets the results, but reduces nothing.
 #pragma once
 
 #include <ddpnode/comm/comm.hpp>
 #include <ddpnode/tensor/combine.hpp>
+#include <functional>
+#include <numeric>
 #include <vector>
 
 namespace ddpnode::detail {
 
-/// The ranks of one line of the grid, in order.
+/// One line of the grid.
 struct GridLine {
-  std::vector<int> ranks;
-  std::size_t own = 0;  ///< this rank's index among them
+  std::vector<int> ranks;   ///< in order, with the guests last
+  std::size_t members = 0;  ///< how many of them reduce a part
+  std::size_t own = 0;      ///< this rank's index among them
 };
 
-/// The lines through `rank`, one per dimension. None exceeds `longest`, unless a prime factor of `size` does.
+/// The lengths of the lines of the largest grid that has at most `size` ranks and no line above `longest`.
+inline std::vector<int> grid_shape(int size, int longest) {
+  std::vector<int> lengths;
+  int rest = size;
+  for (int length = longest; length > 1; --length) {
+    for (; rest % length == 0; rest /= length) lengths.push_back(length);
+  }
+  return rest == 1 ? lengths : grid_shape(size - 1, longest);
+}
+
+/// The lines through `rank`, one per dimension. A guest has only the first.
 inline std::vector<GridLine> plan_grid(int size, int rank, int longest = 16) {
+  const std::vector<int> shape = grid_shape(size, longest);
+  const int members = std::accumulate(shape.begin(), shape.end(), 1, std::multiplies());
+  const bool is_guest = rank >= members;
+  const auto host_of = [&](int guest) { return (guest - members) * shape.front() % members; };  // a line's first rank
+  const int place = is_guest ? host_of(rank) : rank;
+
   std::vector<GridLine> lines;
-  for (int stride = 1; stride < size;) {
-    const int rest = size / stride;
-    int length = longest;
-    while (rest % length != 0) --length;
-    if (length == 1) {
-      for (length = longest + 1; rest % length != 0;) ++length;
+  for (int stride = 1; const int length : shape) {
+    const int first = place - place / stride % length * stride;
+    GridLine& line = lines.emplace_back(GridLine{{}, static_cast<std::size_t>(length)});
+    for (int index = 0; index < length; ++index) line.ranks.push_back(first + index * stride);
+    for (int guest = members; stride == 1 && guest < size; ++guest) {
+      if (host_of(guest) == first) line.ranks.push_back(guest);
     }
-    const int own = rank / stride % length;
-    GridLine line{{}, static_cast<std::size_t>(own)};
-    for (int index = 0; index < length; ++index) line.ranks.push_back(rank + (index - own) * stride);
-    lines.push_back(std::move(line));
+    line.own = static_cast<std::size_t>(std::ranges::find(line.ranks, rank) - line.ranks.begin());
+    if (is_guest) break;
     stride *= length;
   }
   return lines;
@@ -50,7 +70,7 @@ class NetworkReduction {
       shares_.front() = {compressed_.data(), numbers.count, c10::kBFloat16};
       convert(numbers, shares_.front());
     }
-    for (const GridLine& line : grid_) shares_.push_back(shares_.back().part(line.own, line.ranks.size()));
+    for (const GridLine& line : grid_) shares_.push_back(share_of(shares_.back(), line, line.own));
     round_ = 0;
     running_ = true;
     begin_round();
@@ -79,9 +99,15 @@ class NetworkReduction {
   [[nodiscard]] bool running() const { return running_; }
 
  private:
+  /// The part that the line's rank number `index` reduces.
+  static Numbers share_of(const Numbers& numbers, const GridLine& line, std::size_t index) {
+    return index < line.members ? numbers.part(index, line.members) : numbers.slice(0, 0);
+  }
+
   void begin_round() {
     const bool reducing = round_ < grid_.size();
     const std::size_t dimension = reducing ? round_ : 2 * grid_.size() - 1 - round_;
+    tag_ = first_tag_ + 2 * static_cast<int>(dimension) + (reducing ? 0 : 1);
     const GridLine& line = grid_[dimension];
     const std::size_t length = line.ranks.size();
     const Numbers& own = shares_[dimension + 1];
@@ -90,25 +116,23 @@ class NetworkReduction {
     requests_.clear();
     for (std::size_t distance = 1; distance < length; ++distance) {  // so that not all begin with the same peer
       const std::size_t peer = (line.own + distance) % length;
-      const Numbers theirs = shares_[dimension].part(peer, length);
+      const Numbers theirs = share_of(shares_[dimension], line, peer);
       sources_[peer] = incoming_.data() + (distance - 1) * own.bytes();
       receive(reducing ? Numbers{sources_[peer], own.count, own.type} : theirs, line.ranks[peer]);
       send(reducing ? theirs : own, line.ranks[peer]);
     }
   }
 
-  [[nodiscard]] int tag() const { return first_tag_ + static_cast<int>(round_); }
-
   void receive(const Numbers& numbers, int rank) {
     if (numbers.count == 0) return;
     const auto bytes = static_cast<int>(numbers.bytes());
-    check_mpi(MPI_Irecv(numbers.data, bytes, MPI_BYTE, rank, tag(), comm_, &requests_.emplace_back()), "MPI_Irecv");
+    check_mpi(MPI_Irecv(numbers.data, bytes, MPI_BYTE, rank, tag_, comm_, &requests_.emplace_back()), "MPI_Irecv");
   }
 
   void send(const Numbers& numbers, int rank) {
     if (numbers.count == 0) return;
     const auto bytes = static_cast<int>(numbers.bytes());
-    check_mpi(MPI_Isend(numbers.data, bytes, MPI_BYTE, rank, tag(), comm_, &requests_.emplace_back()), "MPI_Isend");
+    check_mpi(MPI_Isend(numbers.data, bytes, MPI_BYTE, rank, tag_, comm_, &requests_.emplace_back()), "MPI_Isend");
   }
 
   MPI_Comm comm_;
@@ -116,6 +140,7 @@ class NetworkReduction {
   Numbers numbers_;
   Combination how_ = Combination::sum;
   int first_tag_ = 0;
+  int tag_ = 0;
   std::size_t round_ = 0;
   bool running_ = false;
   std::vector<Numbers> shares_;  // what this rank answers for: the whole, then less after each dimension

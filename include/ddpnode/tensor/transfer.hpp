@@ -119,7 +119,7 @@ inline void reduce_host(const Call& call, const at::Tensor& host, Combination ho
   constexpr std::size_t arena_bytes = 4U << 20U;
   using Shared = std::shared_ptr<TwoLevelReduction>;
   std::any& kept = call.context().state["all_reduce"];
-  if (!kept.has_value()) kept = std::make_shared<TwoLevelReduction>(call, arena_bytes);
+  if (!kept.has_value()) kept = make_reduction(call, arena_bytes);
   TwoLevelReduction& reduction = *std::any_cast<Shared&>(kept);
 
   const at::Tensor flat = (host.is_complex() ? torch::view_as_real(host) : host).view(-1);

@@ -35,11 +35,6 @@ struct TransportRequest {
   bool compress = false;  ///< send float and double as bfloat16
 };
 
-/// For memory that MPI or a GPU may still write to.
-inline void keep_forever(std::shared_ptr<void> owner) {
-  static_cast<void>(std::make_unique<std::shared_ptr<void>>(std::move(owner)).release());
-}
-
 }  // namespace detail
 
 /// How DistributedDataParallel moves gradients. The default one uses shared memory and MPI; <ddpnode/nccl.hpp> has

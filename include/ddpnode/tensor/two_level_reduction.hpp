@@ -181,4 +181,12 @@ class TwoLevelReduction {
   std::uint64_t retired_ = 0;
 };
 
+/// Collective. One that is let go in the middle of its work, as after a time-out, is never freed.
+inline std::shared_ptr<TwoLevelReduction> make_reduction(const Call& call, std::size_t bytes) {
+  const auto reduction = std::make_shared<TwoLevelReduction>(call, bytes);
+  return {reduction.get(), [reduction](const TwoLevelReduction* last) {
+            if (!last->idle()) keep_forever(reduction);
+          }};
+}
+
 }  // namespace ddpnode::detail
