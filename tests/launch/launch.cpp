@@ -1,6 +1,7 @@
 // The parts of launch/ that need no launcher.
 #include <ddpnode/launch/keeper.hpp>
 #include <ddpnode/launch/log_merge.hpp>
+#include <ddpnode/launch/mpi_settings.hpp>
 #include <ddpnode/launch/resources.hpp>
 #include <ddpnode/launch/survey.hpp>
 #include <list>
@@ -42,6 +43,21 @@ const Environment torchrun{{"TORCHELASTIC_RUN_ID", "x"}, {"RANK", "1"}, {"WORLD_
 const Environment lsf{{"LSB_JOBID", "9"}, {"LSB_MCPU_HOSTS", "a 2 b 2 "}};
 
 }  // namespace
+
+TEST_CASE("Open MPI 5 exchanges addresses in the background under srun, unless somebody has chosen") {
+  const test::TemporaryFolder home;
+  const Environment env{{"HOME", home.path()}};
+  const std::string name = "OMPI_MCA_pmix_base_async_modex";
+  CHECK(settings_for_srun_pmix(open_mpi5, env) == Environment{{name, "1"}});
+  CHECK(settings_for_srun_pmix(open_mpi5, env + Environment{{name, "0"}}).empty());
+  CHECK(settings_for_srun_pmix(open_mpi4, env).empty());
+  CHECK(settings_for_srun_pmix(mpich, env).empty());
+  make_folders(home / ".openmpi");
+  write_file(home / ".openmpi/mca-params.conf", "#pmix_base_async_modex = 0\nbtl = ^ofi\n");
+  CHECK(settings_for_srun_pmix(open_mpi5, env).contains(name));
+  write_file(home / ".openmpi/mca-params.conf", "btl = ^ofi\r\n pmix_base_async_modex=0\r\n");
+  CHECK(settings_for_srun_pmix(open_mpi5, env).empty());
+}
 
 TEST_CASE("Slurm's node lists and task counts") {
   CHECK(join_words(expand_node_list("n[0-2,128],login")) == "n0 n1 n2 n128 login");

@@ -44,6 +44,13 @@ equal "$(allocated '-N2 --ntasks-per-node=2' 'layout --nproc-per-node 3; layout 
 step "under srun, where torchrun used to stand, it starts one job"
 equal "$(allocated '-N2 --gres=gpu:2' 'srun ddpnode run -- printenv WORLD_SIZE')" "4 4 4 4"
 
+step "Open MPI 5 gets the setting without which large jobs crash in MPI_Init, unless the user has chosen"
+name=OMPI_MCA_pmix_base_async_modex
+expected=$([[ $("$MPIEXEC" --version) =~ Open\ MPI\)\ 5 ]] && echo 1 || echo unset)
+equal "$(srun --mpi="$pmi" -N2 "$SCENARIOS" variable $name | xargs)" "$expected $expected"
+equal "$(env $name=0 srun --mpi="$pmi" -N1 "$SCENARIOS" variable $name)" 0
+equal "$(allocated -N1 "ddpnode run --nproc-per-node 1 -- sh -c 'echo \${$name:-unset}'")" "$expected"
+
 step "a Slurm without a fitting PMI gets mpiexec"
 mkdir site
 printf '#!/bin/sh\n[ "$1" = --mpi=list ] && echo none && exit\nexec %s "$@"\n' "$(command -v srun)" >site/srun

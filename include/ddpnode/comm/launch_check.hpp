@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <ddpnode/launch/hand_over.hpp>
 #include <ddpnode/launch/launcher.hpp>
+#include <ddpnode/launch/mpi_settings.hpp>
 #include <ddpnode/topology.hpp>
 #include <exception>
 #include <map>
@@ -62,6 +63,12 @@ class LaunchCheck {
     }
   }
 
+  /// Just before MPI_Init, under its watch.
+  [[gnu::cold]] void apply_settings() const {
+    if (start_.launcher != Launcher::srun || !lookup(env_, "PMIX_RANK")) return;
+    for (const auto& [name, value] : settings_for_srun_pmix(mpi_, env_)) ::setenv(name.c_str(), value.c_str(), 1);
+  }
+
   /// After MPI_Init. If MPI has left one of several processes alone, ends MPI and throws.
   [[gnu::cold]] void confirm() const {
     int size = 0;
@@ -86,7 +93,7 @@ class LaunchCheck {
       } catch (const WrongLaunch& error) {
         LogSink().write(LogLevel::error, error.what());
         static_cast<void>(std::fflush(nullptr));
-        ::_exit(1);
+        exit_at_once(1);
       } catch (...) {
         previous();
       }
