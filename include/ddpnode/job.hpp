@@ -54,9 +54,11 @@ class Job {
     terminate_handler_.reset();
     const bool owns_mpi = context_->owns_mpi;
     const Seconds timeout = context_->stall_timeout;
-    if (context_->broken) static_cast<void>(context_.release());  // MPI may still write to its buffers
+    if (context_->broken) static_cast<void>(context_.release());  // MPI may still use the heartbeats' buffers
     context_.reset();
-    if (owns_mpi) detail::finalize_mpi(timeout);
+    if (!owns_mpi) return;
+    detail::finalize_mpi(timeout);
+    detail::flush_output(timeout);
   }
 
   [[nodiscard]] const Topology& topology() const { return context_->topology; }
@@ -89,6 +91,7 @@ class Job {
         "in MPI_Init for the other ranks: check that the launcher started all of them, and that the hosts can "
         "reach each other",
         detail::stall_timeout_or_default(options.stall_timeout), true);
+    launch.apply_settings();
     int provided = 0;
     detail::check_mpi(MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
     launch.confirm();

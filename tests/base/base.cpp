@@ -32,6 +32,32 @@ TEST_CASE("a record is one line, whatever the message holds") {
   CHECK(read_file(folder / "logs/7.log").substr(27) == concat(' ', host_name(), " rank 7 warning: a\\nb\\x1b[2J %s\n"));
 }
 
+TEST_CASE("while stderr stands still the log goes on, and later it delivers all in order or counts what it lacks") {
+  std::array<int, 2> ends{};
+  REQUIRE(::pipe(ends.data()) == 0);
+  const File reading(ends[0], "a pipe");
+  const File original(::dup(STDERR_FILENO), "stderr");
+  ::dup2(File(ends[1], "a pipe").descriptor(), STDERR_FILENO);
+  constexpr int records = 20'000;
+  const auto record = [](int number) { return concat(1'000'000 + number, std::string(992, '.'), '\n'); };
+  for (int number = 0; number < records; ++number) write_to_stderr(record(number));  // nobody reads yet
+
+  std::string log;
+  std::array<char, 4096> piece{};
+  while (!log.ends_with("records\n")) {
+    const auto count = ::read(reading.descriptor(), piece.data(), piece.size());
+    log.append(piece.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  }
+  ::dup2(original.descriptor(), STDERR_FILENO);
+  const auto kept = static_cast<int>(log.size() / 1000);
+  std::string expected;
+  for (int number = 0; number < kept; ++number) expected += record(number);
+  CHECK(kept > 16'000);
+  CHECK(log.starts_with(expected));
+  CHECK(log.substr(expected.size()) ==
+        concat("ddpnode: warning: stderr stood still, and lacks ", records - kept, " records\n"));
+}
+
 TEST_CASE("a line file says when it could not be written") {
   LineFile file("/dev/full");
   file.append("line\n");

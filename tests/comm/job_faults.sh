@@ -33,6 +33,15 @@ step "a deadlock is named"
 fails scenario deadlock
 contains err 'error: .*master_barrier'
 
+step "a log on a file system that hangs holds up neither a warning nor an abort"
+in_hung_log() { DDPNODE_STALL_TIMEOUT=3 DDPNODE_LOG_DIR=$PWD/$1 launch node0:1,node1:1 sh -c 'exec "$@" 2>>/mnt/shared/log.$$' - "$BUILD/tests/comm/job_scenarios" "$1"; }
+meter set stall_writes 1
+fails in_hung_log throw
+contains throw/rank-1.log 'error: uncaught exception: bad batch'
+succeeds in_hung_log slow
+contains slow/rank-0.log "warning: .* which is alive in the program's own code"
+meter set stall_writes 0
+
 step "two jobs share a node inside a program that owns MPI"
 succeeds launch node0:4 "$BUILD/tests/comm/job_scenarios" guest
 equal "$(sort out | xargs)" "0 has master 0 of 2 1 has master 1 of 2 2 has master 0 of 2 3 has master 1 of 2"

@@ -36,11 +36,14 @@ struct Program {
   }
 };
 
+/// The value of --stall-timeout, whichever subcommand got it.
+inline std::optional<Seconds> given_stall_timeout;
+
 inline void add_stall_timeout(CLI::App& command, std::optional<Seconds>& timeout,
                               Seconds usual = detail::usual_stall_timeout) {
   const auto set = [&timeout](double seconds) {
     if (!(seconds > 0)) throw CLI::ValidationError("--stall-timeout", "must be a number of seconds above 0");
-    timeout = Seconds(seconds);
+    timeout = given_stall_timeout = Seconds(seconds);
   };
   command
       .add_option_function<double>(
@@ -50,8 +53,15 @@ inline void add_stall_timeout(CLI::App& command, std::optional<Seconds>& timeout
       ->type_name("SECONDS");
 }
 
-/// Writes one line of a result to stdout. Throws if that fails, so that a lost result is no success.
-inline void print(const std::string& line) { detail::File(::dup(STDOUT_FILENO), "standard output").write(line + '\n'); }
+/// Writes one line of a result to stdout, which may be a batch log on a file system that hangs. Throws if that fails,
+/// so that a lost result is no success.
+inline void print(const std::string& line) {
+  using namespace detail;
+  run_watched(LogSink(), stall_timeout_or_default(given_stall_timeout), [line](Activity& activity) {
+    activity.step("write", "standard output",
+                  [&] { File(::dup(STDOUT_FILENO), "standard output").write(line + '\n'); });
+  });
+}
 
 /// Bytes that are not UTF-8 become U+FFFD, as JSON cannot hold them.
 inline void print_json(const nlohmann::ordered_json& value) {

@@ -8,6 +8,7 @@
 #include <ctime>
 #include <ddpnode/base/error.hpp>
 #include <ddpnode/base/line_file.hpp>
+#include <ddpnode/base/standard_error.hpp>
 #include <ddpnode/base/system.hpp>
 #include <memory>
 #include <string>
@@ -40,16 +41,8 @@ inline std::string timestamp(std::chrono::system_clock::time_point time) {
   return concat(std::string_view(text.data(), length), '.', concat(1'000'000 + micros % 1'000'000).substr(1), 'Z');
 }
 
-/// Writes to stderr in one call, unbuffered. A log that cannot be written is no reason to stop.
-inline void write_to_stderr(std::string_view text) {
-  while (!text.empty()) {
-    const auto count = uninterrupted([&] { return ::write(STDERR_FILENO, text.data(), text.size()); });
-    if (count < 0) return;
-    text.remove_prefix(static_cast<std::size_t>(count));
-  }
-}
-
-/// Where one process's records go. Thread-safe. Copies share the file, so a detached thread can own one.
+/// Where one process's records go. Thread-safe, and never held up by a file system.
+/// Copies share the file, so a detached thread can own one.
 class LogSink {
  public:
   /// Without a rank, for a process outside any job, records carry the process id.
@@ -73,8 +66,8 @@ class LogSink {
       std::size_t length = std::min(rest.size(), PIPE_BUF - head.size() - 1);
       for (int step = 0; step < 3 && length < rest.size() && continues_character(rest[length]); ++step) --length;
       std::string record = concat(head, rest.substr(0, length), '\n');
-      write_to_stderr(record);
-      if (file_) file_->append(std::move(record));
+      if (file_) file_->append(record);
+      write_to_stderr(std::move(record));
       rest.remove_prefix(length);
     } while (!rest.empty());
   }

@@ -34,6 +34,11 @@ struct JobOptions {
 
 namespace detail {
 
+/// Writes what the program has printed and the C library still holds. That hangs where the file system does.
+inline std::future<void> flush_in_background() {
+  return run_detached([] { static_cast<void>(std::fflush(nullptr)); });
+}
+
 /// Ends every process of the job, even if MPI_Abort itself hangs.
 [[noreturn]] inline void abort_job(const LogSink& log, int exit_code) {
   std::thread([exit_code] {
@@ -41,7 +46,8 @@ namespace detail {
     ::_exit(exit_code);
   }).detach();
   log.finish(Seconds(1));
-  static_cast<void>(std::fflush(nullptr));
+  is_ready(flush_in_background(), Seconds(1));
+  StandardError::instance().flush(Seconds(2));
   std::this_thread::sleep_for(Seconds(0.2));  // launchers drop output that they have not forwarded yet
   if (mpi_is_running()) MPI_Abort(MPI_COMM_WORLD, exit_code);
   ::_exit(exit_code);
@@ -122,8 +128,6 @@ struct Context {
   std::map<std::string, std::any> state;
   /// Run when the job ends, newest first, after all ranks have met. Not collective.
   std::vector<std::function<void()>> at_end;
-  /// Buffers of operations that timed out. MPI may still use them.
-  std::vector<std::shared_ptr<void>> abandoned;
 
   std::optional<Ticker> heartbeat;
 

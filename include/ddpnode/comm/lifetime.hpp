@@ -22,7 +22,7 @@ class BlockingCallWatch {
           if (!fatal && !clock_.warning_is_due()) return;
           log_.write(fatal ? LogLevel::error : LogLevel::warning,
                      concat("waiting for ", human_seconds(clock_.idle().count()), ' ', complaint));
-          if (fatal) ::_exit(1);
+          if (fatal) exit_at_once(1);
         }) {}
 
  private:
@@ -61,6 +61,13 @@ inline void finalize_mpi(Seconds timeout) noexcept {
   if (!mpi_is_running()) return;
   const BlockingCallWatch watch("in MPI_Finalize: a rank has frozen or died on its way out", timeout, true);
   MPI_Finalize();
+}
+
+/// Left to the end of the process, output to a file system that hangs would keep the job running, and say nothing.
+inline void flush_output(Seconds timeout) noexcept {
+  const BlockingCallWatch watch("for a write to standard output: its file system or reader does not answer", timeout,
+                                true);
+  static_cast<void>(std::fflush(stdout));
 }
 
 /// Ends the job, if it has not ended yet, when the program calls MPI_Finalize before the Job is destroyed.
@@ -139,8 +146,8 @@ class TerminateHandler {
     if (failure) return;
     end_job(context);
     finalize_mpi(Seconds(30));
-    static_cast<void>(std::fflush(nullptr));
-    ::_exit(exit_code);
+    is_ready(flush_in_background(), StandardError::exit_patience);
+    exit_at_once(exit_code);
   }
 
   std::terminate_handler previous_;

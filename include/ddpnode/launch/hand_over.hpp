@@ -52,10 +52,10 @@ template <class = WhenUsed>
     command[0] = own_program();
     const LaunchPlan plan = plan_launch(survey.site, survey.layout, env, rank_script(mpi, fs::current_path(), command));
     RankChannel none;
-    ::_exit(LaunchSupervisor(plan, none, log).run());
+    exit_at_once(LaunchSupervisor(plan, none, log).run());
   } catch (const std::exception& error) {
     log.write(LogLevel::error, error.what());
-    ::_exit(1);
+    exit_at_once(1);
   }
 }
 
