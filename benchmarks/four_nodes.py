@@ -6,19 +6,17 @@ Needs root. Every run has a new cluster, so no host has anything cached, and its
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import workloads
+from cluster import shell, use_default_drivers, within_cluster
 from report import bar_chart, head, row
 
 SCRIPT = Path(__file__).resolve()
-VCLUSTER = SCRIPT.parents[1] / "tests/cluster/vcluster"
 STAGE = "srun -N4 ddpnode stage $SOURCE"
 ARCHIVE_WAYS = {
     "one plain cat": "cat $SOURCE >/dev/null",
@@ -28,14 +26,9 @@ ARCHIVE_WAYS = {
 FOLDER_WAYS = {"cp -r on each node": "srun -N4 cp -r $SOURCE /mnt/scratch"}
 
 
-def shell(command: str) -> str:
-    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True, timeout=300).stdout
-
-
 def measure_here(commands: list[str]) -> None:
     """Inside the cluster: prints the seconds, bytes read and output of each command."""
-    for tuning in ("OMPI_MCA_pml", "OMPI_MCA_btl"):  # the cluster sets these for the tests; users have the defaults
-        del os.environ[tuning]
+    use_default_drivers()
     shell("srun -N4 true; meter set rate 100000000; meter set latency_us 200")
     results = []
     for command in commands:
@@ -47,13 +40,9 @@ def measure_here(commands: list[str]) -> None:
 
 
 def measure(source: Path, *commands: str) -> list[tuple[float, int, str]]:
-    cluster = [str(VCLUSTER), "-n", "4", "--slurm", "--scratch-size", "2g", "--shared", str(source.parent)]
-    environment = os.environ | {"DDPNODE_SCRATCH": "/mnt/scratch", "SOURCE": f"/mnt/shared/{source.name}"}
-    command = [*cluster, "--", sys.executable, str(SCRIPT), "--here", *commands]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    if done.returncode != 0:
-        sys.exit(f"{commands} failed:\n{done.stderr}")
-    return json.loads(done.stdout.splitlines()[-1])
+    cluster = ["-n", "4", "--slurm", "--scratch-size", "2g", "--shared", str(source.parent)]
+    command = [sys.executable, str(SCRIPT), "--here", *commands]
+    return json.loads(within_cluster(cluster, command, SOURCE=f"/mnt/shared/{source.name}"))
 
 
 def compare(source: Path, peers: dict[str, str], rounds: int) -> dict[str, float]:

@@ -105,7 +105,7 @@ inline void pack(const std::filesystem::path& folder, const std::filesystem::pat
   if (options.threads == 0) options.threads = std::min<std::size_t>(allowed_cores().size(), 16);
   const LogSink log;
   const Crew crew(log, stall_timeout_or_default(options.stall_timeout), concat("pack of ", folder));
-  const auto source = std::make_shared<FileSystemSource>();
+  const auto source = std::make_shared<FileSystemSource>(log, crew.timeout());
   const auto listing = std::make_shared<Listing>(list_source(crew, source, source_path(folder), Unpack::never, {}));
   crew.together([&] {
     if (!listing->is_folder()) fail("it is not a folder");

@@ -76,6 +76,31 @@ fails stage /mnt/shared/set.tgz
 wait $!
 all_say '/mnt/shared/set.tgz changed while it was read'
 
+step "so is a folder whose file changes after it was read, or was empty"
+has_staged() { [[ -n $(on node1 find /mnt/scratch -path "*/tree/$1") ]]; }
+touch "$BACKING/set/a/empty"
+for file in a/aaaa a/empty; do
+  { eventually has_staged a/aaab && echo other | dd of="$BACKING/set/$file" conv=notrunc status=none; } &
+  fails stage /mnt/shared/set
+  wait $!
+  all_say "/mnt/shared/set/$file changed while it was read"
+done
+
+step "reads that fail are tried again, in an archive and in a folder, until the time-out"
+meter set rate 0
+meter set fail_reads 1000000
+fails stage /mnt/shared/set.tgz --stall-timeout 2
+all_say 'cannot read /mnt/shared/set.tgz: Input/output error'
+tar -C "$BACKING/set" -cf "$BACKING/set.tar" .
+for source in set.tar set; do
+  meter set fail_reads 8
+  succeeds stage /mnt/shared/$source
+  contains err "warning: cannot read /mnt/shared/$source.*: Input/output error; trying again"
+  has_tree "$BACKING/set" "$(<out)" "${nodes[@]}"
+  wipe "${nodes[@]}"
+done
+meter set rate 2000000
+
 step "a frozen rank is named"
 { eventually is_writing && kill -STOP "$(<pid.node2)"; } &
 fails stage /mnt/shared/set --stall-timeout 3
@@ -84,6 +109,7 @@ contains err 'error: .*rank 3 on node2, which has been silent'
 kill -KILL "$(<pid.node2)" 2>/dev/null || true
 
 step "a slow file system that keeps moving never times out, and the log shows progress"
+tar -C "$BACKING/set" -czf "$BACKING/set.tgz" .
 meter set rate 1000000
 succeeds stage /mnt/shared/set.tgz --stall-timeout 6
 lacks err 'warning|error'

@@ -1,14 +1,21 @@
-// Read once per job: chunk i is read by member i mod N, and broadcast to the others.
+// Read once per job: chunk i is read by member i mod N, and passed along a chain to the others.
 //
-// One byte after each chunk says whether its reader has failed. All members see the first such chunk at the same
-// place in the order, and none has begun a broadcast more than `window` past it, so all stop there together.
+// The chain of a chunk is its reader, then all other members in order. So a member sends each byte at most once,
+// whatever N is, which a broadcast of the MPI's own choice does not promise. Chunks travel in pieces, and each piece
+// goes on as soon as it has come, so that a long chain fills quickly. A reader far down the chain runs behind the
+// first member, so it hands over its chunk up to N chunks early.
+//
+// A reader that has failed sends empty pieces. All members see the first such chunk at the same place in the order.
+// None has begun to receive a chunk more than `window` past it, nor to hand over one more than N past that. So all
+// know what is still under way, finish that, and stop together.
 #pragma once
 
 #include <ddpnode/base/queue.hpp>
 #include <ddpnode/storage/crew.hpp>
 #include <ddpnode/storage/fetcher.hpp>
-#include <deque>
+#include <ddpnode/storage/relay.hpp>
 #include <functional>
+#include <map>
 #include <memory>
 
 namespace ddpnode::detail {
@@ -31,25 +38,23 @@ class Inbox final : public ByteStream {
   std::shared_ptr<Activity> activity_;
 };
 
-/// Calls MPI on the calling thread only.
+/// Calls MPI on the calling thread only. Nothing else may send on the crew's communicator meanwhile.
 class Exchange {
  public:
   Exchange(const Crew& crew, Fetcher& fetcher, Inbox& inbox) : crew_(crew), fetcher_(fetcher), inbox_(inbox) {}
-  Exchange(const Exchange&) = delete;
-  Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() {
-    for (const Slot& slot : slots_) crew_.call().context().abandoned.push_back(slot.buffer.owner);
-  }
 
   /// Collective. `check` is polled, and throws if this member's own work has failed. That, or a failed read, is
   /// rethrown once all members have stopped. False if another member failed.
   bool run(const std::function<void()>& check) {
     Call::Watch peers(crew_.call());
-    for (Backoff backoff; done_ < end_;) {
+    for (Backoff backoff; done_ < end_of_hand_overs();) {
       attempt(check);
       peers.check();
-      const bool posted = post();
-      if (deliver() || posted) {
+      begin_own();
+      begin_others();
+      bool moved = false;
+      for (auto& [index, relay] : relays_) moved |= relay.poll();
+      if (deliver() || moved) {
         backoff.reset();
         crew_.keep_in_touch(true);
       } else {
@@ -62,10 +67,6 @@ class Exchange {
 
  private:
   static constexpr std::size_t window = 4;
-  struct Slot {
-    Buffer buffer;
-    MPI_Request request = MPI_REQUEST_NULL;
-  };
 
   template <class Work>
   void attempt(const Work& work) {
@@ -76,39 +77,52 @@ class Exchange {
     }
   }
 
-  bool post() {
-    const std::size_t index = done_ + slots_.size();
-    bool ready = true;
-    attempt([&] { ready = fetcher_.ready(); });  // also keeps this member's reads going
-    if (index == end_ || slots_.size() == window) return false;
+  [[nodiscard]] std::size_t end_of_hand_overs() const { return std::min(fetcher_.chunks().size(), end_ + members_); }
+  [[nodiscard]] int reader_of(std::size_t index) const { return static_cast<int>(index % members_); }
+
+  /// Past the end, a chunk only makes the first step of its way, which its reader may have begun.
+  [[nodiscard]] ChainLink link_for(std::size_t index) const {
+    const int reader = reader_of(index);
+    const ChainLink link = chain_link(crew_.rank(), reader, crew_.size());
+    if (index < end_ || crew_.rank() == reader) return link;
+    return {.from = link.from == reader ? reader : ChainLink::nobody};
+  }
+
+  void begin(std::size_t index, Buffer buffer) {
     const Chunk& chunk = fetcher_.chunks()[index];
-    const auto reader = static_cast<int>(index % static_cast<std::size_t>(crew_.size()));
-    Buffer buffer;
-    if (reader == crew_.rank()) {
-      if (!ready) return false;
-      attempt([&] { buffer = fetcher_.take(); });
-    }
     const bool was_read = buffer.owner != nullptr;
-    if (!was_read) buffer = fetcher_.buffer_for(chunk);
-    buffer.space[chunk.size] = was_read ? 1 : 0;
-    Slot& slot = slots_.emplace_back(Slot{buffer});
-    check_mpi(MPI_Ibcast(buffer.space.data(), static_cast<int>(chunk.size + 1), MPI_BYTE, reader, crew_.comm().get(),
-                         &slot.request),
-              "MPI_Ibcast");
-    return true;
+    const auto tag = static_cast<int>(index % 32768);  // MPI promises no more
+    relays_.try_emplace(index, crew_.comm(), link_for(index), tag, was_read ? buffer : fetcher_.buffer_for(chunk),
+                        chunk.size, was_read);
+  }
+
+  void begin_own() {
+    bool ready = true;
+    attempt([&] { ready = fetcher_.ready(); });                // also keeps this member's reads going
+    const auto lead = static_cast<std::size_t>(crew_.rank());  // how many members are before it in the chain
+    if (!ready || next_own_ >= std::min(end_of_hand_overs(), done_ + window + lead)) return;
+    Buffer buffer;
+    attempt([&] { buffer = fetcher_.take(); });
+    begin(next_own_, std::move(buffer));
+    next_own_ += members_;
+  }
+
+  void begin_others() {
+    for (; next_ < std::min(end_of_hand_overs(), done_ + window); ++next_) {
+      if (reader_of(next_) != crew_.rank()) begin(next_, {});
+    }
   }
 
   bool deliver() {
-    for (Slot& slot : slots_) is_complete(slot.request);
-    if (slots_.empty() || slots_.front().request != MPI_REQUEST_NULL) return false;
-    const Buffer& buffer = slots_.front().buffer;
-    const std::size_t size = fetcher_.chunks()[done_].size;
-    if (buffer.space[size] == 0 && !stopping_) {
+    const auto front = relays_.find(done_);
+    if (front == relays_.end() || !front->second.finished()) return false;
+    Slice chunk = front->second.chunk();
+    if (chunk.empty() && !stopping_) {
       stopping_ = true;
       end_ = std::min(end_, done_ + window);
     }
-    if (Slice slice = buffer.first(size); !stopping_ && !failure_ && !inbox_.chunks.try_push(slice)) return false;
-    slots_.pop_front();
+    if (!stopping_ && !failure_ && !inbox_.chunks.try_push(chunk)) return false;
+    relays_.erase(front);
     ++done_;
     return true;
   }
@@ -116,8 +130,11 @@ class Exchange {
   const Crew& crew_;
   Fetcher& fetcher_;
   Inbox& inbox_;
-  std::deque<Slot> slots_;
+  std::size_t members_ = static_cast<std::size_t>(crew_.size());
+  std::map<std::size_t, Relay> relays_;  // by chunk
   std::size_t done_ = 0;
+  std::size_t next_ = 0;
+  std::size_t next_own_ = static_cast<std::size_t>(crew_.rank());
   std::size_t end_ = fetcher_.chunks().size();
   bool stopping_ = false;
   std::exception_ptr failure_;

@@ -1,6 +1,7 @@
 // Reads a listing's bytes in chunks, ahead of their use, on threads that can be abandoned.
 #pragma once
 
+#include <atomic>
 #include <ddpnode/base/stall.hpp>
 #include <ddpnode/base/thread_pool.hpp>
 #include <ddpnode/base/trace.hpp>
@@ -10,7 +11,6 @@
 #include <future>
 #include <map>
 #include <memory>
-#include <set>
 #include <vector>
 
 namespace ddpnode::detail {
@@ -54,6 +54,7 @@ class ChunkReader {
       : source_(std::move(source)),
         listing_(std::move(listing)),
         in_parts_(in_parts),
+        was_read_(listing_->files().size()),
         step_bytes_(static_cast<std::size_t>(std::clamp(timeout.count() / 2, 1.0, 256.0)) << 16U) {}
 
   [[nodiscard]] const Listing& listing() const { return *listing_; }
@@ -67,6 +68,7 @@ class ChunkReader {
       offset -= skipped;
       if (size == 0) continue;
       const std::string path = listing_->path_of(listed);
+      was_read_[index] = true;
       const bool whole = size == listed.identity.size;
       auto file = activity.step("open", path, [&] { return whole ? source_->open(path, false) : open_large(index); });
       for (std::size_t done = 0; done < size; done += step_bytes_) {
@@ -74,24 +76,26 @@ class ChunkReader {
         const std::size_t count = activity.step("read", path, [&] { return file->read_at(piece, skipped + done); });
         if (count != piece.size()) refuse_changed(path);
       }
-      activity.step("close", path, [&] {
-        if (whole && file->identity() != listed.identity) refuse_changed(path);
-        file.reset();
-      });
+      activity.step("close", path, [&] { file.reset(); });
       out = out.subspan(size);
     }
   }
 
-  /// Call after the last read: files that were read in parts are checked here.
-  void check_unchanged(Activity& activity) {
-    std::unique_lock lock(mutex_);
-    const std::set<std::size_t> indices = read_in_parts_;
-    lock.unlock();
-    for (const std::size_t index : indices) {
-      const ListedFile& listed = listing_->files()[index];
-      const std::string path = listing_->path_of(listed);
-      if (activity.step("stat", path, [&] { return source_->identity(path); }) != listed.identity) refuse_changed(path);
-    }
+  /// Call after the last read of any member: a tree of files from before and after a change never existed. Checks the
+  /// files that this member read, and its share of the empty ones, which nobody reads.
+  void check_unchanged(Activity& activity, std::size_t member = 0, std::size_t members = 1) const {
+    constexpr std::size_t threads = 8;  // metadata calls are round trips, not work
+    const std::size_t count = listing_->files().size();
+    parallel_for(threads, std::min(threads, count), [&](std::size_t run) {
+      for (std::size_t index = count * run / threads; index < count * (run + 1) / threads; ++index) {
+        const ListedFile& listed = listing_->files()[index];
+        const bool is_empty = listed.kind() == EntryKind::file && listed.identity.size == 0;
+        if (is_empty ? index % members != member : !was_read_[index]) continue;
+        const std::string path = listing_->path_of(listed);
+        if (activity.step("stat", path, [&] { return source_->identity(path); }) != listed.identity)
+          refuse_changed(path);
+      }
+    });
   }
 
  private:
@@ -106,7 +110,6 @@ class ChunkReader {
     Opening oldest;  // closed after the lock is released, since that can hang
     std::unique_lock lock(mutex_);
     const Opening own = openings_.try_emplace(index, std::async(std::launch::deferred, open)).first->second;
-    read_in_parts_.insert(index);
     if (openings_.size() > open_files) oldest = std::move(openings_.extract(openings_.begin()).mapped());
     lock.unlock();
     return own.get();
@@ -115,9 +118,9 @@ class ChunkReader {
   std::shared_ptr<const Source> source_;
   std::shared_ptr<const Listing> listing_;
   bool in_parts_;
+  std::vector<std::atomic<bool>> was_read_;  // by file
   std::size_t step_bytes_;
   std::mutex mutex_;
-  std::set<std::size_t> read_in_parts_;
   std::map<std::size_t, Opening> openings_;
 };
 
@@ -133,14 +136,13 @@ class Fetcher final : public ByteStream {
         threads_(reader_->listing().is_folder() ? 8 : 2),
         cores_(std::move(cores)),
         activity_(std::move(activity)),
-        buffers_(chunks_.empty() ? 0 : std::ranges::max(chunks_, {}, &Chunk::size).size + 1),
+        buffers_(chunks_.empty() ? 0 : std::ranges::max(chunks_, {}, &Chunk::size).size),
         pool_(threads_) {}
 
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
 
-  /// Room for a chunk and one byte more, which the exchange uses.
   [[nodiscard]] Buffer buffer_for(const Chunk& chunk) const {
-    return chunk.size < buffers_.buffer_size() / 2 ? Buffer::allocate(chunk.size + 1) : buffers_.get();
+    return chunk.size < buffers_.buffer_size() / 2 ? Buffer::allocate(chunk.size) : buffers_.get();
   }
 
   /// Whether take() has a chunk, or an error, without waiting.

@@ -47,7 +47,9 @@ class Pipeline {
       failure = std::current_exception();
     }
     // A source that changed explains any damage found in it.
-    crew_.run_io([reader = reader_](Activity& activity) { reader->check_unchanged(activity); });
+    crew_.run_io([reader = reader_, member = crew_.rank(), members = crew_.size()](Activity& activity) {
+      reader->check_unchanged(activity, member, members);
+    });
     if (failure) std::rethrow_exception(failure);
   }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <ddpnode/base/folder.hpp>
+#include <ddpnode/base/retry.hpp>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,10 +32,9 @@ class SourceFile {
   virtual ~SourceFile() = default;
   /// Returns fewer bytes only at the end of the file. Thread-safe.
   [[nodiscard]] virtual std::size_t read_at(std::span<char> buffer, std::uint64_t offset) const = 0;
-  [[nodiscard]] virtual Identity identity() const = 0;
 };
 
-/// Thread-safe. Paths are absolute, and links are followed.
+/// Thread-safe, and must outlive the files that it opens. Paths are absolute, and links are followed.
 class Source {
  public:
   virtual ~Source() = default;
@@ -47,18 +48,21 @@ class Source {
   [[nodiscard]] virtual bool is_same(const std::string& one, const std::string& other) const = 0;
 };
 
+/// Its calls try again after an error that may pass.
 class FileSystemSource final : public Source {
  public:
-  [[nodiscard]] std::vector<std::string> list(const std::string& folder) const override { return list_folder(folder); }
+  FileSystemSource(const LogSink& log, Seconds timeout) : retries_(log, timeout) {}
+
+  [[nodiscard]] std::vector<std::string> list(const std::string& folder) const override {
+    return patiently(retries_, [&] { return list_folder(folder); });
+  }
 
   [[nodiscard]] std::optional<Identity> identity(const std::string& path) const override {
-    return identify(AT_FDCWD, path.c_str(), path);
+    return patiently(retries_, [&] { return identify(path); });
   }
 
   [[nodiscard]] std::unique_ptr<SourceFile> open(const std::string& path, bool in_parts) const override {
-    File file(path, O_RDONLY);
-    if (in_parts) ::posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_RANDOM);
-    return std::make_unique<OpenFile>(std::move(file));
+    return patiently(retries_, [&] { return std::make_unique<OpenFile>(path, in_parts, retries_); });
   }
 
   [[nodiscard]] bool is_same(const std::string& one, const std::string& other) const override {
@@ -67,26 +71,52 @@ class FileSystemSource final : public Source {
   }
 
  private:
+  /// The pauses are part of the caller's step, which watches them.
+  template <class Work>
+  static std::invoke_result_t<Work&> patiently(const ReadRetries& retries, Work work) {
+    Activity unwatched;
+    return retries.run(unwatched, std::move(work));
+  }
+
   class OpenFile final : public SourceFile {
    public:
-    explicit OpenFile(File file) : file_(std::move(file)) {}
+    OpenFile(std::string path, bool in_parts, const ReadRetries& retries)
+        : path_(std::move(path)), in_parts_(in_parts), retries_(retries), file_(open()) {}
+
+    /// A handle that has failed may be stale for good, so the next try opens the file again.
     [[nodiscard]] std::size_t read_at(std::span<char> buffer, std::uint64_t offset) const override {
-      return file_.read_at(buffer, offset);
-    }
-    [[nodiscard]] Identity identity() const override {
-      return identify(file_.descriptor(), "", file_.path()).value_or(Identity{});
+      return patiently(retries_, [&, is_retry = false]() mutable {
+        std::shared_ptr<const File> file = std::exchange(is_retry, true) ? open() : nullptr;
+        std::shared_ptr<const File> failed;  // closed after the lock is released, since that can hang
+        if (const std::scoped_lock lock(mutex_); file) {
+          failed = std::exchange(file_, file);
+        } else {
+          file = file_;
+        }
+        return file->read_at(buffer, offset);
+      });
     }
 
    private:
-    File file_;
+    [[nodiscard]] std::shared_ptr<const File> open() const {
+      auto file = std::make_shared<const File>(fs::path(path_), O_RDONLY);
+      if (in_parts_) ::posix_fadvise(file->descriptor(), 0, 0, POSIX_FADV_RANDOM);
+      return file;
+    }
+
+    std::string path_;
+    bool in_parts_;
+    const ReadRetries& retries_;
+    mutable std::mutex mutex_;
+    mutable std::shared_ptr<const File> file_;
   };
 
   /// Asks the server: NFS would answer a plain stat from a cache that is up to a minute old.
-  static std::optional<Identity> identify(int base, const char* name, const std::string& path) {
+  static std::optional<Identity> identify(const std::string& path) {
     struct statx status{};
     constexpr unsigned wanted = STATX_TYPE | STATX_MODE | STATX_INO | STATX_SIZE | STATX_MTIME | STATX_CTIME;
-    if (uninterrupted([&] { return ::statx(base, name, AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, wanted, &status); }) != 0) {
-      if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE) return std::nullopt;
+    if (uninterrupted([&] { return ::statx(AT_FDCWD, path.c_str(), AT_STATX_FORCE_SYNC, wanted, &status); }) != 0) {
+      if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
       fail_errno("cannot stat ", path);
     }
     const auto nanoseconds = [](statx_timestamp time) {
@@ -95,6 +125,8 @@ class FileSystemSource final : public Source {
     return Identity{status.stx_size, nanoseconds(status.stx_mtime), nanoseconds(status.stx_ctime), status.stx_mode,
                     status.stx_ino};
   }
+
+  ReadRetries retries_;
 };
 
 /// Absolute, without "." or a final slash. ".." stays, as it may follow a link.
