@@ -4,6 +4,7 @@
 #include <ddpnode/comm/once_per.hpp>
 #include <ddpnode/job.hpp>
 #include <ddpnode/storage/job_scratch.hpp>
+#include <ddpnode/storage/joint_call.hpp>
 #include <ddpnode/storage/stage_options.hpp>
 #include <ddpnode/storage/staged_data.hpp>
 #include <ddpnode/storage/stager.hpp>
@@ -22,22 +23,23 @@ inline StageOptions completed(StageOptions options) {
   return options;
 }
 
-/// Lets go of a tree, and with `remove`, removes it unless others use it.
+/// Lets go of a tree, and with `remove`, removes it unless others use it. A network scratch is never cleaned unasked.
 template <class = WhenUsed>
 void release(Staged& staged, bool remove, const LogSink& log, Seconds timeout) {
-  if (!std::exchange(staged.use_lock, nullptr) || !remove) return;
+  staged.holds.clear();
+  if (!remove || !staged.is_writer || !staged.cache.is_local()) return;
   run_watched(log, timeout, [cache = staged.cache, name = staged.name](Activity& activity) {
-    cache.remove_if_idle(name, activity, own_scheduler_job());
+    cache.remove_unless_used(name, activity, own_scheduler_job());
   });
 }
 
-/// Keeps a tree in use until the process ends.
+/// Keeps a tree, and its link, in use until the process ends.
 template <class = WhenUsed>
-void hold_for_good(const Staged& staged) {
+void hold_for_good(const Staged& staged, const fs::path& link) {
   static std::mutex mutex;
-  static std::map<fs::path, std::shared_ptr<FileLock>> locks;
+  static std::map<std::pair<fs::path, fs::path>, std::vector<std::shared_ptr<void>>> holds;
   const std::scoped_lock lock(mutex);
-  locks[staged.cache.folder_of(staged.name)] = staged.use_lock;
+  holds[{staged.tree(), link}] = staged.holds;
 }
 
 }  // namespace detail
@@ -66,7 +68,7 @@ StagedData stage(const Job& job, const std::filesystem::path& source, const Stag
         failure);
 
   Staged staged = Stager(Crew(call), path, own).run();
-  StagedData data(staged.cache.tree_of(staged.name), staged.manifest, staged.reused, nullptr);
+  StagedData data(staged.tree(), staged.manifest, staged.reused, nullptr);
   context.at_end.emplace_back([&context, staged, remove = own.remove_at_end]() mutable {
     release(staged, remove, context.log, context.stall_timeout);
   });
@@ -85,10 +87,10 @@ StagedData stage_alone(const std::filesystem::path& source, const StageOptions& 
   const LogSink log;
   const Seconds timeout = stall_timeout_or_default(options.stall_timeout);
   Staged staged =
-      Stager(Crew(log, timeout, concat("stage of ", source)), source_path(source), completed(options)).run();
-  const fs::path tree = staged.cache.tree_of(staged.name);
+      JointCall(Crew(log, timeout, concat("stage of ", source)), source_path(source), completed(options)).run();
+  const fs::path tree = staged.tree();
   if (!options.remove_at_end) {
-    hold_for_good(staged);
+    hold_for_good(staged, options.link);
     return {tree, staged.manifest, staged.reused, nullptr};
   }
   const auto remove = [log, timeout, staged](void*) mutable {

@@ -76,6 +76,27 @@ prints_nothing find scratch -type f
 fails ddpnode cache list --scratch nowhere
 contains err 'nowhere: No such file'
 
+step "a tree that is in use is repaired where it stands, and keeps what is sound or was added"
+is staged set
+exec 9>"$(dirname "$tree" | sed 's|/cache/|/locks/|').use"
+flock -s 9
+echo index >"$tree/index"
+inodes() { stat -c %i "$tree" "$tree/a" "$tree/a/aaab" "$tree/index" | xargs; }
+before=$(inodes)
+for damage in 'rm a/aaaa' 'rm -r d' 'rm -r c; echo file >c' 'rm b/aaaa; mkdir -p b/aaaa/folder' 'rm -r b; ln -s a b' \
+  'truncate -s 1 b/aaaa; truncate -s 0 c/aaaa; truncate -s 10000 c/aaaa' 'rm ../manifest'; do
+  (cd "$tree" && eval "$damage")
+  succeeds ddpnode stage set
+  contains err 'warning: staging .* anew'
+  diff -r -x index set "$tree"
+  equal "$(inodes)" "$before"
+done
+rm -r "$tree"
+is staged set
+is reused set --verify
+exec 9>&-
+succeeds ddpnode cache clean
+
 step "eight processes stage once"
 copies=()
 for copy in {1..8}; do
@@ -106,22 +127,8 @@ exec 9>&-
 step "a limit evicts nothing for a source that cannot fit"
 truncate -s 15T huge
 fails ddpnode stage huge --cache-limit 1G
-contains err 'no space on scratch'
+contains err 'no space on scratch.*ddpnode cache clean.*--cache-limit'
 equal "$(sources)" three
-
-step "a tree is in use while the scheduler's job that staged it lives, but for that job's own clean"
-SLURM_JOB_ID=1$$ tail --pid=$$ -f /dev/null &
-job_script=$!
-SLURM_JOB_ID=1$$ is staged one
-SLURM_JOB_ID=1$$ is staged two --cache-limit 1
-SLURM_JOB_ID=2$$ succeeds ddpnode cache clean
-equal "$(sources)" "one two"
-SLURM_JOB_ID=1$$ succeeds ddpnode cache clean two
-equal "$(sources)" one
-kill $job_script
-wait $job_script || true
-succeeds ddpnode cache clean
-prints_nothing sources
 
 step "a link replaces only a link to a staged tree, and nothing is made inside the source"
 is staged one --link links/data

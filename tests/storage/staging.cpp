@@ -85,6 +85,66 @@ TEST_CASE("a failure is the same on all ranks, and the job goes on") {
   CHECK(stage(job(), folder / "whole.tar", {.scratch = place.scratch()}).bytes() == 9000);
 }
 
+TEST_CASE("ranks stop together wherever in a long exchange one of them fails") {
+  const Site place;
+  const fs::path source = place.add("source", {{"a", std::string(40'000, 'a')}, {"b", std::string(40'000, 'b')}});
+  const Topology& topology = job().topology();
+  const fs::path own = place / concat("scratch-", topology.rank());
+  for (int failing = 0; failing < topology.size(); ++failing) {
+    for (const std::uint64_t bytes : {1, 50'000}) {  // at the first file, and at the second
+      const StageLimits limits{.bytes = topology.rank() == failing ? bytes : 1'000'000};
+      const std::string error =
+          error_of([&] { stage(job(), source, {.scratch = own, .limits = limits, .chunk_bytes = 500}); });
+      CHECK(error == Containing{topology.name_of(failing)});
+      CHECK(error == Containing{"limit"});
+    }
+  }
+  CHECK(stage(job(), source, {.scratch = own, .chunk_bytes = 500}).bytes() == 80'000);
+}
+
+TEST_CASE("a chunk's chain starts at its reader and passes each member once") {
+  for (const int members : {2, 3, 32}) {
+    for (int reader = 0; reader < members; ++reader) {
+      std::set<int> reached;
+      for (int before = ChainLink::nobody, at = reader; at != ChainLink::nobody;) {
+        const ChainLink link = chain_link(at, reader, members);
+        REQUIRE(link.from == before);
+        REQUIRE(reached.insert(at).second);
+        before = std::exchange(at, link.to);
+      }
+      CHECK(std::ssize(reached) == members);
+    }
+  }
+}
+
+TEST_CASE("a link stays with the job that uses it, until that ends") {
+  const Site place;
+  const fs::path one = place.add("one", {{"a", "1"}});
+  const fs::path two = place.add("two", {{"a", "2"}});
+  const StageOptions options{.scratch = place.scratch(), .link = place / "links/data"};
+  {
+    const Job inner(MPI_COMM_WORLD);
+    stage(inner, two, options);
+    stage(inner, one, options);  // its own link is its own affair
+    if (job().topology().is_global_master()) {
+      const Words rival{fs::path(*lookup("BUILD")) / "bin/ddpnode",
+                        "stage",
+                        "--alone",
+                        two,
+                        "--scratch",
+                        place.scratch(),
+                        "--link",
+                        options.link};
+      CHECK(output_of(rival, current_environment(), Seconds(60)) ==
+            Containing{concat("is in use for other data, by process ", ::getpid())});
+    }
+    job().barrier();
+    CHECK(read_file(options.link / "a") == "1");
+  }
+  job().barrier();
+  CHECK(list_folder(place / "links") == Words{"data"});
+}
+
 TEST_CASE("ranks that name different sources are told") {
   if (job().topology().size() == 1) return;
   const std::string error = error_of([&] { stage(job(), job().topology().rank() == 0 ? "/one" : "/other"); });

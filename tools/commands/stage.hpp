@@ -32,15 +32,20 @@ inline void print_staged(const StageArguments& arguments, const StagedData& data
               {"seconds", detail::since(start).count()}});
 }
 
-/// The job script goes on to use the tree. On a full disk this fails, and the tree only counts as idle sooner.
+/// The job script goes on to use the tree and its link. On a full disk this fails, and they count as idle sooner.
 inline void keep_for_scheduler_job(const StagedData& data, const StageOptions& options) {
   using namespace detail;
-  failure_of([&] {
-    run_watched(LogSink(), stall_timeout_or_default(options.stall_timeout),
-                [entry = data.path().parent_path()](Activity& activity) {
-                  activity.step("write", entry.native(), [&] { note_scheduler_job(entry); });
+  if (own_scheduler_job().empty()) return;
+  const LogSink log;
+  const auto failure = failure_of([&] {
+    run_watched(log, stall_timeout_or_default(options.stall_timeout),
+                [tree = data.path(), link = options.link](Activity& activity) {
+                  const auto add = [&](const Claims& claims) { claims.add_scheduler_job(activity); };
+                  if (!link.empty()) TreeLink(source_path(link), tree).claim(activity, add);
+                  add(claims_on(tree));
                 });
   });
+  if (failure) log.write(LogLevel::warning, "other jobs cannot tell that this one uses the data: " + *failure);
 }
 
 /// For a launch without MPI that was probably meant to have it.

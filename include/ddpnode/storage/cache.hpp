@@ -1,14 +1,15 @@
 // One user's staged trees in one scratch place. docs/staging.md gives the layout.
 //
-// Whoever checks, builds or removes an entry holds its build lock, and whoever uses it shares its use lock.
+// Whoever checks, builds or removes an entry holds its build lock, and whoever uses it shares its use lock. Claims
+// stand in for the use lock after its process has ended, and on a network scratch.
 // Any call here may hang on a network scratch, so make it through run_watched().
 #pragma once
 
 #include <ddpnode/base/file_steps.hpp>
 #include <ddpnode/base/stall.hpp>
+#include <ddpnode/storage/claims.hpp>
 #include <ddpnode/storage/disks.hpp>
 #include <ddpnode/storage/lock.hpp>
-#include <ddpnode/storage/scheduler_jobs.hpp>
 #include <ddpnode/storage/scratch_probe.hpp>
 #include <ddpnode/unpack/verify.hpp>
 #include <optional>
@@ -25,6 +26,8 @@ struct CacheEntry {
   Seconds idle{0};  ///< since it was last staged or reused
 };
 
+inline Claims claims_on(const fs::path& tree) { return Claims(tree.parent_path() / "users"); }
+
 class Cache {
  public:
   explicit Cache(ScratchPlace place) : place_(std::move(place)), root_(private_folder(place_)) {}
@@ -35,6 +38,7 @@ class Cache {
   [[nodiscard]] fs::path folder_of(const std::string& name) const { return root_ / "cache" / name; }
   [[nodiscard]] fs::path tree_of(const std::string& name) const { return folder_of(name) / "tree"; }
   [[nodiscard]] fs::path build_lock_of(const std::string& name) const { return root_ / "locks" / (name + ".build"); }
+  [[nodiscard]] fs::path call_lock_of(const std::string& key) const { return root_ / "locks" / (key + ".call"); }
   [[nodiscard]] fs::path new_temporary(const std::string& name) const {
     return root_ / "tmp" / concat(name, '.', random_token());
   }
@@ -61,11 +65,12 @@ class Cache {
   [[nodiscard]] FileLock use(const std::string& name) const {
     return is_local() ? FileLock::share(use_lock_of(name)) : FileLock();
   }
-  /// Needs the build lock, to stay true. False on a network file system, where nobody can tell.
+  /// Somebody who uses the entry, in words. Needs the build lock, to stay true.
   /// `done` is a scheduler's job that no longer needs it.
-  [[nodiscard]] bool is_idle(const std::string& name, const std::string& done = "") const {
-    return is_local() && FileLock::try_take(use_lock_of(name), FileLock::Mode::exclusive) &&
-           !has_live_scheduler_job(folder_of(name), done);
+  [[nodiscard]] std::optional<std::string> find_user(const std::string& name, Activity& activity,
+                                                     const std::string& done = "") const {
+    if (is_local() && !FileLock::try_take(use_lock_of(name), FileLock::Mode::exclusive)) return "a running program";
+    return claims_on(tree_of(name)).find_user({.scheduler_job = done}, activity);
   }
 
   [[nodiscard]] Manifest manifest_of(const std::string& name) const {
@@ -97,19 +102,11 @@ class Cache {
     write_file(built / "boot", boot_id());
   }
 
-  /// Leaves at `built` whatever is to be removed. Needs the build lock.
-  void publish(const fs::path& built, const std::string& name, bool replace) const {
-    const fs::path folder = folder_of(name);
-    if (::rename(built.c_str(), folder.c_str()) == 0) return;
-    if (errno != ENOTEMPTY && errno != EEXIST) fail_errno("cannot rename ", built, " to ", folder);
-    if (!replace) return;
-    // Another job uses the damaged tree. An exchange never leaves it without one.
-    static_cast<void>(::rename((folder / "users").c_str(), (built / "users").c_str()));
-    if (is_local() && ::renameat2(AT_FDCWD, built.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) == 0) return;
-    const fs::path aside = new_temporary(name);
-    rename_path(folder, aside);
-    rename_path(built, folder);
-    rename_path(aside, built);
+  /// False if there is an entry of that name already. Needs the build lock.
+  [[nodiscard]] bool publish(const fs::path& built, const std::string& name) const {
+    if (::rename(built.c_str(), folder_of(name).c_str()) == 0) return true;
+    if (errno != ENOTEMPTY && errno != EEXIST) fail_errno("cannot rename ", built, " to ", folder_of(name));
+    return false;
   }
 
   /// Whole or absent here too: the entry leaves by rename. Needs the build lock.
@@ -119,13 +116,15 @@ class Cache {
     remove_all(activity, aside);
   }
 
-  /// False if it is being used, checked or built.
-  bool remove_if_idle(const std::string& name, Activity& activity, const std::string& done = "") const {
+  /// Returns who keeps it from being removed, if anybody does.
+  std::optional<std::string> remove_unless_used(const std::string& name, Activity& activity,
+                                                const std::string& done = "") const {
     auto lock = try_build_lock(name);
-    if (!lock || !is_idle(name, done)) return false;
+    if (!lock) return "a job that is staging it";
     lock->start_pulse();
-    if (status_of(folder_of(name))) remove(name, activity);
-    return true;
+    if (auto user = find_user(name, activity, done)) return user;
+    if (look_at(activity, folder_of(name))) remove(name, activity);
+    return std::nullopt;
   }
 
   /// The least recently used first.
@@ -151,7 +150,8 @@ class Cache {
     std::uint64_t total = 0;
     for (const CacheEntry& entry : all) total += entry.bytes;
     for (const CacheEntry& entry : all) {
-      if (total > limit && entry.name != keep && remove_if_idle(entry.name, activity)) total -= entry.bytes;
+      if (is_local() && total > limit && entry.name != keep && !remove_unless_used(entry.name, activity))
+        total -= entry.bytes;
     }
     return total;
   }
@@ -166,7 +166,7 @@ class Cache {
       remove_all(activity, root_ / "tmp" / debris);
     }
     for (const std::string& lock : names_if_any(activity, root_ / "locks")) {
-      if (lock.ends_with(".build"))
+      if (lock.ends_with(".build") || lock.ends_with(".call"))
         static_cast<void>(FileLock::try_take(root_ / "locks" / lock, FileLock::Mode::exclusive));
     }
     for (const std::string& token : names_if_any(activity, root_)) {

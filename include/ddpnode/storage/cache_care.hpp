@@ -30,7 +30,7 @@ inline std::vector<CachedTree> find_cached_trees(const Crew& crew, const fs::pat
       cache.reclaim(activity);
       for (const CacheEntry& entry : cache.entries(activity)) {
         const auto lock = cache.try_build_lock(entry.name);
-        trees.push_back({cache, entry, cache.is_local() && (!lock || !cache.is_idle(entry.name))});
+        trees.push_back({cache, entry, !lock || cache.find_user(entry.name, activity)});
       }
     }
     return trees;
@@ -76,13 +76,13 @@ inline std::optional<std::string> verify_cached_tree(const Crew& crew, const Cac
   });
 }
 
-/// False if another job uses it. On a network scratch nobody can tell, and the user's word counts.
+/// False if another job uses it, or may.
 inline bool remove_cached_tree(const Crew& crew, const CachedTree& tree) {
-  return crew.run_io([tree](Activity& activity) {
-    if (tree.cache.is_local()) return tree.cache.remove_if_idle(tree.entry.name, activity, own_scheduler_job());
-    tree.cache.remove(tree.entry.name, activity);
-    return true;
+  const auto user = crew.run_io([tree](Activity& activity) {
+    return tree.cache.remove_unless_used(tree.entry.name, activity, own_scheduler_job());
   });
+  if (user) crew.log().write(LogLevel::info, concat(tree.path(), " is in use by ", *user));
+  return !user;
 }
 
 }  // namespace ddpnode::detail

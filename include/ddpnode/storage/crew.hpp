@@ -12,11 +12,16 @@ namespace ddpnode::detail {
 class Crew {
  public:
   /// This process alone. `task` names the work in errors.
-  Crew(const LogSink& log, Seconds timeout, std::string task) : log_(&log), timeout_(timeout), task_(std::move(task)) {}
+  Crew(const LogSink& log, Seconds timeout, std::string task)
+      : log_(&log), timeout_(timeout), task_(std::move(task)), token_(random_token()) {}
 
   /// All ranks of the job.
   explicit Crew(const Call& call)
-      : log_(&call.context().log), timeout_(call.timeout()), call_(&call), comm_(&call.context().world) {}
+      : log_(&call.context().log),
+        timeout_(call.timeout()),
+        token_(call.context().id),
+        call_(&call),
+        comm_(&call.context().world) {}
 
   [[nodiscard]] bool is_alone() const { return call_ == nullptr; }
   [[nodiscard]] bool is_member() const { return is_alone() || *comm_; }
@@ -24,6 +29,8 @@ class Crew {
   [[nodiscard]] int size() const { return is_alone() ? 1 : comm_->size(); }
   [[nodiscard]] const LogSink& log() const { return *log_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
+  /// The same for all ranks of a job, and for nobody else.
+  [[nodiscard]] const std::string& token() const { return token_; }
 
   /// Only if it is not alone.
   [[nodiscard]] const Call& call() const { return *call_; }
@@ -108,6 +115,7 @@ class Crew {
   const LogSink* log_;
   Seconds timeout_;
   std::string task_;
+  std::string token_;
   const Call* call_ = nullptr;
   const Comm* comm_ = nullptr;
   std::shared_ptr<Comm> owned_;

@@ -1,48 +1,112 @@
-// The symbolic link that gives a staged tree one name on all nodes.
+// The symbolic link that gives a staged tree one name on all nodes. Those who use it claim it, in a hidden folder
+// beside it: the link may be on the shared file system, and a rival job on a node that has never seen the tree.
 #pragma once
 
 #include <ddpnode/base/file.hpp>
-#include <ddpnode/storage/crew.hpp>
+#include <ddpnode/storage/claims.hpp>
 
 namespace ddpnode::detail {
 
-/// Throws unless `link` is free: absent, broken, or a link to a staged tree.
-inline void require_free_link(const fs::path& link) {
-  std::error_code error;
-  const fs::path target = fs::read_symlink(link, error);
-  if (error.value() == EINVAL) fail(link, " exists and is no symbolic link: remove it, or choose another name");
-  if (error) return;
-  const fs::path cache = target.parent_path().parent_path();
-  const bool is_ours = target.filename() == "tree" && cache.filename() == "cache" &&
-                       cache.parent_path().filename().native().starts_with("ddpnode-");
-  if (is_ours || !fs::exists(link, error)) return;
-  fail(link, " is a link to ", target, ", which is no staged tree: remove it, or choose another name");
-}
+/// A value. Any call may hang, so make it through run_watched().
+class TreeLink {
+ public:
+  /// Both are absolute.
+  TreeLink(fs::path link, fs::path tree)
+      : link_(std::move(link)),
+        tree_(std::move(tree)),
+        users_(link_.parent_path() / concat('.', link_.filename().native().substr(0, 200), ".ddpnode-users")) {}
 
-/// Points `link` at `tree`, in one step.
-inline void make_link(const fs::path& link, const fs::path& tree) {
-  std::error_code no_link;
-  if (fs::read_symlink(link, no_link) == tree) return;
-  require_free_link(link);
-  make_folders(link.parent_path());
-  const fs::path fresh = link.parent_path() / concat(".ddpnode-", random_token());
-  if (::symlink(tree.c_str(), fresh.c_str()) != 0) fail_errno("cannot create the link ", link);
-  rename_path(fresh, link);
-}
+  /// Throws unless the link may be pointed at the tree: it is absent, broken or leads to a staged tree, and nobody
+  /// else uses it for other data.
+  void require_free(const OwnClaims& own, Activity& activity) const {
+    activity.step("readlink", link_.native(), [&] { require_replaceable(); });
+    for (const std::string& target : names_if_any(activity, users_)) {
+      if (target == key()) continue;
+      if (const auto user = Claims(users_ / target).find_user(own, activity)) {
+        fail("the link ", link_, " is in use for other data, by ", *user, ". Give each job a link of its own");
+      }
+      remove_if_empty(users_ / target, activity);
+    }
+  }
 
-/// Every member points `link` at its own `tree`. Collective.
-template <class = WhenUsed>
-void link_everywhere(const Crew& crew, const fs::path& link, const fs::path& tree) {
-  const auto everywhere = [&](void (*work)(const fs::path&, const fs::path&)) {
-    crew.together([&] {
-      crew.run_io([=](Activity& activity) { activity.step("symlink", link.native(), [&] { work(link, tree); }); });
+  /// Runs `add(claims)` for the claims on this link to this tree. Whoever claims before require_free() is either
+  /// refused by it, or seen by a rival who comes at the same time.
+  template <class Add>
+  void claim(Activity& activity, Add add) const {
+    for (;;) {
+      try {
+        activity.step("mkdir", users_.native(), [&] { make_users_folder(); });
+        return add(Claims(users_ / key()));
+      } catch (const SystemError& error) {
+        const int code = error.code();
+        if (code == EACCES || code == EROFS || code == ENOSPC || code == EDQUOT)
+          return;                   // nor can it be replaced, then
+        if (code != ENOENT) throw;  // else the last user has just removed the empty folders
+      }
+      std::this_thread::sleep_for(Seconds(0.01));
+    }
+  }
+
+  void withdraw(const std::string& token, Activity& activity) const {
+    Claims(users_ / key()).withdraw(token, activity);
+    remove_if_empty(users_ / key(), activity);
+    remove_if_empty(users_, activity);
+  }
+
+  /// Points the link at the tree, in one step.
+  void point(Activity& activity) const {
+    activity.step("symlink", link_.native(), [&] {
+      std::error_code no_link;
+      if (fs::read_symlink(link_, no_link) == tree_) return;
+      require_replaceable();
+      const fs::path fresh = link_.parent_path() / concat(".ddpnode-", random_token());
+      if (::symlink(tree_.c_str(), fresh.c_str()) != 0) fail_errno("cannot create the link ", link_);
+      rename_path(fresh, link_);
     });
-  };
-  everywhere(make_link);
-  everywhere([](const fs::path& made, const fs::path& wanted) {
-    if (fs::read_symlink(made) == wanted) return;
-    fail("the link ", made, " is shared with a node or job whose data is elsewhere: put it on a node-local disk");
-  });
-}
+  }
+
+  /// For after all ranks have called point().
+  void require_pointed(Activity& activity) const {
+    if (link_target(activity, link_) == tree_) return;
+    fail("the link ", link_, " is shared with a node or job whose data is elsewhere: put it on a node-local disk");
+  }
+
+ private:
+  [[nodiscard]] std::string key() const { return hex(text_hash(tree_.native())); }
+
+  /// Whoever may replace the link may also claim it.
+  void make_users_folder() const {
+    make_folders(link_.parent_path());
+    const auto parent = status_of(link_.parent_path());
+    if (!parent) fail("cannot create the link ", link_, ": its folder is a broken link, or lies in a file");
+    if (::mkdir(users_.c_str(), 0777) == 0) {
+      ::chmod(users_.c_str(), parent->st_mode & 07777U);
+    } else if (errno != EEXIST) {
+      fail_errno("cannot create the folder ", users_);
+    } else if (std::error_code unknown; fs::is_symlink(users_, unknown)) {
+      fail(users_, " is not ddpnode's: remove it, or choose another name for the link");
+    }
+  }
+
+  static void remove_if_empty(const fs::path& folder, Activity& activity) {
+    activity.step("rmdir", folder.native(), [&] { ::rmdir(folder.c_str()); });
+  }
+
+  void require_replaceable() const {
+    std::error_code error;
+    const fs::path target = fs::read_symlink(link_, error);
+    if (error.value() == EINVAL) fail(link_, " exists and is no symbolic link: remove it, or choose another name");
+    if (error) return;
+    const fs::path cache = target.parent_path().parent_path();
+    const bool is_ours = target.filename() == "tree" && cache.filename() == "cache" &&
+                         cache.parent_path().filename().native().starts_with("ddpnode-");
+    if (is_ours || !fs::exists(link_, error)) return;
+    fail(link_, " is a link to ", target, ", which is no staged tree: remove it, or choose another name");
+  }
+
+  fs::path link_;
+  fs::path tree_;
+  fs::path users_;  // holds a folder of claims for each tree
+};
 
 }  // namespace ddpnode::detail

@@ -7,6 +7,7 @@
 #include <ddpnode/base/thread.hpp>
 #include <memory>
 #include <optional>
+#include <tuple>
 
 namespace ddpnode::detail {
 
@@ -56,6 +57,20 @@ class FileLock {
     };
     beat();
     pulse_ = std::make_unique<Ticker>(Seconds(0.2), beat);
+  }
+
+  /// Ends an exclusive lock, and leaves `text` for those who have its file open. Those who come later find no file.
+  void end_with(std::string_view text) {
+    pulse_.reset();
+    if (!file_ || ::unlink(file_.path().c_str()) != 0 || ::ftruncate(file_.descriptor(), 0) != 0) return;
+    if (failure_of([&] { file_.write_at(text, 0); })) std::ignore = ::ftruncate(file_.descriptor(), 0);  // a full disk
+    file_ = File();
+  }
+
+  /// What the holder of this lock file ended with, which is empty if it was killed. Nothing while it holds the lock.
+  static std::optional<std::string> last_words(const File& file) {
+    if (::flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0) return std::nullopt;
+    return is_in_place(file) ? "" : read_stream(file);
   }
 
  private:

@@ -75,9 +75,10 @@ ScratchPlace choose_scratch(std::vector<ScratchPlace> places, std::uint64_t need
     if (is_usable(place) && place.free_bytes >= needed) return place;
     findings += concat(findings.empty() ? "" : "; ", describe(place));
   }
-  fail(std::ranges::any_of(places, is_usable) ? concat("no space on scratch for ", human_bytes(needed))
-                                              : "no usable scratch folder",
-       ": ", findings, ". Name another folder with DDPNODE_SCRATCH, or ask the scheduler for more local space");
+  const char* const advice = "another folder with DDPNODE_SCRATCH, or ask the scheduler for more local space";
+  if (std::ranges::none_of(places, is_usable)) fail("no usable scratch folder: ", findings, ". Name ", advice);
+  fail("no space on scratch for ", human_bytes(needed), ": ", findings,
+       ". Remove idle trees with `ddpnode cache clean`, have them evicted with --cache-limit, name ", advice);
 }
 
 }  // namespace ddpnode::detail

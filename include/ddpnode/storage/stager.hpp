@@ -2,25 +2,17 @@
 #pragma once
 
 #include <ddpnode/storage/cache.hpp>
-#include <ddpnode/storage/link.hpp>
+#include <ddpnode/storage/mend.hpp>
 #include <ddpnode/storage/pipeline.hpp>
 #include <ddpnode/storage/placement.hpp>
 #include <ddpnode/storage/staged_data.hpp>
+#include <ddpnode/storage/tree_use.hpp>
 #include <ddpnode/storage/turn.hpp>
 #include <ddpnode/storage/walk.hpp>
 #include <memory>
 #include <set>
 
 namespace ddpnode::detail {
-
-/// What staging leaves this rank with.
-struct Staged {
-  Cache cache;
-  std::string name;
-  std::shared_ptr<const Manifest> manifest;
-  bool reused = false;
-  std::shared_ptr<FileLock> use_lock;  ///< on the one rank per disk that wrote or checked the tree
-};
 
 template <class = WhenUsed>
 class Stager {
@@ -41,9 +33,9 @@ class Stager {
     const std::vector<std::string> cold = all_.all_gather(cold_ ? "cold" : "");
     const auto cold_count = std::ranges::count(cold, "cold");
     if (cold_count > 0) build();
-    Staged staged = open();
-    staged.reused = cold[static_cast<std::size_t>(owners_[static_cast<std::size_t>(all_.rank())])].empty();
-    if (!options_.link.empty()) link_everywhere(all_, options_.link, cache_->tree_of(name_));
+    const auto own_writer = static_cast<std::size_t>(owners_[static_cast<std::size_t>(all_.rank())]);
+    Staged staged{.cache = *cache_, .name = name_, .is_writer = writer_, .reused = cold[own_writer].empty()};
+    take_into_use(all_, staged, options_);
     if (all_.rank() == 0) report(staged, cold_count);
     return staged;
   }
@@ -127,10 +119,11 @@ class Stager {
   }
 
   void check_destinations() const {
-    all_.run_io([source = path_, root = cache_->root(), link = options_.link](Activity& activity) {
-      require_outside(root, source, activity);
+    all_.run_io([source = path_, cache = *cache_, name = name_, link = options_.link,
+                 token = all_.token()](Activity& activity) {
+      require_outside(cache.root(), source, activity);
       if (link.empty()) return;
-      activity.step("readlink", link.native(), [&] { require_free_link(link); });
+      TreeLink(link, cache.tree_of(name)).require_free({own_scheduler_job(), token}, activity);
       require_outside(link, source, activity);
     });
   }
@@ -157,7 +150,7 @@ class Stager {
           all_.run_io([cache = *cache_, name = name_, options = options_, cores = cores_](Activity& activity) {
             run_on_cores(cores);
             auto found = cache.find_damage(name, options.verify, options.threads, activity);
-            if (found && cache.is_idle(name, own_scheduler_job())) cache.remove(name, activity);
+            if (found && cache.is_local() && !cache.find_user(name, activity)) cache.remove(name, activity);
             return found;
           });
       cold_ = damaged_ = damage.has_value();
@@ -181,8 +174,12 @@ class Stager {
       all_.delegate(builders, [&] { build_in(builders, folder); });
       all_.together([&] {
         if (!cold_) return;
-        on_cache("rename",
-                 [=, name = name_, replace = damaged_](const Cache& cache) { cache.publish(folder, name, replace); });
+        if (on_cache("rename", [folder, name = name_](const Cache& cache) { return cache.publish(folder, name); }))
+          return;
+        if (!damaged_) return;  // on a network scratch, another builder was first
+        all_.run_io([folder, entry = cache_->folder_of(name_), threads = options_.threads](Activity& activity) {
+          mend_entry(entry, folder, threads, activity);
+        });
       });
     } catch (const CollectiveError&) {
       all_.together([&] { failure_of(clean_up); });  // what stays is reclaimed by the next run
@@ -216,45 +213,12 @@ class Stager {
         [&] { on_cache("write", [folder, source = path_](const Cache&) { Cache::seal(folder, source); }); });
   }
 
-  /// Every rank looks for itself.
-  Staged open() {
-    Staged staged{*cache_, name_, nullptr, false, nullptr};
-    all_.together([&] {
-      const auto look = [name = name_](const Cache& cache) {
-        const File tree(cache.tree_of(name), O_RDONLY | O_DIRECTORY);
-        return std::make_shared<const Manifest>(cache.manifest_of(name));
-      };
-      // A network file system may remember "not found" for a while.
-      for (const auto start = Clock::now(); !cache_->is_local() && since(start) < Seconds(90);
-           all_.rest(Seconds(0.1))) {
-        if (on_cache("stat", [name = name_](const Cache& cache) { return status_of(cache.tree_of(name)); })) break;
-      }
-      staged.manifest = on_cache("open", look);
-      if (!writer_) return;
-      staged.use_lock = on_cache("lock", [name = name_](const Cache& cache) {
-        cache.mark_used(name);
-        return std::make_shared<FileLock>(cache.use(name));
-      });
-      if (options_.cache_limit) enforce_limit(*options_.cache_limit);
-    });
-    return staged;
-  }
-
-  void enforce_limit(std::uint64_t limit) {
-    const std::uint64_t total = all_.run_io(
-        [cache = *cache_, name = name_, limit](Activity& activity) { return cache.evict(limit, name, activity); });
-    if (total <= limit) return;
-    all_.log().write(LogLevel::warning, concat("the trees in use in ", cache_->root(), " take ", human_bytes(total),
-                                               ", more than the cache limit of ", human_bytes(limit)));
-  }
-
   void report(const Staged& staged, std::int64_t cold_count) const {
     const ManifestHeader& header = staged.manifest->header();
     if (header.files == 0) all_.log().write(LogLevel::warning, concat(path_, " has no files"));
     all_.log().write(
         LogLevel::info,
-        concat(cold_count == 0 ? "reused " : "staged ", path_, " in ", human_seconds(since(start_).count()), ": ",
-               counted(header.files, "file"), ", ", human_bytes(header.bytes),
+        concat(describe_staging(cold_count == 0, path_, since(start_), *staged.manifest),
                options_.shard ? " in this node's share" : "",
                listing_->is_folder() || listing_->files().size() == 1
                    ? ""
@@ -275,7 +239,7 @@ class Stager {
   fs::path path_;
   StageOptions options_;
   Clock::time_point start_ = Clock::now();
-  std::shared_ptr<const Source> source_ = std::make_shared<FileSystemSource>();
+  std::shared_ptr<const Source> source_ = std::make_shared<FileSystemSource>(all_.log(), all_.timeout());
   std::vector<int> cores_;
   std::shared_ptr<const Listing> listing_;
   std::shared_ptr<const Survey> survey_;

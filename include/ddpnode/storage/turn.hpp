@@ -10,12 +10,12 @@ namespace ddpnode::detail {
 
 using FileStatus = struct stat;
 
-/// Returns once the entry's build lock was seen free. The time-out counts while its holder's pulse stands still.
-inline void wait_for_builder(const Crew& crew, const Cache& cache, const std::string& name, const fs::path& source) {
-  const fs::path lock = cache.build_lock_of(name);
+/// Returns once `is_free()`. The time-out counts while the pulse of the lock's holder stands still.
+inline void wait_for_holder(const Crew& crew, const fs::path& lock, const fs::path& source,
+                            const std::function<bool()>& is_free) {
   StallClock pulse(crew.timeout());
   StallClock total(crew.timeout());
-  for (const auto start = Clock::now(); !cache.try_build_lock(name);) {
+  for (const auto start = Clock::now(); !is_free();) {
     const std::string text = read_if_possible(lock);
     const std::string holder = text.empty() ? "another process" : concat("process ", text.substr(0, text.find(' ')));
     pulse.observe(text_hash(text) + static_cast<std::uint64_t>(status_of(lock).value_or(FileStatus{}).st_mtim.tv_nsec));
@@ -46,7 +46,10 @@ std::optional<FileLock> take_turn(const Crew& crew, const Cache* cache, const st
     if (!crew.any(refused)) return lock;
     lock.reset();
     crew.together([&] {
-      if (refused) wait_for_builder(crew, *cache, name, source);
+      if (refused) {
+        wait_for_holder(crew, cache->build_lock_of(name), source,
+                        [&] { return cache->try_build_lock(name).has_value(); });
+      }
       // A random pause, so that the jobs do not meet again.
       if (crew.rank() == 0 && crew.size() > 1)
         crew.rest(Seconds(1e-3 * static_cast<double>(std::random_device()() % 200)));

@@ -1,0 +1,135 @@
+// Who uses a tree or a link, where a kernel lock cannot tell: after `ddpnode stage` has exited and the job script goes
+// on, or on a file system that several hosts share. Each user leaves a small file in one folder.
+//
+// A scheduler job's file has the job's name and stays behind. A process's file is "process-<token>", and its owner
+// removes it. A claim counts until its owner is known to have ended.
+#pragma once
+
+#include <ddpnode/base/file_steps.hpp>
+#include <ddpnode/base/process_identity.hpp>
+#include <ddpnode/storage/scheduler_jobs.hpp>
+#include <ddpnode/storage/scratch_probe.hpp>
+#include <optional>
+#include <string>
+
+namespace ddpnode::detail {
+
+/// The claims that are no obstacle to the one who asks, since they are its own.
+struct OwnClaims {
+  std::string scheduler_job{};
+  std::string token{};  ///< if there is one, all claims of this process are its own too
+};
+
+/// A value. Any call may hang on a network file system, so make it through run_watched().
+class Claims {
+ public:
+  explicit Claims(fs::path folder) : folder_(std::move(folder)) {}
+
+  /// For as long as the scheduler's job of this process runs. Outside a job it does nothing.
+  void add_scheduler_job(Activity& activity) const {
+    const std::string job = own_scheduler_job();
+    if (job.empty()) return;
+    for (const std::string& other : names_if_any(activity, folder_)) {
+      const fs::path file = folder_ / other;
+      activity.step("stat", file.native(), [&] {
+        if (age_of(file) > std::chrono::days(90)) remove_file(file);
+      });
+    }
+    add(job, activity);
+  }
+
+  /// Until withdraw(). The ranks of one Job pass the same token, so that a shared folder gets one file.
+  void add_process(const std::string& token, Activity& activity) const { add(name_for(token), activity); }
+  void withdraw(const std::string& token, Activity& activity) const { remove(name_for(token), activity); }
+
+  /// Somebody who may still be using it, in words. Removes the claims that are known to have ended.
+  [[nodiscard]] std::optional<std::string> find_user(const OwnClaims& own, Activity& activity) const {
+    Words names = names_if_any(activity, folder_);
+    std::erase(names, own.scheduler_job);
+    std::erase(names, name_for(own.token));
+    const std::set<std::string> jobs_here = jobs_with_processes(names);
+    if (!jobs_here.empty()) return "the job " + *jobs_here.begin();
+
+    bool scheduler_answers = true;  // one that does not is not kept waiting for again
+    const auto ask = [&](const std::string& job) {
+      const auto running = scheduler_answers && !job.empty() ? scheduler_says_running(job) : std::nullopt;
+      scheduler_answers = scheduler_answers && (running || job.empty());
+      activity.advance();
+      return running;
+    };
+    for (const std::string& name : names) {
+      const std::optional<Owner> owner = owner_of(name, activity);
+      if (!owner) continue;
+      const bool is_process = name.starts_with(process_prefix);
+      const bool is_here = owner->process.machine == ProcessIdentity::own().machine;
+      if (is_process && is_here && owner->process.pid == ::getpid() && !own.token.empty()) continue;
+
+      std::optional<bool> running;
+      if (is_process) {
+        running = is_here ? !owner->process.is_known_dead() : ask(owner->job);
+      } else {
+        running = ask(name);  // between its steps, a job has no process on most of its nodes
+        if (!running && owner->is_this_user && (is_here || is_node_local(activity))) running = false;
+      }
+      const std::string who =
+          is_process ? concat("process ", owner->process.pid, " on ", owner->host) : concat("the job ", name);
+      if (!running) return concat(who, " (if that has ended, remove ", folder_ / name, ')');
+      if (*running) return who;
+      failure_of([&] { remove(name, activity); });  // another user's may have to stay
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static constexpr std::string_view process_prefix = "process-";
+
+  /// What a claim's file says: "<machine> <pid> <host> <job>". One that is empty says nothing.
+  struct Owner {
+    bool is_this_user = false;
+    ProcessIdentity process{};
+    std::string host{};
+    std::string job{};
+  };
+
+  static std::string name_for(const std::string& token) { return concat(process_prefix, token); }
+
+  [[nodiscard]] bool is_node_local(Activity& activity) const {
+    struct statfs info{};
+    return activity.step("statfs", folder_.native(), [&] { return ::statfs(folder_.c_str(), &info) == 0; }) &&
+           file_system_type(static_cast<std::uint32_t>(info.f_type)).medium != Medium::network;
+  }
+
+  void add(const std::string& name, Activity& activity) const {
+    const fs::path path = folder_ / name;
+    const ProcessIdentity own = ProcessIdentity::own();
+    activity.step("write", path.native(), [&] {
+      try {
+        if (::mkdir(folder_.c_str(), 0777) != 0 && errno != EEXIST) fail_errno("cannot create the folder ", folder_);
+        File file(path, O_WRONLY | O_CREAT | O_EXCL);
+        file.write(concat(own.machine, ' ', own.pid, ' ', host_name(), ' ', own_scheduler_job(), '\n'));
+        file.close();
+      } catch (const SystemError& error) {
+        if (error.code() != EEXIST) throw;
+      }
+    });
+  }
+
+  void remove(const std::string& name, Activity& activity) const {
+    activity.step("unlink", (folder_ / name).native(), [&] { remove_file(folder_ / name); });
+  }
+
+  /// Nothing if the claim has been withdrawn meanwhile.
+  [[nodiscard]] std::optional<Owner> owner_of(const std::string& name, Activity& activity) const {
+    const fs::path path = folder_ / name;
+    const auto status = look_at(activity, path);
+    if (!status) return std::nullopt;
+    Words words = split_words(activity.step("read", path.native(), [&] { return read_if_possible(path); }));
+    words.resize(4);
+    return Owner{
+        status->st_uid == ::geteuid(), {words[0], parse_number<pid_t>(words[1]).value_or(0)}, words[2], words[3]};
+  }
+
+  fs::path folder_;
+};
+
+}  // namespace ddpnode::detail
