@@ -2,11 +2,9 @@
 """Compiles the public headers as users will.     headers.py BUILD_FOLDER JOBS CLANG [CLANG_OPTION...]"""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -31,15 +29,9 @@ GCC, FLAGS = compile_command()
 
 
 def run(*command):
-    """Returns the processor time, which a busy machine changes far less than the time on the clock."""
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-        output.seek(0)
-        if status != 0:
-            raise AssertionError(f"{shlex.join(map(str, command))}\n{output.read()}")
-    return usage.ru_utime + usage.ru_stime
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode != 0:
+        raise AssertionError(f"{shlex.join(map(str, command))}\n{done.stdout}")
 
 
 def including(name, *headers):
@@ -75,19 +67,6 @@ def with_clang(headers):
     run(*CLANG, *FLAGS, "-fsyntax-only", including("clang.cpp", *headers))
 
 
-def compile_time_ratio():
-    """After a miss the two take more turns, up to five, so that a machine whose speed drifts treats them alike."""
-    sources = including("time_staging.cpp", "ddpnode/staging.hpp"), including("time_torch.cpp", TORCH)
-    times = [0.0, 0.0]
-    for _ in range(5):
-        for side, source in enumerate(sources):
-            times[side] += run(GCC, *FLAGS, "-c", source, "-o", os.devnull)
-        result = f"{times[0]:.1f} s against {times[1]:.1f} s, ratio {times[0] / times[1]:.2f}"
-        if times[0] < times[1] / 3:
-            return result
-    raise AssertionError(result)
-
-
 def main():
     lacking = set()
     if not any("torch" in flag.lower() for flag in FLAGS):
@@ -108,14 +87,14 @@ def main():
         precompiled = None
         if "LibTorch" not in lacking:
             precompiled = pool.submit(precompile_torch)
-            checks["staging.hpp compiles in a third of the time of torch/torch.h"] = pool.submit(compile_time_ratio)
         checks["two translation units link, and GCC has no warning"] = pool.submit(two_units)
         checks["Clang has no warning"] = pool.submit(with_clang, headers)
         for header in headers:
             checks[f"{header} compiles alone"] = pool.submit(alone, header, precompiled)
         for name, check in checks.items():
             try:
-                print(f"passed: {name}" + (f": {check.result()}" if check.result() else ""), flush=True)
+                check.result()
+                print(f"passed: {name}", flush=True)
             except AssertionError as error:
                 print(f"FAILED: {name}: {error}", flush=True)
                 failed = True

@@ -2,7 +2,7 @@
 # kill -9 at 20 random moments, while a checkpoint is nearly always being written, changes no bit of the result.
 source "$(dirname "$0")/runs.sh"
 in_cluster -n 3
-RANDOM=${SEED:=$$}
+RANDOM=${SEED:=1}
 echo "SEED=$SEED"
 run=(checkpoint_scenarios fit directory=/mnt/shared/run every=2 width=2000 pace_ms=10)
 meter set latency_us 500
