@@ -2,12 +2,9 @@
 //     srun -N2 -n3 train_fashion --data /lustre/fashion.tar.zst --epochs 1
 #include <charconv>
 #include <cstdio>
-#include <ddpnode/print.hpp>
 #include <ddpnode/staging.hpp>
 #include <ddpnode/trainer.hpp>
-#include <iomanip>
 #include <optional>
-#include <sstream>
 #include <string>
 
 #include "fashion_mnist.hpp"
@@ -92,9 +89,8 @@ void train(const ddpnode::Job& job, const std::string& source, ddpnode::TrainerO
   for (const std::string& other : ddpnode::all_gather_object(job, weights)) {
     if (other != weights) throw ddpnode::CollectiveError("the ranks have different weights");
   }
-  std::ostringstream result;
-  result << "weights " << weights << "\ntest accuracy " << std::fixed << std::setprecision(4) << test.at("accuracy");
-  if (job.topology().is_global_master()) ddpnode::print_line(job, result.str());  // printf could hang for good
+  if (job.topology().is_global_master())
+    std::printf("weights %s\ntest accuracy %.4f\n", weights.c_str(), test.at("accuracy"));
 }
 
 }  // namespace

@@ -6,11 +6,10 @@
 // Plain class folders work too, for both.
 #include <ddpnode/ddp.hpp>
 #include <ddpnode/loader.hpp>
-#include <ddpnode/print.hpp>
 #include <ddpnode/staging.hpp>
 #include <iomanip>
+#include <iostream>
 #include <numbers>
-#include <sstream>
 #ifdef WITH_NCCL
 #include <ddpnode/nccl.hpp>
 #endif
@@ -77,7 +76,7 @@ int main(int argc, char** argv) {
       job.log().info("epoch ", epoch + 1, ": ", correct.item<std::int64_t>(), " of ", val_images.size(), " correct");
     }
   }
-  std::ostringstream result;
-  result << "validation accuracy " << std::fixed << std::setprecision(4) << accuracy;
-  if (job.topology().is_global_master()) ddpnode::print_line(job, result.str());
+  if (job.topology().is_global_master()) {
+    std::cout << "validation accuracy " << std::fixed << std::setprecision(4) << accuracy << '\n';
+  }
 }

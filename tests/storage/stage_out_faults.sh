@@ -179,6 +179,7 @@ same old "$BACKING/run"
 step "killed at any moment, one version is whole"
 meter set latency_us 1000
 versions=(old new)
+RANDOM=1
 for round in {1..15}; do
   send node0 "${versions[round % 2]}" $S/run --replace
   sleep "0.$(printf %03d $((RANDOM % 400)))"

@@ -64,7 +64,7 @@ small_fashion data 100
 to_hung_file() { on node0 bash -c "exec \"\$@\" >$S/result" - "$@"; }
 exits_with 1 to_hung_file timeout 60 train_fashion --data "$WORK/data" --metrics $S/metrics --stall-timeout 3
 contains err 'evaluated [0-9]+ samples'
-contains err 'write of standard output has stalled .* does not answer'
+contains err 'error: waiting .* for a write to standard output'
 
 step "a directory that does not answer at the start is no reason to start afresh"
 meter set stall_meta 1
