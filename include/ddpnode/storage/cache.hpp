@@ -78,17 +78,23 @@ class Cache {
   }
 
   /// What is wrong with the entry, if anything. Trees are not synced to disk, so after a reboot it checks hashes.
-  /// Needs the build lock.
+  /// Throws if it cannot tell. Needs the build lock.
   [[nodiscard]] std::optional<std::string> find_damage(const std::string& name, bool hashes, std::size_t threads,
                                                        Activity& activity) const {
     const fs::path stamp = folder_of(name) / "boot";
-    auto damage = failure_of([&] {
+    std::optional<std::string> damage;
+    try {
       const bool rebooted = activity.step("read", stamp.native(), [&] { return read_if_possible(stamp) != boot_id(); });
       const Manifest manifest = activity.step("read", stamp.native(), [&] { return manifest_of(name); });
       verify_tree(tree_of(name), manifest, hashes || rebooted, threads, activity);
       // On a full disk this fails, and hashes are checked again next time.
       if (rebooted) failure_of([&] { activity.step("write", stamp.native(), [&] { write_file(stamp, boot_id()); }); });
-    });
+    } catch (const TreeDamage& error) {
+      damage = error.what();
+    } catch (const SystemError& error) {
+      if (error.code() != EACCES) throw;  // staging left all readable, so this alone says that the tree has changed
+      damage = error.what();
+    }
     // Without its stamp, a tree's hashes are checked: damage that only they show is not forgotten.
     if (damage) activity.step("unlink", stamp.native(), [&] { ::unlink(stamp.c_str()); });
     return damage;

@@ -4,22 +4,20 @@
 
 #include <ddpnode/base/file_steps.hpp>
 #include <ddpnode/unpack/verify.hpp>
+#include <mutex>
+#include <set>
 
 namespace ddpnode::detail {
 
-// TEMPORARY
-inline std::vector<std::string_view> damaged_paths(const fs::path& tree, const Manifest& manifest, std::size_t,
-                                                   Activity& activity) {
-  std::vector<std::string_view> paths;
-  const BufferPool buffers(1U << 20U);
-  for (std::size_t i = 0; i < manifest.header().records; ++i) {
-    const TreeRecord record = manifest[i];
-    const auto status = look_at(activity, tree / record.path);
-    if (!status || (record.kind == EntryKind::folder) != is_folder(status) ||
-        (record.kind == EntryKind::file && hash_file(tree / record.path, buffers, activity) != record.hash))
-      paths.push_back(record.path);
-  }
-  std::ranges::sort(paths);
+/// Sorted, so that a folder comes before what it holds.
+inline std::set<std::string_view> damaged_paths(const fs::path& tree, const Manifest& manifest, std::size_t threads,
+                                                Activity& activity) {
+  std::mutex mutex;
+  std::set<std::string_view> paths;
+  verify_tree(tree, manifest, true, threads, activity, [&](std::string_view path) {
+    const std::scoped_lock lock(mutex);
+    paths.insert(path);
+  });
   return paths;
 }
 

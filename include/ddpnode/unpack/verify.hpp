@@ -29,9 +29,10 @@ inline std::uint64_t hash_link(const fs::path& link) {
 }
 
 /// Throws TreeDamage at the first entry that is missing or has another kind or size, or with `hashes`, other content.
-/// Files that somebody added are no fault, nor is new content in the RewrittenFiles.
+/// Files that somebody added are no fault, nor is new content in the RewrittenFiles. With `on_damage`, it calls that
+/// for each damaged entry instead, from several threads.
 inline void verify_tree(const fs::path& tree, const Manifest& manifest, bool hashes, std::size_t threads,
-                        Activity& activity) {
+                        Activity& activity, const std::function<void(std::string_view path)>& on_damage = {}) {
   manifest.check_integrity();
   const File root = open_staged(tree, O_PATH | O_DIRECTORY, "the top folder");
   const BufferPool buffers(1U << 20U);
@@ -65,11 +66,16 @@ inline void verify_tree(const fs::path& tree, const Manifest& manifest, bool has
       std::string_view folder_path;
       for (std::size_t i = number * group; i < std::min(count, (number + 1) * group); ++i) {
         const TreeRecord record = manifest[i];
-        if (!folder || folder_of(record.path) != folder_path) {
-          folder_path = folder_of(record.path);
-          folder = open_staged(tree / folder_path, O_PATH | O_DIRECTORY, folder_path);
+        try {
+          if (const std::string_view above = folder_of(record.path); !folder || above != folder_path) {
+            folder = open_staged(tree / above, O_PATH | O_DIRECTORY, above);
+            folder_path = above;
+          }
+          verify(record, folder);
+        } catch (const TreeDamage&) {
+          if (!on_damage) throw;
+          on_damage(record.path);
         }
-        verify(record, folder);
       }
     });
   });
