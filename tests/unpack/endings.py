@@ -58,6 +58,12 @@ CASES = {
     "a tar whose last header is wiped": file(
         "d.tar", zeroed(tar({"a": b"x", "b": TEXT * 9}, format=tarfile.USTAR_FORMAT), 1024, 4096), says="damaged"
     ),
+    "a small tar with a wiped stretch": file(
+        "d.tar", zeroed(tar({"a": b"x", "b": b"y" * 1024, "c": b"z"}), 1024, 2048), says="damaged"
+    ),
+    "an earlier header in a tar's last record": file(
+        "d.tar", tar({"a": b"x" * 10240})[:11776] + b"j" * 512 + TAR[:512], {"a": b"x" * 10240}, WARNS
+    ),
     "a cut tar after another": file("d.tar", TAR + TAR[:300], says="damaged"),
     "text after a zip": file("d.zip", ZIP + NOTE, TREE, WARNS),
     "much text after a zip": file("d.zip", ZIP + NOTE * 9999, TREE, WARNS),

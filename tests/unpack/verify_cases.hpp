@@ -5,7 +5,7 @@
 
 #include "archives.hpp"
 
-namespace test {
+namespace test::verify_cases {
 
 class StagedTree {
  public:
@@ -93,4 +93,4 @@ TEST_CASE("a call that fails for another reason is no damage") {
   }
 }
 
-}  // namespace test
+}  // namespace test::verify_cases

@@ -15,19 +15,23 @@ class SevenZipHeader {
  public:
   enum Id : std::uint8_t {
     end = 0,
+    // What a header starts with.
     plain_header = 1,
+    packed_header = 23,
+    // Its sections.
     properties = 2,
     extra_streams = 3,
     streams = 4,
     files = 5,
+    // Those of the streams.
     packing = 6,
     coding = 7,
     substreams = 8,
+    // The lists inside sections.
     sizes = 9,
     crcs = 10,
     substream_counts = 13,
-    file_names = 17,
-    packed_header = 23
+    file_names = 17
   };
 
   explicit SevenZipHeader(std::string_view bytes) : wire_(bytes) {}

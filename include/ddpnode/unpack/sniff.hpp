@@ -19,7 +19,8 @@ inline constexpr std::size_t signature_bytes = 16;  ///< enough for all formats 
 /// is unknown), and then the 0 with which its range coder starts.
 inline bool looks_like_lzma(std::string_view head) {
   if (head.starts_with(std::string_view("\x5d\0\0", 3))) return true;  // the usual ones, even if damage follows
-  if (head.size() < 14 || head[13] != '\0' || little_endian(head, 0, 1) >= 9 * 5 * 5) return false;
+  constexpr int property_values = 9 * 5 * 5;
+  if (head.size() < 14 || head[13] != '\0' || little_endian(head, 0, 1) >= property_values) return false;
   const std::uint64_t dictionary = little_endian(head, 1, 4);
   const std::uint64_t size = little_endian(head, 5, 8);
   return dictionary > 0 && dictionary % 1024 == 0 && (size == UINT64_MAX || size >> 48U == 0);

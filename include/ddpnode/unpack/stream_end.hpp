@@ -75,10 +75,8 @@ class OneXzStream final : public OneStream {
   /// The index has a count, two sizes for each block and a CRC. A number ends at a byte without the top bit.
   std::uint64_t measure_index_and_footer() {
     std::size_t at = 1;
-    for (std::uint64_t number = 0; number < 1 + 2 * blocks_; ++number) {
-      const std::size_t longest_end = at + 9;
-      while (ahead(at++) >= 0x80 && at < longest_end) {
-      }
+    for (std::uint64_t number = 0; number < 1 + 2 * blocks_; ++number, ++at) {
+      for (const std::size_t last = at + 8; at < last && ahead(at) >= 0x80;) ++at;
     }
     ended = true;
     return padded(at) + 4 + header_bytes;

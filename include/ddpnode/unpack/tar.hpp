@@ -69,16 +69,17 @@ class TarReader {
     const auto refuse = [&] {
       fail("it is damaged: bytes that are no tar header follow its end marker, at byte ", start);
     };
-    if (resembles_tar_header(in_.peek(tar_block))) refuse();
-    // Old tars fill their last record with whatever was in memory, earlier headers included.
-    if (!in_.skip((tar_record - start % tar_record) % tar_record)) return;
+    // Old tars fill their last record with whatever was in memory, which can be headers of the record before.
+    const std::uint64_t record_end = start + (tar_record - start % tar_record) % tar_record;
     std::uint64_t zeros = 0;
     bool has_data = false;
     for (std::string_view block; !(block = in_.peek(tar_block).substr(0, tar_block)).empty();
          in_.consume(block.size())) {
-      if (resembles_tar_header(block)) refuse();
+      const bool in_last_record = in_.position() < record_end;
+      const bool may_be_stale = in_last_record && start > tar_record && in_.position() > start;
+      if (!may_be_stale && resembles_tar_header(block)) refuse();
       zeros = is_all_zeros(block) ? zeros + block.size() : 0;
-      has_data = has_data || !is_padding(block);
+      has_data = has_data || (!in_last_record && !is_padding(block));
     }
     if (has_data && zeros >= 2 * tar_block) refuse();  // another end marker
   }
