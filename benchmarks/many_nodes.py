@@ -41,15 +41,20 @@ def one_pass() -> float:
 
 
 def measure_exchange(nodes: int) -> dict[str, float]:
-    """The launch is the staging of one byte."""
+    """The launch is the staging of one byte. The file is staged twice, both times onto an empty scratch: a virtual
+    machine is slow to hand out memory that it has not used lately, and here all nodes' scratch is that memory."""
     stage = f"srun -N{nodes} ddpnode stage"
     shell(f"{stage} /mnt/shared/warm-up")
-    launch = timed(f"{stage} /mnt/shared/byte")
-    before = sent_by_each(nodes)
-    whole = timed(f"{stage} {SOURCE}")
-    most = max(after - first for first, after in zip(before, sent_by_each(nodes), strict=True))
-    shell(f"on node{nodes - 1} sh -c 'cmp {SOURCE} /mnt/scratch/*/cache/data*/tree/data.bin'")
-    return {"pass": one_pass(), "launch": launch, "whole": whole, "sent": most / SIZE}
+    results = {"launch": timed(f"{stage} /mnt/shared/byte"), "sent": 0.0}
+    for run in ("first", "second"):
+        for node in range(nodes):
+            shell(f"on node{node} find /mnt/scratch -mindepth 1 -delete")
+        before = sent_by_each(nodes)
+        results[run] = timed(f"{stage} {SOURCE}")
+        sent = [after - earlier for earlier, after in zip(before, sent_by_each(nodes), strict=True)]
+        results["sent"] = max(results["sent"], max(sent) / SIZE)
+        shell(f"on node{nodes - 1} sh -c 'cmp {SOURCE} /mnt/scratch/*/cache/data*/tree/data.bin'")
+    return results | {"pass": one_pass()}
 
 
 def count_launches(nodes: int, launches: int) -> dict[str, int]:
@@ -62,19 +67,21 @@ def count_launches(nodes: int, launches: int) -> dict[str, int]:
     return good
 
 
-def in_new_cluster(nodes: int, shared: Path, task: str, *arguments: object) -> dict[str, float]:
+def in_new_cluster(nodes: int, shared: Path, launches: int = 0) -> dict[str, float]:
     cluster = ["-n", str(nodes), "--slurm", "--link", "100mbit", "--scratch-size", "200m", "--shared", str(shared)]
-    command = [sys.executable, str(SCRIPT), "--here", task, str(nodes), *map(str, arguments)]
+    command = [sys.executable, str(SCRIPT), "--here", str(nodes), str(launches)]
     return json.loads(within_cluster(cluster, command))
 
 
 def exchange_table(sizes: list[int], rounds: int, shared: Path) -> None:
-    head("Nodes", "One pass (s)", "Launch (s)", "Staging (s)", "Passes beside the launch", "Most sent / size")
+    head("Nodes", "One pass (s)", "Launch (s)", "Passes, first time", "Passes, second time", "Most sent / size")
     for nodes in sizes:
-        runs = [in_new_cluster(nodes, shared, "exchange") for _ in range(rounds)]
-        seconds = [statistics.median(run[name] for run in runs) for name in ("pass", "launch", "whole")]
-        passes = statistics.median((run["whole"] - run["launch"]) / run["pass"] for run in runs)
-        row(nodes, *(f"{value:.2f}" for value in (*seconds, passes, max(run["sent"] for run in runs))))
+        runs = [in_new_cluster(nodes, shared) for _ in range(rounds)]
+        seconds = [statistics.median(run[name] for run in runs) for name in ("pass", "launch")]
+        passes = [
+            statistics.median((run[name] - run["launch"]) / run["pass"] for run in runs) for name in ("first", "second")
+        ]
+        row(nodes, *(f"{value:.2f}" for value in (*seconds, *passes, max(run["sent"] for run in runs))))
 
 
 def main() -> None:
@@ -82,13 +89,12 @@ def main() -> None:
     parser.add_argument("--nodes", nargs="+", type=int, default=[4, 16, 32])
     parser.add_argument("--rounds", type=int, default=3, help="0 leaves out the table of staging")
     parser.add_argument("--launches", type=int, default=100)
-    parser.add_argument("--here", nargs="+", help=argparse.SUPPRESS)
+    parser.add_argument("--here", nargs=2, type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
         use_default_drivers()
-        task, *numbers = options.here
-        measure = {"exchange": measure_exchange, "launches": count_launches}[task]
-        return print(json.dumps(measure(*map(int, numbers))))  # type: ignore[operator]
+        nodes, launches = options.here
+        return print(json.dumps(count_launches(nodes, launches) if launches else measure_exchange(nodes)))
     with tempfile.TemporaryDirectory() as folder:
         shared = Path(folder)
         for name, size in {"data.bin": SIZE, "byte": 1, "warm-up": 1}.items():
@@ -96,7 +102,7 @@ def main() -> None:
         if options.rounds:
             exchange_table(options.nodes, options.rounds, shared)
         if options.launches:
-            good = in_new_cluster(max(options.nodes), shared, "launches", options.launches)
+            good = in_new_cluster(max(options.nodes), shared, options.launches)
             print(f"\n{sum(good.values())} of {options.launches} launches succeeded: {good}")
 
 

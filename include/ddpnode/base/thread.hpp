@@ -100,20 +100,26 @@ class Ticker {
 
 enum class Pace : std::uint8_t {
   sleepy,  ///< for peers and disks: leaves the core to others almost at once
+  steady,  ///< for a stream with buffers to bridge a late poll: few polls between two of its messages
   eager    ///< for a transfer under way, which MPI moves only while it is polled
 };
 
-/// The pause between two polls. It grows with the time waited, so it adds a few percent to any wait at most.
+/// The pause between two polls. It grows with the time waited, so it adds a few percent to a wait, or at a steady
+/// pace, half of it at most.
 class Backoff {
  public:
-  explicit Backoff(Pace pace = Pace::sleepy) : spin_(pace == Pace::eager ? 0.25 : 200e-6) {}
+  explicit Backoff(Pace pace = Pace::sleepy)
+      : spin_(pace == Pace::eager    ? 0.25
+              : pace == Pace::steady ? 50e-6
+                                     : 200e-6),
+        share_(pace == Pace::steady ? 0.5 : 1.0 / 32) {}
 
   void pause() const {
     const Seconds waited = since(start_);
     if (waited < spin_) {
       ::sched_yield();
     } else {
-      std::this_thread::sleep_for(std::clamp((waited - spin_) / 32, Seconds(20e-6), Seconds(4e-3)));
+      std::this_thread::sleep_for(std::clamp((waited - spin_) * share_, Seconds(20e-6), Seconds(4e-3)));
     }
   }
 
@@ -122,6 +128,7 @@ class Backoff {
 
  private:
   Seconds spin_;
+  double share_;  // of the time waited
   Clock::time_point start_ = Clock::now();
 };
 

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <ddpnode/base/wire.hpp>
 #include <ddpnode/comm/call.hpp>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -46,47 +48,41 @@ inline std::string broadcast_bytes(const Call& call, const Comm& comm, std::stri
 inline constexpr int all_ranks = -1;
 
 /// Every rank's bytes in rank order, on `root` (others get none) or on all ranks. Up to 2 GiB together.
+/// All ranks get them by way of rank 0: Open MPI's MPI_Iallgather would connect each rank to every other.
 inline std::vector<std::string> gather_bytes(const Call& call, const Comm& comm, std::string bytes,
                                              int root = all_ranks) {
   if (comm.size() == 1) return {std::move(bytes)};
   struct Buffers {
     std::string own, joined;
-    std::vector<std::uint64_t> sizes;
     std::vector<int> counts, offsets;
+    int count = 0;
   };
   const auto buffers = std::make_shared<Buffers>();
-  auto& [own, joined, sizes, counts, offsets] = *buffers;
-  own = std::move(bytes);
-  sizes.assign(static_cast<std::size_t>(comm.size()), own.size());
-  MPI_Request request = MPI_REQUEST_NULL;
-  // NOLINTNEXTLINE(mpi-type-mismatch): it does not see std::uint64_t through the vector
-  check_mpi(MPI_Iallgather(MPI_IN_PLACE, 1, MPI_UINT64_T, sizes.data(), 1, MPI_UINT64_T, comm.get(), &request),
-            "MPI_Iallgather");
-  call.wait(request, buffers);
-
-  std::uint64_t total = 0;
-  for (const std::uint64_t size : sizes) {
-    counts.push_back(static_cast<int>(size));
-    offsets.push_back(static_cast<int>(total));
-    total += size;
-  }
+  auto& [own, joined, counts, offsets, count] = *buffers;
+  put_text(own, std::exchange(bytes, {}));
+  const auto total = static_cast<std::uint64_t>(reduce_numbers<1>(call, comm, {std::ssize(own)}, MPI_SUM)[0]);
   if (total > INT_MAX) {
     throw CollectiveError(concat(call.name(), " cannot gather ", human_bytes(total), "; the limit is 2.1 GB"));
   }
-  const bool receives = root == all_ranks || root == comm.rank();
-  if (receives) joined.resize(total);
-  const auto count = static_cast<int>(own.size());
-  check_mpi(root == all_ranks ? MPI_Iallgatherv(own.data(), count, MPI_BYTE, joined.data(), counts.data(),
-                                                offsets.data(), MPI_BYTE, comm.get(), &request)
-                              : MPI_Igatherv(own.data(), count, MPI_BYTE, joined.data(), counts.data(), offsets.data(),
-                                             MPI_BYTE, root, comm.get(), &request),
-            "gathering with MPI");
+
+  const int gatherer = root == all_ranks ? 0 : root;
+  if (comm.rank() == gatherer) {
+    counts.resize(static_cast<std::size_t>(comm.size()));
+    joined.resize(total);
+  }
+  count = static_cast<int>(own.size());
+  MPI_Request request = MPI_REQUEST_NULL;
+  check_mpi(MPI_Igather(&count, 1, MPI_INT, counts.data(), 1, MPI_INT, gatherer, comm.get(), &request), "MPI_Igather");
+  call.wait(request, buffers);
+  std::exclusive_scan(counts.begin(), counts.end(), std::back_inserter(offsets), 0);
+  check_mpi(MPI_Igatherv(own.data(), count, MPI_BYTE, joined.data(), counts.data(), offsets.data(), MPI_BYTE, gatherer,
+                         comm.get(), &request),
+            "MPI_Igatherv");
   call.wait(request, buffers, Pace::eager);
 
+  const std::string all = root == all_ranks ? broadcast_bytes(call, comm, std::move(joined), 0) : std::move(joined);
   std::vector<std::string> parts;
-  for (std::size_t rank = 0; receives && rank < sizes.size(); ++rank) {
-    parts.push_back(joined.substr(static_cast<std::size_t>(offsets[rank]), sizes[rank]));
-  }
+  for (WireReader wire(all); !wire.empty();) parts.emplace_back(wire.text());
   return parts;
 }
 

@@ -47,13 +47,12 @@ class Exchange {
   /// rethrown once all members have stopped. False if another member failed.
   bool run(const std::function<void()>& check) {
     Call::Watch peers(crew_.call());
-    for (Backoff backoff; done_ < end_of_hand_overs();) {
+    for (Backoff backoff(Pace::steady); done_ < end_of_hand_overs();) {
       attempt(check);
       peers.check();
       begin_own();
       begin_others();
-      bool moved = false;
-      for (auto& [index, relay] : relays_) moved |= relay.poll();
+      const bool moved = poll();
       if (deliver() || moved) {
         backoff.reset();
         crew_.keep_in_touch(true);
@@ -111,6 +110,20 @@ class Exchange {
     for (; next_ < std::min(end_of_hand_overs(), done_ + window); ++next_) {
       if (reader_of(next_) != crew_.rank()) begin(next_, {});
     }
+  }
+
+  /// Each look at a request costs a round of MPI's progress, so it leaves out those that come after one that waits.
+  bool poll() {
+    bool moved = false;
+    bool all_finished = true;
+    int awaited = ChainLink::nobody;
+    for (auto& [index, relay] : relays_) {
+      if (awaited == ChainLink::nobody || relay.awaited() != awaited) moved |= relay.forward();
+      if (relay.awaited() != ChainLink::nobody) awaited = relay.awaited();
+      if (all_finished) relay.finish_sends();
+      all_finished = all_finished && relay.finished();
+    }
+    return moved;
   }
 
   bool deliver() {

@@ -36,20 +36,28 @@ class Relay {
         buffer_(std::move(buffer)),
         bytes_(bytes),
         requests_((bytes + piece_bytes - 1) / piece_bytes, MPI_REQUEST_NULL),
-        sound_(was_read || link.from != ChainLink::nobody) {}
+        sound_(was_read || link.from != ChainLink::nobody) {
+    for (std::size_t piece = 0; piece < requests_.size(); ++piece) expect(piece);
+  }
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   ~Relay() {
     if (!finished()) keep_forever(buffer_.owner);
   }
 
-  /// Does what can be done without waiting. True if that was anything.
-  bool poll() {
-    const std::size_t before = expected_ + arrived_ + sent_;
-    for (; expected_ < requests_.size(); ++expected_) expect(expected_);
+  /// Sends on the pieces that have come. True if there were any.
+  bool forward() {
+    const std::size_t before = arrived_;
     for (; arrived_ < requests_.size() && has_arrived(arrived_); ++arrived_) send(arrived_);
-    while (sent_ < arrived_ && is_complete(requests_[sent_])) ++sent_;
-    return expected_ + arrived_ + sent_ != before;
+    return arrived_ != before;
+  }
+
+  /// Whom it waits for to get more pieces.
+  [[nodiscard]] int awaited() const { return arrived_ < requests_.size() ? link_.from : ChainLink::nobody; }
+
+  /// Looks whether its sends have ended, once there are no more to start.
+  void finish_sends() {
+    while (arrived_ == requests_.size() && !finished() && is_complete(requests_[sent_])) ++sent_;
   }
 
   [[nodiscard]] bool finished() const { return sent_ == requests_.size(); }
@@ -73,7 +81,7 @@ class Relay {
   }
 
   bool has_arrived(std::size_t piece) {
-    if (link_.from == ChainLink::nobody) return true;
+    if (link_.from == ChainLink::nobody) return piece == 0 || is_complete(requests_.front());
     int done = 0;
     int count = 0;
     MPI_Status status;
@@ -84,10 +92,12 @@ class Relay {
     return true;
   }
 
-  /// The last piece waits for the receiver. Else MPI could pile up small ones without bound at a slow member.
+  /// MPI delivers small messages unasked, and would pile them up at a member that is not ready for them. So the last
+  /// piece waits for the receiver. So does a reader's first, which may be far too early, and holds back the rest.
   void send(std::size_t piece) {
     if (link_.to == ChainLink::nobody) return;
-    const auto start = piece + 1 == requests_.size() ? MPI_Issend : MPI_Isend;
+    const bool waits = piece + 1 == requests_.size() || (piece == 0 && link_.from == ChainLink::nobody);
+    const auto start = waits ? MPI_Issend : MPI_Isend;
     check_mpi(start(start_of(piece), sound_ ? size_of(piece) : 0, MPI_BYTE, link_.to, tag_, comm_, &requests_[piece]),
               "sending with MPI");
   }
@@ -99,7 +109,6 @@ class Relay {
   std::size_t bytes_;
   std::vector<MPI_Request> requests_;  // one for each piece: first its receive, then its send
   bool sound_;
-  std::size_t expected_ = 0;
   std::size_t arrived_ = 0;
   std::size_t sent_ = 0;
 };
