@@ -23,8 +23,8 @@ gather() {
   for follower in "${followers[@]}"; do eventually has_lock_open "$follower"; done
   meter set meta_ops 0
 }
-# A file costs a look-up and a stat.
-have_listed_once() { (($(meter get meta_ops) < 3 * 400)) || fail "$(meter get meta_ops) metadata calls for 400 files"; }
+# A file costs a look-up and a stat in each listing: the leader's, and one for all who came after it began.
+have_shared_listings() { (($(meter get meta_ops) < 5 * 400)) || fail "$(meter get meta_ops) metadata calls for 400 files"; }
 all_have_the_tree() {
   for follower in "${followers[@]}"; do wait "$follower"; done
   equal "$(sort -u out.[1-7])" "$tree"
@@ -32,13 +32,13 @@ all_have_the_tree() {
   prints_nothing find /mnt/scratch -path '*/locks/*'
 }
 
-step "eight processes ask the shared file system little more than one does"
+step "eight processes ask the shared file system no more than two do"
 tree=$(ddpnode stage --alone /mnt/shared/set)
 gather
 kill -CONT $leader
 wait $leader
 all_have_the_tree
-have_listed_once
+have_shared_listings
 
 step "one of them goes on when the leader is killed"
 rm -r "$tree"
@@ -48,17 +48,27 @@ wait $leader || true
 all_have_the_tree
 equal "$(cat err.[1-7] | grep -c 'info: staged')" 1
 
-step "all get the leader's error"
+step "they share an error too"
 gather --link "$BACKING/set/a/aaaa"
 kill -CONT $leader
 for process in $leader "${followers[@]}"; do exits_with 1 wait "$process"; done
 equal "$(cat err.* | grep -c 'aaaa exists and is no symbolic link')" 8
-have_listed_once
+have_shared_listings
 
-step "another job does not wait for their listing, as it may have changed the source"
-gather
+step "none gets a listing from before it began"
+rm -r "$BACKING/set"/[b-d]
+tree=$(ddpnode stage --alone /mnt/shared/set)
+meter set latency_us 50000
+meter set meta_ops 0
+ddpnode stage --alone /mnt/shared/set >out.0 2>err.0 &
+leader=$!
+is_past_the_top() { (($(meter get meta_ops) > 20)); }
+eventually is_past_the_top
+kill -STOP $leader
+meter set latency_us 0
 echo new >"$BACKING/set/new"
-SLURM_JOB_ID=$$ succeeds ddpnode stage --alone /mnt/shared/set
-equal "$(<"$(<out)/new")" new
+ddpnode stage --alone /mnt/shared/set >out.1 2>err.1 &
+eventually has_lock_open $!
 kill -CONT $leader
-wait
+wait $! $leader
+equal "$(<out.0) $(<"$(<out.1)/new")" "$tree new"

@@ -1,7 +1,8 @@
 // Without MPI, every rank of a job asks for the data by itself, and each would list the source and check the tree.
-// So the first on a node takes a lock, and those who come while it works take its outcome.
+// So one on each node takes a lock and works, and those who were waiting when it began take its outcome.
 //
-// Only processes of one job with the same options join a call. Another job may have changed the source just now.
+// One who comes later may have changed the source just before, so it waits for the next round. Those who start at about
+// the same time thus need two rounds, however many they are. Only processes of one job, with the same options, join.
 #pragma once
 
 #include <ddpnode/storage/stager.hpp>
@@ -58,27 +59,31 @@ class JointCall {
   }
 
   Staged lead(FileLock& lock) const {
+    std::string outcome;
+    put(outcome, Clock::now());  // the same clock in all processes of a host
     lock.start_pulse();
     try {
       Staged staged = stage();
-      lock.end_with(concat(success, staged.name));
+      lock.end_with(concat(outcome, success, staged.name));
       return staged;
     } catch (const Error& error) {
-      lock.end_with(concat(failure, error.what()));  // else each would sit out the same time-out, one after another
+      lock.end_with(
+          concat(outcome, failure, error.what()));  // else each would sit out the same time-out, one after another
       throw;
     }
   }
 
-  /// Nothing if the leader was killed, or its tree has been removed since.
+  /// Nothing if the leader began too early or was killed, or if its tree has been removed since.
   [[nodiscard]] std::optional<Staged> follow(const File& lock) const {
     std::optional<std::string> outcome;
     crew_.together([&] {
       wait_for_holder(crew_, lock.path(), source_, [&] { return (outcome = FileLock::last_words(lock)).has_value(); });
     });
-    if (outcome->starts_with(failure)) fail(outcome->substr(failure.size()));
-    if (!outcome->starts_with(success)) return std::nullopt;
+    WireReader wire(*outcome);
+    if (wire.empty() || wire.get<Clock::time_point>() < start_) return std::nullopt;
+    if (wire.rest().starts_with(failure)) fail(wire.rest().substr(failure.size()));
 
-    const std::string name = outcome->substr(success.size());
+    const std::string name(wire.rest().substr(success.size()));
     const auto place = crew_.run_io([name, scratch = options_.scratch](Activity& activity) {
       return find_entry(find_scratch_places(scratch, activity), name, activity);
     });
