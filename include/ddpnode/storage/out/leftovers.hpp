@@ -32,7 +32,7 @@ class Leftovers {
       : activity_(activity), log_(log), destination_(std::move(destination)) {
     std::vector<std::string> names;
     try {
-      if (is_worth_listing(sweep)) names = names_in(activity, folder_);
+      names = names_to_sweep(sweep);
     } catch (const SystemError& error) {
       if (error.code() != ENOENT && error.code() != ENOTDIR && error.code() != EACCES) throw;
     }
@@ -87,11 +87,22 @@ class Leftovers {
     bool is_gone = false;
   };
 
-  [[nodiscard]] bool is_worth_listing(Sweep sweep) const {
-    if (sweep != Sweep::if_noted_or_small) return sweep == Sweep::always;
-    constexpr off_t small = 8192;  // a folder's size grows with its names: this is a few hundred
+  [[nodiscard]] std::vector<std::string> names_to_sweep(Sweep sweep) const {
+    if (sweep == Sweep::never) return {};
+    if (sweep == Sweep::always || look_at(activity_, sending_note(folder_, key_))) return names_in(activity_, folder_);
+    // On most file systems a folder's size shows that it has more than a few hundred names. Elsewhere counting does.
     const auto folder = look_at(activity_, folder_);
-    return folder && (folder->st_size <= small || look_at(activity_, sending_note(folder_, key_)));
+    if (!folder || folder->st_size > 8192) return {};
+    struct TooMany : std::exception {};
+    try {
+      return activity_.step("listing", folder_.native(), [&] {
+        return list_folder(folder_, [count = 0]() mutable {
+          if (++count > 500) throw TooMany();
+        });
+      });
+    } catch (const TooMany&) {
+      return {};
+    }
   }
 
   [[nodiscard]] bool is_abandoned(const Found& one) const {
