@@ -41,7 +41,9 @@ class StandardError {
       ++dropped_;
       return;
     }
-    if (written_ == 0 && waiting_.empty()) std::thread([this] { serve(); }).detach();
+    if (written_ == 0 && waiting_.empty() && failure_of([&] { std::thread([this] { serve(); }).detach(); })) {
+      return write_whole(text);  // this may be the very record that says that no thread can start
+    }
     if (waiting_.empty()) moved_at_ = Clock::now();
     waiting_bytes_ += text.size();
     waiting_.push_back(std::move(text));
