@@ -7,7 +7,7 @@ sources() { ddpnode cache list | cut -f3 | xargs -rn1 basename | sort | xargs; }
 
 # The schedulers' commands note their arguments, and say what ./answer holds.
 mkdir bin
-touch answer
+echo 'fatal: Could not establish a configuration source' >answer
 for command in squeue bjobs qstat; do
   # shellcheck disable=SC2016
   printf '#!/bin/sh\necho "$@" >%s/asked; cat %s/answer\n' "$WORK" "$WORK" >bin/$command
@@ -74,13 +74,16 @@ end
 succeeds ddpnode cache clean
 prints_nothing sources
 
-step "a job without a process here counts for as long as its scheduler says that it runs"
+step "a job without a process here counts until its scheduler says that it has ended"
 while IFS='|' read -r job question running ended; do
   IFS=, read -ra variables <<<"$job"
   succeeds env "${variables[@]}" ddpnode stage one
   echo "$running" >answer
   succeeds ddpnode cache clean
   equal "$(sources) $(<asked)" "one $question"
+  echo 'cannot connect to the server' >answer
+  succeeds ddpnode cache clean
+  contains err "in use by the job .*if that has ended, remove"
   echo "$ended" >answer
   succeeds ddpnode cache clean
   prints_nothing sources

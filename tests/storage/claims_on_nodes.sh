@@ -34,6 +34,12 @@ PATH=$PWD/bin:$PATH succeeds on node1 "${apart[@]}" ddpnode cache clean --scratc
 contains out 'kept: in use'
 contains err "if that has ended, remove $S/scratch/.*/users/SLURM_JOB_ID=$job"
 
+step "a scratch that is at its quota is still reused"
+meter set quota 1
+succeeds on_node1 ddpnode stage $S/one --scratch $S/scratch
+contains err 'warning: other jobs cannot tell that this one uses the data: .*quota'
+meter set quota 0
+
 step "both are free once the job has ended"
 end
 succeeds on_node1 ddpnode stage $S/two --link $S/data

@@ -16,6 +16,14 @@ meter set rate 2000000
 succeeds as_nobody "${at_terminal[@]}" ddpnode stage /mnt/shared/set.tar </dev/null
 contains out '\[#*\.*\] [0-9]+% .* of 2.. MB, .*B/s, .* left'
 
+step "a tree in use is repaired in folders that were made read-only"
+meter set rate 0
+tree=$(as_nobody ddpnode stage /mnt/shared/set.tar)
+on node0 sh -c "rm $tree/a/aaaa && chmod -R a-w $tree"
+use_lock=$(dirname "$tree" | sed 's|/cache/|/locks/|').use
+succeeds as_nobody flock --shared "$use_lock" ddpnode stage /mnt/shared/set.tar
+has_tree set "$tree" node0
+
 step "read-only folders of an archive stay writable, so the tree can go"
 prints_nothing on node0 find /mnt/scratch -type d ! -perm -u=rwx
 succeeds as_nobody ddpnode cache clean

@@ -32,20 +32,17 @@ inline void print_staged(const StageArguments& arguments, const StagedData& data
               {"seconds", detail::since(start).count()}});
 }
 
-/// The job script goes on to use the tree and its link. On a full disk this fails, and they count as idle sooner.
+/// The job script goes on to use the tree and its link.
 inline void keep_for_scheduler_job(const StagedData& data, const StageOptions& options) {
   using namespace detail;
   if (own_scheduler_job().empty()) return;
   const LogSink log;
-  const auto failure = failure_of([&] {
-    run_watched(log, stall_timeout_or_default(options.stall_timeout),
-                [tree = data.path(), link = options.link](Activity& activity) {
-                  const auto add = [&](const Claims& claims) { claims.add_scheduler_job(activity); };
-                  if (!link.empty()) TreeLink(source_path(link), tree).claim(activity, add);
-                  add(claims_on(tree));
-                });
+  const Crew crew(log, stall_timeout_or_default(options.stall_timeout), "stage");
+  claim_or_warn(crew, [tree = data.path()](Activity& activity) { claims_on(tree).add_scheduler_job(activity); });
+  if (options.link.empty()) return;
+  claim_or_warn(crew, [link = TreeLink(source_path(options.link), data.path())](Activity& activity) {
+    link.claim(activity, [&](const Claims& claims) { claims.add_scheduler_job(activity); });
   });
-  if (failure) log.write(LogLevel::warning, "other jobs cannot tell that this one uses the data: " + *failure);
 }
 
 /// For a launch without MPI that was probably meant to have it.

@@ -91,9 +91,6 @@ class Cache {
       if (rebooted) failure_of([&] { activity.step("write", stamp.native(), [&] { write_file(stamp, boot_id()); }); });
     } catch (const TreeDamage& error) {
       damage = error.what();
-    } catch (const SystemError& error) {
-      if (error.code() != EACCES) throw;  // staging left all readable, so this alone says that the tree has changed
-      damage = error.what();
     }
     // Without its stamp, a tree's hashes are checked: damage that only they show is not forgotten.
     if (damage) activity.step("unlink", stamp.native(), [&] { ::unlink(stamp.c_str()); });

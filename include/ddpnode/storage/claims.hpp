@@ -17,7 +17,7 @@ namespace ddpnode::detail {
 /// The claims that are no obstacle to the one who asks, since they are its own.
 struct OwnClaims {
   std::string scheduler_job{};
-  std::string token{};  ///< if there is one, all claims of this process are its own too
+  std::string token{};  ///< if there is one, this process's other claims are its own too
 };
 
 /// A value. Any call may hang on a network file system, so make it through run_watched().
@@ -28,14 +28,15 @@ class Claims {
   /// For as long as the scheduler's job of this process runs. Outside a job it does nothing.
   void add_scheduler_job(Activity& activity) const {
     const std::string job = own_scheduler_job();
-    if (job.empty()) return;
-    for (const std::string& other : names_if_any(activity, folder_)) {
-      const fs::path file = folder_ / other;
+    if (job.empty() || !add(job, activity)) return;
+    // Each job looks at a few of the others, which keeps the folder small at a cost that does not grow with it.
+    const Words others = names_if_any(activity, folder_);
+    for (std::size_t look = 0; look < std::min<std::size_t>(others.size(), 4); ++look) {
+      const fs::path file = folder_ / others[(text_hash(job) + look) % others.size()];
       activity.step("stat", file.native(), [&] {
-        if (age_of(file) > std::chrono::days(90)) remove_file(file);
+        if (age_of(file) > std::chrono::days(90)) ::unlink(file.c_str());
       });
     }
-    add(job, activity);
   }
 
   /// Until withdraw(). The ranks of one Job pass the same token, so that a shared folder gets one file.
@@ -50,31 +51,16 @@ class Claims {
     const std::set<std::string> jobs_here = jobs_with_processes(names);
     if (!jobs_here.empty()) return "the job " + *jobs_here.begin();
 
-    bool scheduler_answers = true;  // one that does not is not kept waiting for again
-    const auto ask = [&](const std::string& job) {
-      const auto running = scheduler_answers && !job.empty() ? scheduler_says_running(job) : std::nullopt;
-      scheduler_answers = scheduler_answers && (running || job.empty());
-      activity.advance();
-      return running;
-    };
     for (const std::string& name : names) {
       const std::optional<Owner> owner = owner_of(name, activity);
-      if (!owner) continue;
+      if (!owner || (name.starts_with(process_prefix) && is_own_process(*owner, own))) continue;
       const bool is_process = name.starts_with(process_prefix);
-      const bool is_here = owner->process.machine == ProcessIdentity::own().machine;
-      if (is_process && is_here && owner->process.pid == ::getpid() && !own.token.empty()) continue;
-
-      std::optional<bool> running;
-      if (is_process) {
-        running = is_here ? !owner->process.is_known_dead() : ask(owner->job);
-      } else {
-        running = ask(name);  // between its steps, a job has no process on most of its nodes
-        if (!running && owner->is_this_user && (is_here || is_node_local(activity))) running = false;
-      }
+      const JobState state = is_process ? state_of_process(*owner) : state_of_job(name, *owner, activity);
+      activity.advance();
       const std::string who =
           is_process ? concat("process ", owner->process.pid, " on ", owner->host) : concat("the job ", name);
-      if (!running) return concat(who, " (if that has ended, remove ", folder_ / name, ')');
-      if (*running) return who;
+      if (state == JobState::running) return who;
+      if (state != JobState::ended) return concat(who, " (if that has ended, remove ", folder_ / name, ')');
       failure_of([&] { remove(name, activity); });  // another user's may have to stay
     }
     return std::nullopt;
@@ -93,23 +79,46 @@ class Claims {
 
   static std::string name_for(const std::string& token) { return concat(process_prefix, token); }
 
+  static bool is_here(const Owner& owner) { return owner.process.machine == ProcessIdentity::own().machine; }
+
+  /// One of this job on another host counts too: it may be of a step that crashed, and nobody here could tell.
+  static bool is_own_process(const Owner& owner, const OwnClaims& own) {
+    if (own.token.empty()) return false;
+    return is_here(owner) ? owner.process.pid == ::getpid() : !owner.job.empty() && owner.job == own.scheduler_job;
+  }
+
+  static JobState state_of_process(const Owner& owner) {
+    if (!is_here(owner)) return ask_scheduler(owner.job);
+    return owner.process.is_known_dead() ? JobState::ended : JobState::running;
+  }
+
+  /// For a job without a process here. So it is on most of its nodes, between two of its steps.
+  [[nodiscard]] JobState state_of_job(const std::string& job, const Owner& owner, Activity& activity) const {
+    const JobState state = ask_scheduler(job);
+    if (state != JobState::no_scheduler) return state;
+    return owner.is_this_user && (is_here(owner) || is_node_local(activity)) ? JobState::ended : JobState::unclear;
+  }
+
   [[nodiscard]] bool is_node_local(Activity& activity) const {
     struct statfs info{};
     return activity.step("statfs", folder_.native(), [&] { return ::statfs(folder_.c_str(), &info) == 0; }) &&
            file_system_type(static_cast<std::uint32_t>(info.f_type)).medium != Medium::network;
   }
 
-  void add(const std::string& name, Activity& activity) const {
+  /// False if it is there already.
+  bool add(const std::string& name, Activity& activity) const {
     const fs::path path = folder_ / name;
     const ProcessIdentity own = ProcessIdentity::own();
-    activity.step("write", path.native(), [&] {
+    return activity.step("write", path.native(), [&] {
       try {
         if (::mkdir(folder_.c_str(), 0777) != 0 && errno != EEXIST) fail_errno("cannot create the folder ", folder_);
         File file(path, O_WRONLY | O_CREAT | O_EXCL);
         file.write(concat(own.machine, ' ', own.pid, ' ', host_name(), ' ', own_scheduler_job(), '\n'));
         file.close();
+        return true;
       } catch (const SystemError& error) {
         if (error.code() != EEXIST) throw;
+        return false;
       }
     });
   }

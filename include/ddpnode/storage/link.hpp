@@ -38,10 +38,8 @@ class TreeLink {
         activity.step("mkdir", users_.native(), [&] { make_users_folder(); });
         return add(Claims(users_ / key()));
       } catch (const SystemError& error) {
-        const int code = error.code();
-        if (code == EACCES || code == EROFS || code == ENOSPC || code == EDQUOT)
-          return;                   // nor can it be replaced, then
-        if (code != ENOENT) throw;  // else the last user has just removed the empty folders
+        if (error.code() == EACCES || error.code() == EROFS) return;  // nor can this user replace the link, then
+        if (error.code() != ENOENT) throw;  // else the last user has just removed the empty folders
       }
       std::this_thread::sleep_for(Seconds(0.01));
     }

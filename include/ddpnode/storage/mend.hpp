@@ -9,6 +9,26 @@
 
 namespace ddpnode::detail {
 
+/// Gives its owner all rights to a folder again. False if it is none.
+inline bool open_up(const fs::path& folder, Activity& activity) {
+  const auto status = look_at(activity, folder);
+  if (!is_folder(status)) return false;
+  if ((status->st_mode & S_IRWXU) != S_IRWXU) {
+    activity.step("chmod", folder.native(), [&] { ::chmod(folder.c_str(), status->st_mode | S_IRWXU); });
+  }
+  return true;
+}
+
+/// From the top down, and never through a link that has taken a folder's place.
+inline void open_up_folders(const fs::path& tree, const Manifest& manifest, Activity& activity) {
+  std::set<std::string_view> opened{""};
+  for (std::size_t index = manifest.header().files; index < manifest.header().records; ++index) {
+    const TreeRecord record = manifest[index];
+    if (record.kind != EntryKind::folder || !opened.contains(folder_of(record.path))) continue;
+    if (open_up(tree / record.path, activity)) opened.insert(record.path);
+  }
+}
+
 /// Sorted, so that a folder comes before what it holds.
 inline std::set<std::string_view> damaged_paths(const fs::path& tree, const Manifest& manifest, std::size_t threads,
                                                 Activity& activity) {
@@ -36,7 +56,8 @@ template <class = WhenUsed>
 void mend_entry(const fs::path& entry, const fs::path& sound, std::size_t threads, Activity& activity) {
   const Manifest manifest =
       activity.step("read", sound.native(), [&] { return Manifest::open(sound / "manifest", false); });
-  if (is_folder(look_at(activity, entry / "tree"))) {
+  if (open_up(entry / "tree", activity)) {
+    open_up_folders(entry / "tree", manifest, activity);
     for (const std::string_view path : damaged_paths(entry / "tree", manifest, threads, activity)) {
       put_back(entry / "tree", sound / "tree", path, activity);
     }

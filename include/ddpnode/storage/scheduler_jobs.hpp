@@ -40,16 +40,26 @@ inline std::set<std::string> jobs_with_processes(const Words& jobs) {
   return found;
 }
 
+enum class JobState : std::uint8_t {
+  running,
+  ended,
+  unclear,      ///< the scheduler is busy, cannot be reached, or says something else
+  no_scheduler  ///< this host has none to ask
+};
+
 /// How to ask a scheduler about one job, and how to read its answer.
 struct JobQuery {
   Words command{};
   Words running{};  ///< if the answer holds one of these, the job runs
   Words ended{};    ///< else, if it holds one of these, the job does not
 
-  [[nodiscard]] std::optional<bool> says_running(const std::string& answer) const {
+  [[nodiscard]] JobState state_in(const std::string& answer) const {
     const auto is_said = [&](const std::string& text) { return answer.find(text) != std::string::npos; };
-    if (std::ranges::any_of(running, is_said)) return true;
-    return std::ranges::any_of(ended, is_said) ? std::optional(false) : std::nullopt;
+    if (std::ranges::any_of(running, is_said)) return JobState::running;
+    if (std::ranges::any_of(ended, is_said)) return JobState::ended;
+    // The second is from a Slurm that is installed, but belongs to no cluster.
+    const bool is_absent = is_said("cannot start " + command.front()) || is_said("establish a configuration source");
+    return is_absent ? JobState::no_scheduler : JobState::unclear;
   }
 };
 
@@ -74,11 +84,10 @@ inline std::optional<JobQuery> query_for(const std::string& job) {
                   {"Unknown Job Id", "Job has finished", "job_state = "}};
 }
 
-/// Whether the scheduler says that `job` runs. Nothing if it cannot be asked, or gives no clear answer in time.
-inline std::optional<bool> scheduler_says_running(const std::string& job) {
+inline JobState ask_scheduler(const std::string& job) {
   const auto query = query_for(job);
-  if (!query) return std::nullopt;
-  return query->says_running(output_of(query->command, current_environment(), Seconds(10)));
+  return query ? query->state_in(output_of(query->command, current_environment(), Seconds(10)))
+               : JobState::no_scheduler;
 }
 
 }  // namespace ddpnode::detail

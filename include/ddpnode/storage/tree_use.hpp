@@ -34,6 +34,16 @@ inline std::shared_ptr<void> withdrawal(const Crew& crew, std::function<void(Act
           }};
 }
 
+/// Runs `claim(activity)`. A disk that is too full for a claim can still be read, so that earns only a warning.
+inline void claim_or_warn(const Crew& crew, const std::function<void(Activity&)>& claim) {
+  try {
+    crew.run_io(claim);
+  } catch (const SystemError& error) {
+    if (error.code() != ENOSPC && error.code() != EDQUOT) throw;
+    crew.log().write(LogLevel::warning, concat("other jobs cannot tell that this one uses the data: ", error.what()));
+  }
+}
+
 /// Every rank looks for itself. Not collective.
 template <class = WhenUsed>
 void open_tree(const Crew& crew, Staged& staged) {
@@ -49,7 +59,7 @@ void open_tree(const Crew& crew, Staged& staged) {
   }
   if (staged.is_writer && !staged.cache.is_local()) {
     const Claims claims = claims_on(staged.tree());
-    crew.run_io([claims, token = crew.token()](Activity& activity) { claims.add_process(token, activity); });
+    claim_or_warn(crew, [claims, token = crew.token()](Activity& activity) { claims.add_process(token, activity); });
     staged.holds.push_back(
         withdrawal(crew, [claims, token = crew.token()](Activity& activity) { claims.withdraw(token, activity); }));
   }
@@ -83,10 +93,10 @@ void link_everywhere(const Crew& crew, Staged& staged, const fs::path& path) {
   crew.together([&] {
     if (!staged.is_writer && !crew.masters().is_member()) return;
     staged.holds.push_back(withdrawal(crew, [link, token](Activity& activity) { link.withdraw(token, activity); }));
-    crew.run_io([link, token](Activity& activity) {
+    claim_or_warn(crew, [link, token](Activity& activity) {
       link.claim(activity, [&](const Claims& claims) { claims.add_process(token, activity); });
-      link.require_free({own_scheduler_job(), token}, activity);
     });
+    crew.run_io([link, token](Activity& activity) { link.require_free({own_scheduler_job(), token}, activity); });
   });
   crew.together([&] { crew.run_io([link](Activity& activity) { link.point(activity); }); });
   crew.together([&] { crew.run_io([link](Activity& activity) { link.require_pointed(activity); }); });

@@ -22,15 +22,18 @@ class TreeDamage : public Error {
   using Error::Error;
 };
 
-/// Whether this errno says that a path leads nowhere.
-inline bool means_missing(int code) { return code == ENOENT || code == ENOTDIR || code == ELOOP; }
+/// Throws if this errno, from a look at something staged, says that it has changed. Staging left all readable.
+inline void throw_if_damage(int code, std::string_view name) {
+  if (code == ENOENT || code == ENOTDIR || code == ELOOP) throw TreeDamage(concat(name, " is missing"));
+  if (code == EACCES) throw TreeDamage(concat(name, " may no longer be read"));
+}
 
 /// Opens something that was staged, which messages call `name`.
 inline File open_staged(const fs::path& path, int flags, std::string_view name) {
   try {
     return {path, flags};
   } catch (const SystemError& error) {
-    if (means_missing(error.code())) throw TreeDamage(concat(name, " is missing"));
+    throw_if_damage(error.code(), name);
     throw;
   }
 }

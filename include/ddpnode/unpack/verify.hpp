@@ -41,7 +41,7 @@ inline void verify_tree(const fs::path& tree, const Manifest& manifest, bool has
     const auto damaged = [&](const auto&... how) { throw TreeDamage(concat(record.path, how...)); };
     struct stat status{};
     if (::fstatat(folder.descriptor(), &base_name(record.path).front(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
-      if (means_missing(errno)) damaged(" is missing");
+      throw_if_damage(errno, record.path);
       fail_errno("cannot stat ", tree.native(), '/', record.path);
     }
     const bool is_file = record.kind == EntryKind::file;
