@@ -31,7 +31,16 @@ PEERS = {"Including torch/torch.h": EMPTY_TORCH, "A plain MPI program": PLAIN_MP
 
 def compiler(folder: Path) -> list[str]:
     """The command with which CMake compiles a training program, less its files."""
-    configure = ["cmake", "-S", str(ROOT), "--preset", "release", "-B", str(folder), "-DCMAKE_EXPORT_COMPILE_COMMANDS=1"]
+    configure = [
+        "cmake",
+        "-S",
+        str(ROOT),
+        "--preset",
+        "release",
+        "-B",
+        str(folder),
+        "-DCMAKE_EXPORT_COMPILE_COMMANDS=1",
+    ]
     subprocess.run(configure, check=True, capture_output=True)
     entries = json.loads((folder / "compile_commands.json").read_text())
     words = shlex.split(next(entry["command"] for entry in entries if entry["file"].endswith("train_fashion.cpp")))

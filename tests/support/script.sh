@@ -51,7 +51,13 @@ needs_fashion_mnist() {
 
 # succeeds COMMAND..., fails COMMAND...: run it, with stdout in ./out and stderr in ./err.
 succeeds() { "$@" >out 2>err || fail "exit code $? from: $*"$'\n'"$(cat out err)"; }
-fails() { ! "$@" >out 2>err || fail "no failure from: $*"$'\n'"$(cat out err)"; }
+fails() {
+  local code=0
+  "$@" >out 2>err || code=$?
+  ((code != 0)) || fail "no failure from: $*"$'\n'"$(cat out err)"
+  # SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
+  [[ ! $code =~ ^(132|134|135|136|139)$ ]] || fail "a crash, with exit code $code, from: $*"$'\n'"$(cat out err)"
+}
 
 # exits_with CODE[|CODE...] COMMAND...
 exits_with() {
