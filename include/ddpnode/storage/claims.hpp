@@ -53,8 +53,8 @@ class Claims {
 
     for (const std::string& name : names) {
       const std::optional<Owner> owner = owner_of(name, activity);
-      if (!owner || (name.starts_with(process_prefix) && is_own_process(*owner, own))) continue;
       const bool is_process = name.starts_with(process_prefix);
+      if (!owner || (is_process && is_own_process(*owner, own))) continue;
       const JobState state = is_process ? state_of_process(*owner) : state_of_job(name, *owner, activity);
       activity.advance();
       const std::string who =

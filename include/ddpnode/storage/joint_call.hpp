@@ -67,8 +67,8 @@ class JointCall {
       lock.end_with(concat(outcome, success, staged.name));
       return staged;
     } catch (const Error& error) {
-      lock.end_with(
-          concat(outcome, failure, error.what()));  // else each would sit out the same time-out, one after another
+      // Else each would sit out the same time-out, one after another.
+      lock.end_with(concat(outcome, failure, error.what()));
       throw;
     }
   }
@@ -90,8 +90,9 @@ class JointCall {
     if (!place) return std::nullopt;
     Staged staged{.cache = Cache(*place), .name = name, .is_writer = true, .reused = true};
     const auto turn = take_turn(crew_, &staged.cache, name, source_);
-    if (!crew_.run_io([tree = staged.tree()](Activity& activity) { return look_at(activity, tree); }))
+    if (!crew_.run_io([tree = staged.tree()](Activity& activity) { return look_at(activity, tree); })) {
       return std::nullopt;
+    }
     take_into_use(crew_, staged, options_);
     crew_.log().write(LogLevel::info, describe_staging(true, source_, since(start_), *staged.manifest));
     return staged;
