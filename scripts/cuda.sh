@@ -8,4 +8,5 @@ toolkit=$DEV_DIR/cuda/targets/$(uname -m | sed s/aarch64/sbsa/)-linux
 # LibTorch's CMake package wants nvcc and an architecture, though no kernel is compiled here.
 export CUDACXX=$DEV_DIR/cuda/bin/nvcc CUDAHOSTCXX=$CXX TORCH_CUDA_ARCH_LIST=9.0
 export CMAKE_PREFIX_PATH=$CMAKE_PREFIX_PATH:$toolkit LDFLAGS="$LDFLAGS -Wl,-rpath-link,$toolkit/lib/stubs"
-configure dev "$BUILD" -DDDPNODE_WITH_TORCH=ON -DDDPNODE_WITH_NCCL=ON -DCUDA_TOOLKIT_ROOT_DIR="$toolkit"
+configure dev "$BUILD" -DDDPNODE_WITH_TORCH=ON -DDDPNODE_WITH_NCCL=ON -DCUDA_TOOLKIT_ROOT_DIR="$toolkit" \
+  "-DDDPNODE_EXAMPLE_OPTIONS=${CI:+-O0}"

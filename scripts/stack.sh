@@ -83,6 +83,8 @@ configure() {
 
 # build [TARGET...]
 build() {
+  # CI optimises the examples on one stack. On the others that would take minutes and prove little.
+  [[ -z ${CI:-} || $STACK == conda ]] || CMAKE_OPTIONS+=(-DDDPNODE_EXAMPLE_OPTIONS=-O0)
   configure dev "$BUILD"
   cmake --build "$BUILD" --parallel "$JOBS" ${1:+--target} "$@"
 }

@@ -35,8 +35,6 @@ int main(int argc, char** argv) {
     job.barrier();
     for (int i = 0; i < 1000; ++i)
       job.log().info("record ", i, ' ', std::string(static_cast<std::size_t>(i % 200), 'x'), '.');
-  } else if (scenario == "variable") {
-    say(ddpnode::detail::lookup(argv[2]).value_or("unset"));
   } else if (scenario == "spans") {
     const Span outer("test", "a \"quoted\"\n\xff name");
     job.log().debug("tracing");

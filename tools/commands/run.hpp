@@ -2,7 +2,6 @@
 
 #include <ddpnode/comm/launch_check.hpp>
 #include <ddpnode/launch/keeper.hpp>
-#include <ddpnode/launch/mpi_settings.hpp>
 #include <memory>
 #include <string>
 
@@ -42,15 +41,6 @@ inline std::string working_folder(const detail::Environment& env) {
                                                                                  : std::filesystem::current_path();
 }
 
-/// For programs that start MPI themselves. A Job would see to these.
-inline detail::Environment mpi_settings(const detail::MpiLibrary& mpi, const detail::Environment& env,
-                                        const detail::LogSink& log) {
-  using namespace detail;
-  return run_watched(log, stall_timeout_or_default(std::nullopt), [mpi, env](Activity& activity) {
-    return activity.step("read", "Open MPI's files of settings", [&] { return settings_for_srun_pmix(mpi, env); });
-  });
-}
-
 inline int run_job(const RunArguments& arguments, const detail::Words& command) {
   using namespace detail;
   const LogSink log;
@@ -82,14 +72,13 @@ inline int run_job(const RunArguments& arguments, const detail::Words& command) 
   for (const HostShare& share : layout) orders.ranks_per_host.push_back(share.ranks);
   Words keeper{own_program(), "keep-rank"};
   add_words(keeper, encode_orders(orders));
-  Environment env = given;
-  if (site.slurm_pmi.starts_with("pmix")) env.merge(mpi_settings(site.mpi, given, log));
   if (arguments.request.start_nothing) {
-    print(plan_as_shell_line(plan_launch(site, layout, env, keeper), given));
+    print(plan_as_shell_line(plan_launch(site, layout, given, keeper), given));
     return 0;
   }
 
   RankLink link(layout, local);
+  Environment env = given;
   env[rank_link_variable] = link.address();
   for (const char* name : search_variables) env[saved_name(name)] = lookup(given, name).value_or("");
   const LaunchPlan plan = plan_launch(site, layout, env, keeper);
