@@ -59,6 +59,7 @@ function(_ddpnode_collect_dependencies component problem)
 
   if(component STREQUAL "core")
     _ddpnode_use(threads PACKAGES Threads TARGETS Threads::Threads HINT "use a compiler with POSIX threads")
+    list(APPEND libraries ${CMAKE_DL_LIBS})
     _ddpnode_use(MPI PACKAGES MPI TARGETS MPI::MPI_CXX MPI::MPI_C
       HINT "load your site's MPI module, or install libopenmpi-dev (Debian) or openmpi (conda-forge)")
     _ddpnode_use(nlohmann_json PACKAGES nlohmann_json TARGETS nlohmann_json::nlohmann_json

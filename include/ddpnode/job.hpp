@@ -91,7 +91,6 @@ class Job {
         "in MPI_Init for the other ranks: check that the launcher started all of them, and that the hosts can "
         "reach each other",
         detail::stall_timeout_or_default(options.stall_timeout), true);
-    launch.apply_settings();
     int provided = 0;
     detail::check_mpi(MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
     launch.confirm();

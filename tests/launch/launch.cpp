@@ -1,8 +1,8 @@
 // The parts of launch/ that need no launcher.
 #include <ddpnode/launch/keeper.hpp>
 #include <ddpnode/launch/log_merge.hpp>
-#include <ddpnode/launch/mpi_settings.hpp>
 #include <ddpnode/launch/resources.hpp>
+#include <ddpnode/launch/slurm_fence.hpp>
 #include <ddpnode/launch/survey.hpp>
 #include <list>
 #include <support/helpers.hpp>
@@ -44,19 +44,11 @@ const Environment lsf{{"LSB_JOBID", "9"}, {"LSB_MCPU_HOSTS", "a 2 b 2 "}};
 
 }  // namespace
 
-TEST_CASE("Open MPI 5 exchanges addresses in the background under srun, unless somebody has chosen") {
-  const test::TemporaryFolder home;
-  const Environment env{{"HOME", home.path()}};
-  const std::string name = "OMPI_MCA_pmix_base_async_modex";
-  CHECK(settings_for_srun_pmix(open_mpi5, env) == Environment{{name, "1"}});
-  CHECK(settings_for_srun_pmix(open_mpi5, env + Environment{{name, "0"}}).empty());
-  CHECK(settings_for_srun_pmix(open_mpi4, env).empty());
-  CHECK(settings_for_srun_pmix(mpich, env).empty());
-  make_folders(home / ".openmpi");
-  write_file(home / ".openmpi/mca-params.conf", "#pmix_base_async_modex = 0\nbtl = ^ofi\n");
-  CHECK(settings_for_srun_pmix(open_mpi5, env).contains(name));
-  write_file(home / ".openmpi/mca-params.conf", "btl = ^ofi\r\n pmix_base_async_modex=0\r\n");
-  CHECK(settings_for_srun_pmix(open_mpi5, env).empty());
+TEST_CASE("only Open MPI 5 needs Slurm's ring, and not if somebody has chosen") {
+  CHECK(needs_ring_fence(open_mpi5, batch));
+  CHECK_FALSE(needs_ring_fence(open_mpi5, batch + Environment{{"SLURM_PMIX_FENCE", "tree"}}));
+  CHECK_FALSE(needs_ring_fence(open_mpi4, batch));
+  CHECK_FALSE(needs_ring_fence(mpich, batch));
 }
 
 TEST_CASE("Slurm's node lists and task counts") {

@@ -44,12 +44,16 @@ equal "$(allocated '-N2 --ntasks-per-node=2' 'layout --nproc-per-node 3; layout 
 step "under srun, where torchrun used to stand, it starts one job"
 equal "$(allocated '-N2 --gres=gpu:2' 'srun ddpnode run -- printenv WORLD_SIZE')" "4 4 4 4"
 
-step "Open MPI 5 gets the setting without which large jobs crash in MPI_Init, unless the user has chosen"
-name=OMPI_MCA_pmix_base_async_modex
-expected=$([[ $("$MPIEXEC" --version) =~ Open\ MPI\)\ 5 ]] && echo 1 || echo unset)
-equal "$(srun --mpi="$pmi" -N2 "$SCENARIOS" variable $name | xargs)" "$expected $expected"
-equal "$(env $name=0 srun --mpi="$pmi" -N1 "$SCENARIOS" variable $name)" 0
-equal "$(allocated -N1 "ddpnode run --nproc-per-node 1 -- sh -c 'echo \${$name:-unset}'")" "$expected"
+if [[ $("$MPIEXEC" --version) == *"(Open MPI) 5"* ]]; then
+  step "Open MPI 5 gets a barrier that holds, unless the user has chosen"
+  fence='ddpnode run --nproc-per-node 1 -- printenv SLURM_PMIX_FENCE'
+  equal "$(allocated -N1 "$fence; SLURM_PMIX_FENCE=mixed $fence")" "ring mixed"
+
+  step "under plain srun, no rank of a Job sends while another is still in MPI_Init"
+  # Rank 0 lags behind in MPI_Init, as some rank of a large job does by chance.
+  succeeds srun --mpi=pmix -N2 env LD_PRELOAD="$BUILD/tests/launch/liblate_fence.so" "$BUILD/examples/topology"
+  contains err 'rank 0 was held back'
+fi
 
 step "a Slurm without a fitting PMI gets mpiexec"
 mkdir site

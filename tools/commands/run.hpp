@@ -2,6 +2,7 @@
 
 #include <ddpnode/comm/launch_check.hpp>
 #include <ddpnode/launch/keeper.hpp>
+#include <ddpnode/launch/slurm_fence.hpp>
 #include <memory>
 #include <string>
 
@@ -72,13 +73,14 @@ inline int run_job(const RunArguments& arguments, const detail::Words& command) 
   for (const HostShare& share : layout) orders.ranks_per_host.push_back(share.ranks);
   Words keeper{own_program(), "keep-rank"};
   add_words(keeper, encode_orders(orders));
+  Environment env = given;
+  if (site.slurm_pmi.starts_with("pmix") && needs_ring_fence(site.mpi, env)) env[slurm_fence_variable] = "ring";
   if (arguments.request.start_nothing) {
-    print(plan_as_shell_line(plan_launch(site, layout, given, keeper), given));
+    print(plan_as_shell_line(plan_launch(site, layout, env, keeper), given));
     return 0;
   }
 
   RankLink link(layout, local);
-  Environment env = given;
   env[rank_link_variable] = link.address();
   for (const char* name : search_variables) env[saved_name(name)] = lookup(given, name).value_or("");
   const LaunchPlan plan = plan_launch(site, layout, env, keeper);

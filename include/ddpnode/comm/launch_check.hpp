@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <ddpnode/launch/hand_over.hpp>
 #include <ddpnode/launch/launcher.hpp>
-#include <ddpnode/launch/mpi_settings.hpp>
+#include <ddpnode/launch/slurm_fence.hpp>
 #include <ddpnode/topology.hpp>
 #include <exception>
 #include <map>
@@ -63,16 +63,11 @@ class LaunchCheck {
     }
   }
 
-  /// Just before MPI_Init, under its watch.
-  [[gnu::cold]] void apply_settings() const {
-    if (start_.launcher != Launcher::srun || !lookup(env_, "PMIX_RANK")) return;
-    for (const auto& [name, value] : settings_for_srun_pmix(mpi_, env_)) ::setenv(name.c_str(), value.c_str(), 1);
-  }
-
-  /// After MPI_Init. If MPI has left one of several processes alone, ends MPI and throws.
+  /// After MPI_Init, and before any message. If MPI has left one of several processes alone, ends MPI and throws.
   [[gnu::cold]] void confirm() const {
     int size = 0;
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (size > 1 && start_.launcher == Launcher::srun && needs_ring_fence(mpi_, env_)) meet_through_pmix();
     if (!enabled_ || size > 1 || start_.count <= 1) return;
     MPI_Finalize();
     refuse();
