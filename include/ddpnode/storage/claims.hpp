@@ -57,7 +57,7 @@ class Claims {
       if (!owner || (is_process && is_own_process(*owner, own))) continue;
       const JobState state = is_process ? state_of_process(*owner) : state_of_job(name, *owner, activity);
       activity.advance();
-      const std::string who =
+      std::string who =
           is_process ? concat("process ", owner->process.pid, " on ", owner->host) : concat("the job ", name);
       if (state == JobState::running) return who;
       if (state != JobState::ended) return concat(who, " (if that has ended, remove ", folder_ / name, ')');

@@ -87,7 +87,7 @@ class Exchange {
     return {.from = link.from == reader ? reader : ChainLink::nobody};
   }
 
-  void begin(std::size_t index, Buffer buffer) {
+  void begin(std::size_t index, const Buffer& buffer) {
     const Chunk& chunk = fetcher_.chunks()[index];
     const bool was_read = buffer.owner != nullptr;
     const auto tag = static_cast<int>(index % 32768);  // MPI promises no more
@@ -102,7 +102,7 @@ class Exchange {
     if (!ready || next_own_ >= std::min(end_of_hand_overs(), done_ + window + lead)) return;
     Buffer buffer;
     attempt([&] { buffer = fetcher_.take(); });
-    begin(next_own_, std::move(buffer));
+    begin(next_own_, buffer);
     next_own_ += members_;
   }
 

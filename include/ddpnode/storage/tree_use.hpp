@@ -89,7 +89,7 @@ void enforce_limit(const Crew& crew, const Staged& staged, std::uint64_t limit) 
 template <class = WhenUsed>
 void link_everywhere(const Crew& crew, Staged& staged, const fs::path& path) {
   const TreeLink link(path, staged.tree());
-  const std::string token = crew.token();
+  const std::string& token = crew.token();
   crew.together([&] {
     if (!staged.is_writer && !crew.masters().is_member()) return;
     staged.holds.push_back(withdrawal(crew, [link, token](Activity& activity) { link.withdraw(token, activity); }));
