@@ -43,6 +43,7 @@ def one_pass() -> float:
 def measure_exchange(nodes: int) -> dict[str, float]:
     """The launch is the staging of one byte. The file is staged twice, both times onto an empty scratch: a virtual
     machine is slow to hand out memory that it has not used lately, and here all nodes' scratch is that memory."""
+    use_default_drivers()
     stage = f"srun -N{nodes} ddpnode stage"
     shell(f"{stage} /mnt/shared/warm-up")
     results = {"launch": timed(f"{stage} /mnt/shared/byte"), "sent": 0.0}
@@ -58,11 +59,11 @@ def measure_exchange(nodes: int) -> dict[str, float]:
 
 
 def count_launches(nodes: int, launches: int) -> dict[str, int]:
-    """By turns under plain srun and under `ddpnode run`."""
+    """Under plain srun, and every tenth under `ddpnode run`."""
     ways = [f"srun -N{nodes}", f"salloc -N{nodes} ddpnode run --"]
     good = dict.fromkeys(ways, 0)
     for number in range(launches):
-        way = ways[number % 2]
+        way = ways[number % 10 == 1]
         good[way] += subprocess.run(f"{way} ddpnode topology >/dev/null", shell=True, timeout=300).returncode == 0
     return good
 
@@ -92,7 +93,6 @@ def main() -> None:
     parser.add_argument("--here", nargs=2, type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
-        use_default_drivers()
         nodes, launches = options.here
         return print(json.dumps(count_launches(nodes, launches) if launches else measure_exchange(nodes)))
     with tempfile.TemporaryDirectory() as folder:
