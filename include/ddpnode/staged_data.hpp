@@ -57,7 +57,11 @@ class FileList {
   using const_iterator = Iterator;
 
   /// For the library's own use.
-  FileList(std::size_t size, Lookup lookup) : size_(size), lookup_(std::make_shared<Lookup>(std::move(lookup))) {}
+  FileList(std::size_t size, Lookup lookup, bool is_shard = false)
+      : size_(size), lookup_(std::make_shared<Lookup>(std::move(lookup))), is_shard_(is_shard) {}
+
+  /// Whether these are only this node's part of the data, so that nodes have different lists. False on one node.
+  [[nodiscard]] bool is_shard() const { return is_shard_; }
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size() == 0; }
@@ -76,6 +80,7 @@ class FileList {
  private:
   std::size_t size_;
   std::shared_ptr<const Lookup> lookup_;
+  bool is_shard_;
 };
 
 /// A staged tree on this node. Cheap to copy, and thread-safe.
@@ -101,6 +106,8 @@ class StagedData {
   [[nodiscard]] std::uint64_t skipped() const { return skipped_; }
   /// Whether this node had the tree already.
   [[nodiscard]] bool reused() const { return reused_; }
+  /// Whether the tree has only this node's part of the data, as after `shard` on several nodes.
+  [[nodiscard]] bool is_shard() const { return files_.is_shard(); }
 
  private:
   std::filesystem::path path_;

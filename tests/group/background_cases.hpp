@@ -44,6 +44,7 @@ inline std::pair<Texts, std::array<Seen, 3>> read_early(Cluster& cluster, const 
     };
     BackgroundStage stage(LogSink(), given, Seconds(120), work);
     const auto reader = stage.reader([] {});
+    CHECK(files_of(reader).is_shard() == options.shard);
     const auto read_all_files = [&](Tree& tree) {
       for (const std::string_view name : files_of(reader)) tree[std::string(name)] = reader->read(name);
     };

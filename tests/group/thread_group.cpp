@@ -49,10 +49,17 @@ TEST_CASE("each kind of source crosses whole, and a folder's shares cover it onc
   for (const auto& data : cluster.results) {
     Tree share = contents_of(*data);
     CHECK_FALSE(share.empty());
+    CHECK((data->is_shard() && data->files().is_shard()));
     joined.merge(share);
     CHECK(share.empty());  // merge() leaves what was there already
   }
   CHECK(joined == tree);
+
+  REQUIRE(cluster.stage(cluster.folder / "set") == Texts(3));
+  CHECK_FALSE(cluster.results[0]->is_shard());
+  Cluster one_node({0, 0});
+  REQUIRE(one_node.stage(cluster.folder / "set", {.shard = true}) == Texts(2));
+  CHECK_FALSE(one_node.results[0]->is_shard());
 }
 
 TEST_CASE("a fault stops all ranks with one error, and leaves no tree") {

@@ -7,7 +7,7 @@ namespace ddpnode::detail {
 
 template <class Lazy>
 FileList files_of(const std::shared_ptr<const TreeReader<Lazy>>& reader) {
-  return {reader->size(), [reader](std::size_t index) { return reader->name(index); }};
+  return {reader->size(), [reader](std::size_t index) { return reader->name(index); }, reader->address().is_shard};
 }
 
 /// For the thread that called the library, except for cancel().
@@ -74,7 +74,10 @@ class BackgroundStage {
       try {
         staged_ = work(log_, options_, {open, begin, check});
         if (has_begun_) return;
-        open({.tree = staged_->tree(), .is_local = staged_->cache.is_local(), .timeout = timeout_});
+        open({.tree = staged_->tree(),
+              .is_local = staged_->cache.is_local(),
+              .timeout = timeout_,
+              .is_shard = staged_->is_shard});
         begin();
       } catch (...) {
         failure_ = std::current_exception();

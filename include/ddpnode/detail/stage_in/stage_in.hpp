@@ -50,14 +50,12 @@ Staged stage_together(const GroupCall& call, const SourcePaths& sources, const S
 extern template Staged stage_together(const GroupCall&, const SourcePaths&, const StageOptions&, const EarlyReading&);
 #endif
 
-inline FileList files_of(const std::shared_ptr<const Manifest>& manifest) {
-  return {manifest->header().files, [manifest](std::size_t index) { return (*manifest)[index].path; }};
-}
-
 /// `hold` lives as long as any copy of the result.
 inline StagedData result_of(const Staged& staged, std::shared_ptr<void> hold = nullptr) {
   const ManifestHeader& header = staged.manifest->header();
-  return {staged.tree(), files_of(staged.manifest), header.bytes, header.skipped, staged.reused, std::move(hold)};
+  const auto name = [manifest = staged.manifest](std::size_t index) { return (*manifest)[index].path; };
+  return {staged.tree(),  {header.files, name, staged.is_shard}, header.bytes, header.skipped, staged.reused,
+          std::move(hold)};
 }
 
 /// Lets go of a tree, and with `remove`, removes it unless others use it. A network scratch is never cleaned unasked.

@@ -36,8 +36,11 @@ class Stager {
     const auto build_lock = take_build_lock(all_, writer_ ? &*cache_ : nullptr, name_, label_);
     check_cache();
     if (cold_count() > 0) build();
-    Staged staged{
-        .cache = *cache_, .name = name_, .is_writer = writer_, .reused = findings_[own_writer()] == Finding::warm};
+    Staged staged{.cache = *cache_,
+                  .name = name_,
+                  .is_writer = writer_,
+                  .reused = findings_[own_writer()] == Finding::warm,
+                  .is_shard = is_shard()};
     take_into_use(all_, staged, options_);
     check_result(staged);
     if (all_.rank() == 0) report(staged);
@@ -46,6 +49,7 @@ class Stager {
 
  private:
   [[nodiscard]] int node_of(int rank) const { return all_.topology().place(rank).node_rank; }
+  [[nodiscard]] bool is_shard() const { return options_.shard && all_.topology().node_count() > 1; }
   [[nodiscard]] std::size_t own_writer() const {
     return static_cast<std::size_t>(owners_[static_cast<std::size_t>(all_.rank())]);
   }
@@ -188,7 +192,10 @@ class Stager {
       put_text(own, builder.catalog().filename().native());
     }
     const std::string writers = all_.all_gather(own)[own_writer()];
-    TreeAddress address{.tree = cache_->tree_of(name_), .is_local = cache_->is_local(), .timeout = all_.timeout()};
+    TreeAddress address{.tree = cache_->tree_of(name_),
+                        .is_local = cache_->is_local(),
+                        .timeout = all_.timeout(),
+                        .is_shard = is_shard()};
     std::ranges::copy_if(request_.sources, std::back_inserter(address.urls), is_url);
     if (WireReader names(writers); !names.empty()) {
       address.unfinished = builder.unfinished().parent_path() / names.text() / "tree";

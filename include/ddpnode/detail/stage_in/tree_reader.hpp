@@ -16,6 +16,7 @@ struct TreeAddress {
   bool is_local = true;
   Words urls{};  ///< as the user gave them
   Seconds timeout = usual_stall_timeout;
+  bool is_shard = false;
   bool owns_catalog = false;  ///< whether this rank must remove it at its end, if staging has failed
 };
 

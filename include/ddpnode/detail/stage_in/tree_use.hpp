@@ -16,6 +16,7 @@ struct Staged {
   std::string name;
   bool is_writer = false;  ///< whether this is the one rank of its disk that wrote or checked the tree
   bool reused = false;
+  bool is_shard = false;
   std::shared_ptr<const Manifest> manifest{};
   /// Its locks and claims. They end with the last copy of these.
   std::vector<std::shared_ptr<void>> holds{};
