@@ -16,6 +16,7 @@ ACCENTS = {"caf\u00e9/1": b"a", "cafe\u0301/1": b"b", "\u1100\u1162/\U0001f408":
 INNER_GZ = {"s1/m.nii.gz": pipe("gzip", TEXT)}
 SKIPPABLE = struct.pack("<II", 0x184D2A53, 4) + b"note"
 NAMES = {"café/猫.jpg": b"x", "a b/-rf": b"y", 'new\nline $(x) "q"': b"z"}
+ONE = {"one": b"1"}
 LATIN1 = {os.fsdecode(b"caf\xe9.jpg"): b"x"}
 APPLE_DOUBLE = b"\0\5\x16\7" + bytes(78)
 APPLE = {"__MACOSX/d/._labels.csv": APPLE_DOUBLE, "d/._empty": APPLE_DOUBLE, "d/.DS_Store": b"\0\0\0\1Bud1"}
@@ -132,7 +133,7 @@ CASES = {
     "Latin-1 names in pax": file("d.tar", tar(LATIN1, format=tarfile.PAX_FORMAT), LATIN1),
     "absolute names": file("d.tar", tar({"/abs//x": b"x"}), {"abs/x": b"x"}),
     "a tar that starts like a zip": file("d.tar", tar({"PK\3\4": b"x"}), {"PK\3\4": b"x"}),
-    "an empty tar": file("d.tar", tar(), {}),
+    "an empty tar among tars": file("t.tar", tar(ONE, {"e.tar": tar()}), ONE, flags=NESTED),
     "a plain tar named .tar.gz": file("d.tar.gz", TAR, TREE),
     "a zip named .tar.gz": file("d.tar.gz", ZIP, TREE),
     "a tar.gz named .zip": file("d.zip", GZ, TREE),
@@ -176,7 +177,9 @@ CASES = {
     "zip with backslashes": file("d.zip", zipped({"a\\": b"", "a\\b\\1.jpg": b"x"}, system=0), {"a/b/1.jpg": b"x"}),
     "zip with UTF-8 names": file("d.zip", zipped(NAMES), NAMES),
     "zip with bzip2": file("d.zip", zipped({**TREE, **NAMES}, method=zipfile.ZIP_BZIP2), {**TREE, **NAMES}),
-    "zip of 70,000 entries": file("d.zip", zipped({f"__MACOSX/{n}": b"" for n in range(70_000)}), {}, "skipped 70000"),
+    "zip of 70,000 entries": file(
+        "d.zip", zipped(ONE | {f"__MACOSX/{n}": b"" for n in range(70_000)}), ONE, "skipped 70000"
+    ),
     "zip written to a pipe": shell("zip -qr - d | cat >../d.zip", "d.zip", TREE),
     "Zip64": shell("zip -qr -fz ../d.zip d", "d.zip", TREE),
     "zip with a link": shell("ln -s d/empty l && zip -qry ../d.zip .", "d.zip", {**TREE, "l": b""}),
@@ -231,25 +234,31 @@ CASES = {
     "pointers in a folder": lambda: Case(
         folder({"a.tar": POINTER}), {"a.tar": POINTER}, "warning: .*LFS.*1, such as a.tar"
     ),
-    "links that lead nowhere": file("d.tar", tar(member("l", SYMLINK, "../blobs/x")), {}, "warning: .*lead nowhere"),
+    "links that lead nowhere": file(
+        "d.tar", tar(ONE, member("l", SYMLINK, "../blobs/x")), ONE, "warning: .*lead nowhere"
+    ),
     "a download that reserved its space": file("d.tar", TAR[:9999].ljust(300 * 10240, b"\0"), says="are zeros"),
     "a tar with large records": shell("tar -b 8192 -cf ../d.tar d", "d.tar", TREE),
     "zip with Shift-JIS names": file(
         "d.zip", zipped({"XXXX/a": b"x"}, system=0).replace(b"XXXX", SHIFT_JIS), {os.fsdecode(SHIFT_JIS) + "/a": b"x"}
     ),
-    "a hard link to what is skipped": file("d.tar", tar(APPLE, member("._b", HARD_LINK, "d/._empty")), {}, "skipped 4"),
+    "a hard link to what is skipped": file(
+        "d.tar", tar(ONE, APPLE, member("._b", HARD_LINK, "d/._empty")), ONE, "skipped 4"
+    ),
     **{
         f"an old tar's folder of type {kind} with size {size}": file(
             "d.tar", sized("d/", kind, size) + tar({"d/_SUCCESS": b""}, TREE), {"d/_SUCCESS": b"", **TREE}
         )
         for kind, size in [(tarfile.AREGTYPE, 1), (tarfile.REGTYPE, 4096), (tarfile.DIRTYPE, 512)]
     },
-    "a folder with a size, last": file("d.tar", sized("d/", tarfile.AREGTYPE, 99999) + bytes(1024), {}),
+    "a folder with a size, last": file(
+        "d.tar", tar(ONE)[:1024] + sized("d/", tarfile.AREGTYPE, 99999) + bytes(1024), ONE
+    ),
     "a folder with a size before a damaged header": file(
         "d.tar", sized("d/", tarfile.AREGTYPE, 1) + flipped(tar({"a": b""}, TREE), 0), says="damaged"
     ),
     "a folder with content": file("d.tar", sized("e/", tarfile.REGTYPE, 1, b"x") + TAR, TREE, "warning: .*left out"),
-    "a zip's folder with content": file("d.zip", zipped({"e/": b"x"}), {}, "warning: .*left out"),
+    "a zip's folder with content": file("d.zip", zipped(ONE | {"e/": b"x"}), ONE, "warning: .*left out"),
     "a hard link with content": file(
         "d.tar",
         sized("a", tarfile.REGTYPE, 0) + sized("b", HARD_LINK, 3, b"abc", "a", tarfile.PAX_FORMAT) + TAR,
@@ -305,7 +314,9 @@ CASES = {
         )
         for kind in (SYMLINK, HARD_LINK)
     },
-    "a link to an inner gz that is not there": inner_links(member("l", SYMLINK, "l.gz"), tree={}, says="lead nowhere"),
+    "a link to an inner gz that is not there": inner_links(
+        ONE, member("l", SYMLINK, "l.gz"), tree=ONE, says="lead nowhere"
+    ),
     "a file in place of a link to an inner gz": inner_links(
         INNER_GZ, member("l", SYMLINK, "s1/m.nii.gz"), {"l": b"x"}, tree={"s1/m.nii": TEXT, "l": b"x"}
     ),
