@@ -6,6 +6,7 @@
 #include <future>
 #include <support/helpers.hpp>
 
+#include "secret_cases.hpp"
 #include "typed_cases.hpp"
 
 using namespace ddpnode;
