@@ -7,7 +7,9 @@
 #include <functional>
 #include <iterator>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace ddpnode {
 
@@ -17,6 +19,9 @@ class FileList {
  public:
   /// For the library's own use: gives a path by its number, and owns the text.
   using Lookup = std::function<std::string_view(std::size_t)>;
+  /// For the library's own use, as are the two members of these types.
+  using Folders = std::function<std::vector<std::string_view>()>;
+  using Gather = std::function<std::vector<std::string>(const std::function<std::string()>&)>;
 
   class Iterator {
    public:
@@ -57,8 +62,22 @@ class FileList {
   using const_iterator = Iterator;
 
   /// For the library's own use.
-  FileList(std::size_t size, Lookup lookup, bool is_shard = false)
-      : size_(size), lookup_(std::make_shared<Lookup>(std::move(lookup))), is_shard_(is_shard) {}
+  FileList(std::size_t size, Lookup lookup, bool is_shard = false, Folders folders = {}, Gather gather = {})
+      : size_(size),
+        lookup_(std::make_shared<Lookup>(std::move(lookup))),
+        is_shard_(is_shard),
+        folders_(std::move(folders)),
+        gather_(std::move(gather)) {}
+
+  /// For the library's own use: folders of the tree, in any order. All that hold no file are among them.
+  [[nodiscard]] std::vector<std::string_view> folders() const {
+    return folders_ ? folders_() : std::vector<std::string_view>();
+  }
+  /// For the library's own use: what `work` returns, and for a shard, what it returns on each node. Then it is
+  /// collective, and throws on all ranks if `work` throws on one.
+  [[nodiscard]] std::vector<std::string> gather(const std::function<std::string()>& work) const {
+    return is_shard_ ? gather_(work) : std::vector{work()};
+  }
 
   /// Whether these are only this node's part of the data, so that nodes have different lists. False on one node.
   [[nodiscard]] bool is_shard() const { return is_shard_; }
@@ -81,6 +100,8 @@ class FileList {
   std::size_t size_;
   std::shared_ptr<const Lookup> lookup_;
   bool is_shard_;
+  Folders folders_;
+  Gather gather_;
 };
 
 /// A staged tree on this node. Cheap to copy, and thread-safe.

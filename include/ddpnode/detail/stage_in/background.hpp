@@ -6,8 +6,9 @@
 namespace ddpnode::detail {
 
 template <class Lazy>
-FileList files_of(const std::shared_ptr<const TreeReader<Lazy>>& reader) {
-  return {reader->size(), [reader](std::size_t index) { return reader->name(index); }, reader->address().is_shard};
+FileList files_of(const std::shared_ptr<const TreeReader<Lazy>>& reader, FileList::Gather gather = {}) {
+  return {reader->size(), [reader](std::size_t index) { return reader->name(index); }, reader->address().is_shard,
+          [reader] { return reader->folders(); }, std::move(gather)};
 }
 
 /// For the thread that called the library, except for cancel().

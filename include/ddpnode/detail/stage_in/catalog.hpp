@@ -52,10 +52,10 @@ class Catalog {
     Access access;
   };
 
-  /// `files` are sorted by name.
-  static std::string encode(const std::deque<Named>& files, const Listing& listing) {
+  /// `files` are sorted by name. `folders` is a put_text() of each.
+  static std::string encode(const std::deque<Named>& files, std::string_view folders, const Listing& listing) {
     std::string bytes;
-    put(bytes, Header{files.size(), listing.files().size()});
+    put(bytes, Header{files.size(), listing.files().size(), folders.size()});
     std::uint64_t text_at =
         sizeof(Header) + files.size() * sizeof(FileRecord) + listing.files().size() * sizeof(SourceRecord);
     const auto place = [&](std::size_t size) { return Text{std::exchange(text_at, text_at + size), size}; };
@@ -63,9 +63,10 @@ class Catalog {
     for (const ListedFile& file : listing.files()) {
       put(bytes, SourceRecord{place(listing.path_of(file).size()), file.identity, listing.origin_of(file).access});
     }
-    bytes.reserve(text_at);
+    bytes.reserve(text_at + folders.size());
     for (const auto& file : files) bytes += file.first;
     for (const ListedFile& file : listing.files()) bytes += listing.path_of(file);
+    bytes += folders;
     return bytes;
   }
 
@@ -78,6 +79,13 @@ class Catalog {
     return {file_.bytes.substr(record.name.at, record.name.size), record.location};
   }
 
+  [[nodiscard]] std::vector<std::string_view> folders() const {
+    std::vector<std::string_view> paths;
+    for (WireReader wire(file_.bytes.substr(file_.bytes.size() - header_.folder_bytes)); !wire.empty();)
+      paths.push_back(wire.text());
+    return paths;
+  }
+
   [[nodiscard]] SourceFile source_file(std::size_t index) const {
     const auto record = at<SourceRecord>(sizeof(Header) + size() * sizeof(FileRecord) + index * sizeof(SourceRecord));
     return {file_.bytes.substr(record.path.at, record.path.size), record.identity, record.access};
@@ -85,7 +93,7 @@ class Catalog {
 
  private:
   struct Header {
-    std::uint64_t files, source_files;
+    std::uint64_t files, source_files, folder_bytes;
   };
   struct Text {
     std::uint64_t at, size;

@@ -34,7 +34,7 @@ class Cataloguer {
     resolve_links();
     std::erase_if(files_, [](const Catalog::Named& file) { return file.first.empty(); });
     std::ranges::sort(files_, {}, &Catalog::Named::first);
-    return Catalog::encode(files_, listing_);
+    return Catalog::encode(files_, folders_, listing_);
   }
 
  private:
@@ -52,6 +52,7 @@ class Cataloguer {
 
   void add_item(const Item& item) {
     const ListedFile& file = listing_.files()[item.first];
+    note_folder(file.kind(), item.name, {});
     if (file.kind() == EntryKind::folder || file.kind() == EntryKind::special) return;
     const Location whole{.extent = item.size, .size = item.size, .file = static_cast<std::uint32_t>(item.first)};
     if (!item.is_source && (is_macos_clutter(item.name) || is_apple_double(item.name, whole))) return;
@@ -63,6 +64,7 @@ class Cataloguer {
     if (listing_.is_folder()) {
       scope.folder = item.unpacked_name();
       scope.is_included = filter_.wants_inside(item.name, scope.folder) == Wanted::yes;
+      note_folder(EntryKind::folder, scope.folder, scope);
     }
     if (file.kind() == EntryKind::hard_link) give_up(item.name, " is a link to another archive");
     if (has_suffix(item.name, {".tar"})) return add_tar(item, scope);
@@ -89,11 +91,13 @@ class Cataloguer {
       scopes.resize(member.depth + 1U);
       const Scope scope = scopes.back();
       const std::string name = path_below(scope.folder, member.name);
+      note_folder(member.kind, name, scope);
       const Wanted wanted = wanted_of(member.kind, name, scope);
       if (wanted == Wanted::no || member.content == Content::apple_double) continue;
       if (is_unpacked_inside(name, options_.unpack, scope.level)) {
         if (member.content != Content::tar) give_up(name, " in ", item.name, " is no plain tar");
         scopes.push_back({std::string(classify_name(name).stem), scope.level + 1, wanted == Wanted::yes});
+        note_folder(EntryKind::folder, scopes.back().folder, scopes.back());
       } else if (member.kind == EntryKind::symlink) {
         add_link(name, member.target);
       } else if (member.kind == EntryKind::hard_link) {
@@ -110,6 +114,7 @@ class Cataloguer {
       const ZipMember& member = zip.members[at];
       if (zip.name_of(member).find('\\') != std::string_view::npos) give_up(item.name, " has names with backslashes");
       const std::string name = path_below(scope.folder, zip.name_of(member));
+      note_folder(member.kind, name, scope);
       if (wanted_of(member.kind, name, scope) == Wanted::no) continue;
       const std::uint64_t next = at + 1 < zip.members.size() ? zip.members[at + 1].offset : zip.start;
       constexpr std::uint64_t longest_header = 30 + 2 * 65535;
@@ -124,6 +129,12 @@ class Cataloguer {
       if (is_unpacked_inside(name, options_.unpack, scope.level)) give_up(name, " is packed inside ", item.name);
       member.kind == EntryKind::symlink ? add_link(name, content_of(name, location)) : add(name, location);
     }
+  }
+
+  /// The names of the files do not show an empty folder.
+  void note_folder(EntryKind kind, std::string_view name, const Scope& scope) {
+    if (kind == EntryKind::folder && !is_macos_clutter(name) && filter_.wants(name, scope.is_included))
+      put_text(folders_, name);
   }
 
   /// No for all that never opens as a file.
@@ -189,6 +200,7 @@ class Cataloguer {
   NameFilter filter_;
   Activity& activity_;
   TreeIndex names_;
+  std::string folders_;
   std::deque<Catalog::Named> files_;                       // one that was replaced has no name
   std::map<std::string, std::string, std::less<>> links_;  // symbolic ones, with paths in the tree
 };

@@ -51,11 +51,12 @@ extern template Staged stage_together(const GroupCall&, const SourcePaths&, cons
 #endif
 
 /// `hold` lives as long as any copy of the result.
-inline StagedData result_of(const Staged& staged, std::shared_ptr<void> hold = nullptr) {
+inline StagedData result_of(const Staged& staged, std::shared_ptr<void> hold = nullptr, FileList::Gather gather = {}) {
   const ManifestHeader& header = staged.manifest->header();
   const auto name = [manifest = staged.manifest](std::size_t index) { return (*manifest)[index].path; };
-  return {staged.tree(),  {header.files, name, staged.is_shard}, header.bytes, header.skipped, staged.reused,
-          std::move(hold)};
+  const auto folders = [manifest = staged.manifest] { return manifest->folders(); };
+  const FileList files(header.files, name, staged.is_shard, folders, std::move(gather));
+  return {staged.tree(), files, header.bytes, header.skipped, staged.reused, std::move(hold)};
 }
 
 /// Lets go of a tree, and with `remove`, removes it unless others use it. A network scratch is never cleaned unasked.

@@ -47,6 +47,9 @@ class TreeReader {
   [[nodiscard]] std::string_view name(std::size_t index) const {
     return catalog_ ? (*catalog_)[index].first : (*manifest_)[index].path;
   }
+  [[nodiscard]] std::vector<std::string_view> folders() const {
+    return catalog_ ? catalog_->folders() : manifest_->folders();
+  }
 
   /// `meanwhile` runs while it waits for the source, and may throw.
   [[nodiscard]] std::string read(std::string_view wanted,

@@ -133,6 +133,14 @@ class Manifest {
     return count;
   }
 
+  [[nodiscard]] std::vector<std::string_view> folders() const {
+    std::vector<std::string_view> paths;
+    for (std::size_t index = header_.files; index < header_.records; ++index) {
+      if (const TreeRecord record = (*this)[index]; record.kind == EntryKind::folder) paths.push_back(record.path);
+    }
+    return paths;
+  }
+
   /// `index` is below header().records.
   [[nodiscard]] TreeRecord operator[](std::size_t index) const {
     const auto record =
