@@ -1,1 +1,1 @@
-ddpnode_add_test(base SOURCES base.cpp LINK ddpnode::core)
+ddpnode_add_test(base SOURCES base.cpp text.cpp LINK ddpnode::core)

@@ -22,9 +22,9 @@ inline std::map<std::string, std::string> parse_weight_index(std::string_view te
   if (!map.is_object()) fail("'weight_map' is not an object");
   std::map<std::string, std::string> shards;
   map.for_each([&](const std::string& tensor, JsonView value) {
-    if (!value.is_string()) fail("the shard of '", tensor.substr(0, 200), "' is not a string");
+    if (!value.is_string()) fail("the shard of '", cut_to(tensor, 200), "' is not a string");
     const auto shard = value.parse().get<std::string>();
-    if (!stays_inside(shard)) fail("the shard '", printable(shard.substr(0, 200)), "' is not in the index's folder");
+    if (!stays_inside(shard)) fail("the shard '", printable(cut_to(shard, 200)), "' is not in the index's folder");
     shards.emplace(tensor, std::filesystem::path(shard).lexically_normal());
   });
   if (shards.empty()) fail("'weight_map' is empty");

@@ -8,12 +8,12 @@
 
 namespace ddpnode::detail {
 
-/// A JSON string. Bytes outside ASCII count as Latin-1, so any text gives valid JSON.
+/// A JSON string, for any bytes.
 inline std::string trace_string(std::string_view text) {
   std::string out = "\"";
-  for (const char c : text) {
+  for (const char c : as_utf8(text)) {
     const auto code = static_cast<unsigned char>(c);
-    out += code < 0x20 || code > 0x7e || c == '"' || c == '\\' ? "\\u" + hex(code).substr(12) : std::string(1, c);
+    out += code < 0x20 || c == '"' || c == '\\' ? "\\u" + hex(code).substr(12) : std::string(1, c);
   }
   return out + '"';
 }
