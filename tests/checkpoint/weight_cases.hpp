@@ -67,6 +67,19 @@ TEST_CASE("what is in the place of weights is named") {
   CHECK(folder.read_as("w", file + "1") == "a=1 ");
 }
 
+TEST_CASE("a tensor of any of the format's dtypes leaves the others readable") {
+  Folder folder;
+  const auto with = [&](const char* dtype, std::int64_t count, std::uint64_t bytes) {
+    const std::vector<TensorEntry> entries{{"a", dtype, {count}, 0, bytes}, {"b", "U8", {1}, bytes, bytes + 1}};
+    return folder.read_as("w", safetensors_header(entries) + std::string(bytes, 'x') + '1');
+  };
+  for (const char* dtype : {"F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"}) CHECK(with(dtype, 4, 4) == "a=xxxx b=1 ");
+  for (const char* dtype : {"F6_E2M3", "F6_E3M2"}) CHECK(with(dtype, 4, 3) == "a=xxx b=1 ");
+  CHECK(with("F4", 4, 2) == "a=xx b=1 ");
+  CHECK(with("F4", 4, 4) == Containing{"F4 [4] does not fit"});
+  CHECK(with("F4", 3, 2) == Containing{"F4 [3] ends inside a byte"});
+}
+
 TEST_CASE("shards are found through their index, inside its folder only") {
   Folder folder;
   fs::create_directories(folder / "model/part");

@@ -26,13 +26,16 @@ struct TensorEntry {
   bool operator==(const TensorEntry&) const = default;
 };
 
-inline std::uint64_t dtype_bytes(std::string_view dtype) {
+/// Of every dtype of the format, whether or not LibTorch has it: one such tensor must not keep the others from loading.
+inline std::int64_t dtype_bits(std::string_view dtype) {
   const auto is_among = [&](std::initializer_list<std::string_view> all) { return std::ranges::count(all, dtype) > 0; };
-  if (is_among({"BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2"})) return 1;
-  if (is_among({"I16", "U16", "F16", "BF16"})) return 2;
-  if (is_among({"I32", "U32", "F32"})) return 4;
-  if (is_among({"I64", "U64", "F64", "C64"})) return 8;
-  fail("the dtype '", dtype.substr(0, 40), "' is unknown");
+  if (is_among({"F4"})) return 4;
+  if (is_among({"F6_E2M3", "F6_E3M2"})) return 6;
+  if (is_among({"BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"})) return 8;
+  if (is_among({"I16", "U16", "F16", "BF16"})) return 16;
+  if (is_among({"I32", "U32", "F32"})) return 32;
+  if (is_among({"I64", "U64", "F64", "C64"})) return 64;
+  fail("the dtype '", cut_to(dtype, 40), "' is unknown");
 }
 
 /// "F32 [64, 3]"
@@ -43,11 +46,13 @@ inline std::string describe_entry(const TensorEntry& entry) {
 }
 
 inline std::uint64_t bytes_needed(const TensorEntry& entry) {
-  auto bytes = static_cast<std::int64_t>(dtype_bytes(entry.dtype));
+  std::int64_t bits = dtype_bits(entry.dtype);
   for (const std::int64_t size : entry.shape) {  // the strides of an empty tensor must fit, too
-    if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(size, 1), &bytes)) fail("its shape is too large");
+    if (__builtin_mul_overflow(bits, std::max<std::int64_t>(size, 1), &bits)) fail("its shape is too large");
   }
-  return std::ranges::count(entry.shape, 0) > 0 ? 0 : static_cast<std::uint64_t>(bytes);
+  if (std::ranges::count(entry.shape, 0) > 0) return 0;
+  if (bits % 8 != 0) fail(describe_entry(entry), " ends inside a byte");
+  return static_cast<std::uint64_t>(bits / 8);
 }
 
 inline TensorEntry entry_from_json(const std::string& name, JsonView value) {
@@ -66,7 +71,7 @@ inline TensorEntry entry_from_json(const std::string& name, JsonView value) {
     }
     return entry;
   } catch (const Error& error) {
-    fail("tensor '", name.substr(0, 200), "': ", error.what());
+    fail("tensor '", cut_to(name, 200), "': ", error.what());
   }
 }
 
@@ -87,7 +92,7 @@ inline std::vector<TensorEntry> entries_from_json(JsonView header) {
   std::uint64_t end = 0;
   for (const TensorEntry& entry : entries) {
     if (entry.begin != end) {
-      fail("tensor '", entry.name.substr(0, 200), entry.begin < end ? "' overlaps another" : "' follows a gap");
+      fail("tensor '", cut_to(entry.name, 200), entry.begin < end ? "' overlaps another" : "' follows a gap");
     }
     end = entry.end;
   }

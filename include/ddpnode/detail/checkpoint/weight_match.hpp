@@ -68,9 +68,9 @@ inline std::map<std::string, std::size_t> saved_by_name(const std::vector<SavedW
   return by_name;
 }
 
-/// A tied tensor needs only one of its names.
+/// A tied tensor needs only one of its names. A tensor whose dtype is among the `unreadable` goes nowhere.
 inline WeightMatch match_weights(const std::vector<SavedWeight>& saved, const std::vector<ModelWeight>& model,
-                                 const std::string& prefix) {
+                                 const std::string& prefix, const std::set<std::string>& unreadable = {}) {
   const std::map<std::string, std::size_t> by_name = saved_by_name(saved, prefix);
   const auto place_of = [&](std::size_t i) {
     return std::tuple(saved[i].file, saved[i].entry.begin, saved[i].entry.end);
@@ -84,6 +84,7 @@ inline WeightMatch match_weights(const std::vector<SavedWeight>& saved, const st
     const auto found = by_name.find(target.name);
     if (found == by_name.end()) continue;
     const SavedWeight& source = saved[found->second];
+    if (unreadable.contains(source.entry.dtype)) continue;
     if (shapes_fit(source.entry, target)) {
       match.copies.emplace_back(found->second, own);
       used.insert(found->second);
@@ -101,6 +102,9 @@ inline WeightMatch match_weights(const std::vector<SavedWeight>& saved, const st
     match.unused.insert(name);
     if (by_name.at(name) != i) {
       match.differences.push_back(concat("'", name, "' was saved both with and without the prefix"));
+    } else if (unreadable.contains(saved[i].entry.dtype)) {
+      match.differences.push_back(
+          concat("'", name, "' is ", saved[i].entry.dtype, ", which this LibTorch cannot convert"));
     } else if (!match.other_shape.contains(name)) {
       match.differences.push_back(concat("the model has no '", name, "'"));
     }
@@ -109,7 +113,8 @@ inline WeightMatch match_weights(const std::vector<SavedWeight>& saved, const st
     const bool has_other_shape = match.other_shape.contains(entry.name);
     if (!has_other_shape && (filled.contains(memory) || may_be_absent(entry.name))) continue;
     match.missing.insert(entry.name);
-    if (!has_other_shape) match.differences.push_back(concat("'", entry.name, "' was not saved"));
+    if (!has_other_shape && !match.unused.contains(entry.name))
+      match.differences.push_back(concat("'", entry.name, "' was not saved"));
   }
   return match;
 }
