@@ -4,6 +4,7 @@
 #include <ddpnode/detail/source/items.hpp>
 #include <ddpnode/detail/unpack/name_filter.hpp>
 #include <queue>
+#include <unordered_set>
 
 namespace ddpnode::detail {
 
@@ -22,7 +23,8 @@ Listing wanted_of(const Listing& whole, Unpack unpack, const NameFilter& filter)
   return whole.copy(kept);
 }
 
-/// One node's share of the regular files. From the largest down, each goes to the node that has least.
+/// One node's share of the regular files. From the largest down, each goes to the node that has least. Empty folders go
+/// to all.
 template <class = WhenUsed>
 Listing share_of(const Listing& whole, int node, int nodes, Unpack unpack = Unpack::automatic,
                  const Patterns& everywhere = {}) {
@@ -33,8 +35,11 @@ Listing share_of(const Listing& whole, int node, int nodes, Unpack unpack = Unpa
   std::priority_queue<Pair, std::vector<Pair>, std::greater<>> largest_items, lightest_nodes;
   std::vector<Item> items;
   std::vector<bool> kept(whole.files().size());
+  std::unordered_set<std::string_view> parents;
+  for (const ListedFile& file : whole.files()) parents.insert(folder_of(file.path));
   int data_files = 0;
   for_each_item(whole, unpack, [&](const Item& item) {
+    if (whole.files()[item.first].kind() == EntryKind::folder && !parents.contains(item.name)) mark(kept, item);
     if (whole.files()[item.first].kind() != EntryKind::file) return;
     if (everywhere.match(item.name) || (item.is_unpacked && everywhere.match(concat(item.unpacked_name(), '/')))) {
       return mark(kept, item);
