@@ -64,14 +64,19 @@ inline void read_zip(Reader& in, const ZipDirectory& directory, const BufferPool
     if (!header.starts_with("PK\3\4")) damaged();
     const std::size_t name_size = little_endian(header, 26, 2);
     const std::size_t extra_size = little_endian(header, 28, 2);
-    header = in.peek(header_size + name_size);
-    const std::string_view local_name = header.substr(header_size, name_size);
-    std::string slashed;
-    if (update_crc32(0, local_name) != member.stored_name_crc) {
+    header = in.peek(header_size + name_size + extra_size);
+    if (header.size() < header_size + name_size + extra_size) damaged();
+    ZipMember local{.stored_name_crc = update_crc32(0, header.substr(header_size, name_size))};
+    std::string local_name;
+    // Beside a Unicode path, the two names in a code page are only stand-ins, and may be spelt differently.
+    if (local.stored_name_crc != member.stored_name_crc && !member.has_unicode_path) {
+      local_name = header.substr(header_size, name_size);
+      apply_zip_extras(header.substr(header_size + name_size, extra_size), local, local_name);
       // Some writers put backslashes into only one of the two names.
-      slashed = with_slashes(name);
-      if (slashed != with_slashes(local_name)) damaged();
-      if (name.find('/') == std::string_view::npos) name = slashed;
+      local_name = with_slashes(local_name);
+      const bool is_same = local_name == with_slashes(name);
+      if (!is_same && !local.has_unicode_path) damaged();
+      if (!is_same || name.find('/') == std::string_view::npos) name = local_name;
     }
     if (!in.skip(header_size + name_size + extra_size)) damaged();
 

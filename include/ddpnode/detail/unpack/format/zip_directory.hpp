@@ -20,12 +20,13 @@ struct ZipMember {
   std::uint64_t size = 0;
   std::uint64_t name_at = 0;
   std::uint32_t crc = 0;
-  std::uint32_t stored_name_crc = 0;  ///< the local header must have the same name
+  std::uint32_t stored_name_crc = 0;  ///< to compare with the name in the local header
   std::uint16_t name_size = 0;
   std::uint16_t mode = 0;
   std::uint16_t method = 0;
   EntryKind kind = EntryKind::file;
-  bool in_code_page = false;  ///< whether its name is from Windows, and not known to be UTF-8
+  bool in_code_page = false;      ///< whether its name is from Windows, and not known to be UTF-8
+  bool has_unicode_path = false;  ///< whether its name is from that field, whose checksum vouches for the record
 };
 
 struct ZipDirectory {
@@ -69,6 +70,7 @@ inline void apply_zip_extras(std::string_view extras, ZipMember& member, std::st
       }
     } else if (id == 0x7075 && field.size() > 5 && little_endian(field, 1, 4) == member.stored_name_crc) {
       name = field.substr(5);
+      member.has_unicode_path = true;
     }
   }
 }
