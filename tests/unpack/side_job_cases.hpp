@@ -31,6 +31,31 @@ TEST_CASE("a pattern without a slash matches at any depth, and a folder's matche
   CHECK_FALSE(matches("a", "ab/1.jpg"));
 }
 
+TEST_CASE("a path is tried against few of many globs, and against all that match") {
+  std::vector<GlobSet::Glob> globs;
+  for (const char* form :
+       {"n{000..999}/*", "*/common/*_{0..999}.jpg", "[]n][!]x][[:digit:]y]{00..99}*", "\\{n,m}1?", "*"}) {
+    for (const std::string& text : expand_braces(form)) globs.push_back({text, globs.size()});
+  }
+  const GlobSet set(globs);
+  for (const std::string path : {"n017/a", "a/common/b_17.jpg", "nay42.txt", "n12", "other"}) {
+    std::set<std::size_t> tried;
+    set.for_each_candidate(path, [&](const GlobSet::Glob& glob) { tried.insert(glob.owner); });
+    CHECK(tried.size() < 10);
+    CHECK(std::ranges::all_of(globs,
+                              [&](const auto& glob) { return !glob.matches(path) || tried.contains(glob.owner); }));
+  }
+  CHECK(Patterns({"/a/{0..99}/b"}).may_match_inside("a/17"));
+  CHECK_FALSE(Patterns({"/a/{0..99}/b"}).may_match_inside("a/170"));
+}
+
+TEST_CASE("patterns that would exhaust memory are simplified or refused") {
+  const auto times = [](int count, const std::string& text) { return join_words(Words(count, text), ""); };
+  CHECK(Patterns({times(30, "**/") + "a*"}).match("b/c/ab"));
+  CHECK(error_of([&] { Patterns({times(30, "**/a/")}); }) == Containing{"the limit of 8"});
+  CHECK(error_of([&] { Patterns({times(20'000, "{1..1}")}); }) == Containing{"more braces"});
+}
+
 inline std::string noise(std::mt19937& random, std::size_t size) {
   std::string bytes(size, '\0');
   for (char& byte : bytes) byte = static_cast<char>(random());

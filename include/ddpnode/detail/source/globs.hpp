@@ -53,6 +53,13 @@ class Globber {
 
   bool is_folder(const std::string& path) { return S_ISDIR(identity(path).value_or(Identity{}).mode); }
 
+  /// Listed once, however many patterns lead there.
+  const Words& names_in(const std::string& folder) {
+    if (const auto found = listed_.find(folder); found != listed_.end()) return found->second;
+    return listed_[folder] =
+               activity_.step("listing", folder, [&] { return source_.list(folder.empty() ? "/" : folder); });
+  }
+
   /// Shorter names come first, so that part9 is before part10.
   Words matches_in(const Words& folders, const std::string& part) {
     Words found;
@@ -62,18 +69,22 @@ class Globber {
         continue;
       }
       if (!has_wildcards(part) || !is_folder(folder)) continue;
-      Words names = activity_.step("listing", folder, [&] { return source_.list(folder.empty() ? "/" : folder); });
-      std::ranges::stable_sort(names, {}, &std::string::size);
-      for (const std::string& name : names) {
-        if (name.ends_with(index_suffix) || ::fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) != 0) continue;
-        found.push_back(concat(folder, '/', name));
+      const Words& all = names_in(folder);
+      const std::string start = part.substr(0, part.find_first_of("*?[\\"));
+      Words names;
+      for (auto name = std::ranges::lower_bound(all, start); name != all.end() && name->starts_with(start); ++name) {
+        if (!name->ends_with(index_suffix) && ::fnmatch(part.c_str(), name->c_str(), FNM_PERIOD) == 0)
+          names.push_back(*name);
       }
+      std::ranges::stable_sort(names, {}, &std::string::size);
+      for (const std::string& name : names) found.push_back(concat(folder, '/', name));
     }
     return found;
   }
 
   const Source& source_;
   Activity& activity_;
+  std::map<std::string, Words> listed_;
 };
 
 }  // namespace ddpnode::detail

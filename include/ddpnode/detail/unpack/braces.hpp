@@ -68,9 +68,11 @@ inline void expand_braces(std::string_view text, Words& names) {
   }
   names.emplace_back(text);
   check_expansion(names.size());
+  if (names.size() * text.size() > 500'000'000) fail("braces stand for more text than the limit of 500 MB");
 }
 
 inline Words expand_braces(std::string_view text) {
+  if (std::ranges::count(text, '{') > 1000) fail("a pattern has more braces than the limit of 1000");
   Words names;
   expand_braces(text, names);
   return names;

@@ -1,10 +1,9 @@
 // Which paths of a tree are wanted. docs/choosing.md has the rules.
 #pragma once
 
-#include <fnmatch.h>
-
 #include <atomic>
 #include <ddpnode/detail/unpack/braces.hpp>
+#include <ddpnode/detail/unpack/glob_set.hpp>
 #include <ddpnode/detail/unpack/naming.hpp>
 #include <memory>
 
@@ -15,11 +14,13 @@ class Patterns {
  public:
   Patterns() = default;
   explicit Patterns(const Words& given) : patterns_(std::make_shared<std::vector<Pattern>>(given.size())) {
+    std::vector<GlobSet::Glob> globs;
     for (std::size_t i = 0; i < given.size(); ++i) {
       if (given[i].empty()) fail("a pattern is empty");
       all()[i].text = given[i];
-      for (const std::string& plain : expand_braces(given[i])) add_globs(plain, all()[i].globs);
+      for (const std::string& plain : expand_braces(given[i])) add_globs(plain, i, globs);
     }
+    globs_ = std::make_shared<const GlobSet>(std::move(globs));
   }
 
   [[nodiscard]] bool empty() const { return all().empty(); }
@@ -27,27 +28,20 @@ class Patterns {
   /// Whether one matches `path`, or a folder above it.
   [[nodiscard]] bool match(std::string_view path) const {
     if (empty()) return false;
-    const std::string name(path);
-    const auto fits = [&](const std::string& glob) {
-      return ::fnmatch(glob.c_str(), name.c_str(), FNM_LEADING_DIR) == 0;
-    };
     bool found = false;
-    for (Pattern& pattern : all()) {
-      if ((found && pattern.has_matched) || std::ranges::none_of(pattern.globs, fits)) continue;
+    const std::string name(path);
+    globs_->for_each_candidate(name, [&](const GlobSet::Glob& glob) {
+      std::atomic<bool>& has_matched = all()[glob.owner].has_matched;
+      if ((found && has_matched) || !glob.matches(name)) return;
       found = true;
-      pattern.has_matched = true;
-    }
+      has_matched = true;
+    });
     return found;
   }
 
   /// False only if none can match anything inside `folder`.
   [[nodiscard]] bool may_match_inside(std::string_view folder) const {
-    const std::string above = concat(folder, '/');
-    const auto may_fit = [&](std::string_view glob) {
-      const std::string_view start = glob.substr(0, glob.find_first_of("*?[\\"));
-      return above.starts_with(start) || start.starts_with(above);
-    };
-    return std::ranges::any_of(all(), [&](const Pattern& one) { return std::ranges::any_of(one.globs, may_fit); });
+    return !empty() && globs_->may_start_with(concat(folder, '/'));
   }
 
   /// Each as it was given, and whether it has matched so far.
@@ -60,26 +54,31 @@ class Patterns {
  private:
   struct Pattern {
     std::string text;
-    Words globs;  ///< for fnmatch, from the top of the tree
     std::atomic<bool> has_matched{false};
   };
 
-  static void add_globs(std::string_view text, Words& globs) {
-    while (text.ends_with('/')) text.remove_suffix(1);
-    if (const auto any_depth = text.find("**/"); any_depth != std::string_view::npos) {
+  /// The globs, from the top of the tree, that `text` stands for. Each **/ that is left doubles them.
+  static void add_globs(std::string text, std::size_t owner, std::vector<GlobSet::Glob>& globs, int doublings = 0) {
+    if (doublings > 8) fail("a pattern has more **/ than the limit of 8");
+    if (globs.size() > 4'000'000) fail("the patterns stand for more names than the limit of 4000000");
+    while (text.ends_with('/')) text.pop_back();
+    if (const auto any_depth = text.find("**/"); any_depth != std::string::npos) {
+      std::size_t rest = any_depth;
+      while (text.compare(rest, 3, "**/") == 0) rest += 3;
       for (const char* folders : {"", "*/"}) {
-        add_globs(concat("./", text.substr(0, any_depth), folders, text.substr(any_depth + 3)), globs);
+        add_globs(concat("./", text.substr(0, any_depth), folders, text.substr(rest)), owner, globs, doublings + 1);
       }
       return;
     }
-    if (text.find('/') == std::string_view::npos && !text.starts_with('*')) globs.push_back(concat("*/", text));
-    while (text.starts_with("./") || text.starts_with('/')) text.remove_prefix(text.find('/') + 1);
-    globs.emplace_back(text);
+    if (text.find('/') == std::string::npos && !text.starts_with('*')) globs.push_back({"*/" + text, owner});
+    while (text.starts_with("./") || text.starts_with('/')) text.erase(0, text.find('/') + 1);
+    globs.push_back({std::move(text), owner});
   }
 
   [[nodiscard]] std::span<Pattern> all() const { return patterns_ ? std::span(*patterns_) : std::span<Pattern>(); }
 
   std::shared_ptr<std::vector<Pattern>> patterns_;
+  std::shared_ptr<const GlobSet> globs_;
 };
 
 enum class Wanted : std::uint8_t {
