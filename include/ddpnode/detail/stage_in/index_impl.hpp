@@ -21,12 +21,16 @@ bool write_index(const std::shared_ptr<ChunkReader>& reader, const fs::path& tar
   Reader tar(bytes);
   if (!is_plain_tar(listing.files().front().path, tar.peek(sniff_bytes))) return false;
   const PendingPath part(target);
-  part.fill_and_publish(*activity, [&] {
+  // A folder of N tars must not be listed N times, so only a note that a killed call has left makes this one look.
+  const fs::path note = sending_note(target.parent_path(), HiddenName::key_of(target));
+  const auto write = [&] {
     // Opened first: the tar may take an hour to read.
     File file;
     const auto refusal = failure_of([&] {
       watched::make_folders(*activity, target.parent_path());
-      Leftovers(*activity, log, target).remove_abandoned();
+      if (watched::symlink_status(*activity, note)) Leftovers(*activity, log, target).remove_abandoned();
+      activity->step("open", target.native(),
+                     [&] { failure_of([&] { File(note, O_WRONLY | O_CREAT | O_EXCL).close(); }); });
       file = activity->step("open", target.native(),
                             [&] { return File(part.path(), O_WRONLY | O_CREAT | O_EXCL, 0666, target); });
     });
@@ -38,7 +42,18 @@ bool write_index(const std::shared_ptr<ChunkReader>& reader, const fs::path& tar
     writer.write(file, index);
     writer.finish(file);
     activity->step("close", target.native(), [&] { file.close(); });
-  });
+  };
+  const auto remove_note = [&] {
+    const Activity::Uncancellable to_the_end;
+    activity->step("unlink", target.native(), [&] { ::unlink(note.c_str()); });
+  };
+  try {
+    part.fill_and_publish(*activity, write);
+  } catch (...) {
+    remove_note();
+    throw;
+  }
+  remove_note();
   return true;
 }
 
