@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Files that were cut into parts are joined where their names say so. Where they do not, there is a warning."""
+"""Files that were cut into parts are joined where their names say so. Where they do not, one part is refused."""
 
 from functools import partial
 from pathlib import Path
@@ -20,9 +20,11 @@ def lettered(prefix, count=4):
     return [f"{prefix}a{letter}" for letter in "abcdef"[:count]]
 
 
-def unclear(names, given=0):
-    parts(GZ, names)
+def unclear(names, given=0, data=GZ, is_refused=True):
+    parts(data, names)
     other = names[1] if given == 0 else names[0]
+    if is_refused:
+        return Case(names[given], says=f"error: .*parts, with {other}.*--join.*--unpack never")
     return Case(names[given], {names[given]: Path(names[given]).read_bytes()}, f"warning: .*parts, with {other}")
 
 
@@ -87,6 +89,18 @@ CASES = {
         ]
         for given in (0, 2)
     },
+    **{
+        f"text in {names}": partial(unclear, names.split(), 1, TEXT, is_refused)
+        for names, is_refused in {
+            "xaa xab": True,
+            "d.000 d.001": True,
+            "d.csv.part1 d.csv.part2": True,
+            "fold1 fold2": False,
+            "part-00000 part-00001": False,
+            "d_0.bin d_1.bin": False,
+        }.items()
+    },
+    "checkpoints are no parts": lambda: Case(folder({"c.1": ZIP, "c.2": ZIP}) + "/c.2", {"c.2": ZIP}, QUIET),
     "shards are no parts": lambda: Case(folder({"s0.csv": TEXT, "s1.csv": b"x"}) + "/s0.csv", {"s0.csv": TEXT}, QUIET),
     "archives are no parts": lambda: Case(folder({"s0.tar": TAR, "s1.tar": TAR}) + "/s0.tar", TREE, QUIET),
     "a part copied on purpose": lambda: Case(

@@ -5,6 +5,7 @@
 #include <ddpnode/detail/source/parts.hpp>
 #include <ddpnode/detail/source/walk.hpp>
 #include <ddpnode/detail/unpack/format/zip_directory.hpp>
+#include <ddpnode/detail/unpack/sniff.hpp>
 
 namespace ddpnode::detail {
 
@@ -12,14 +13,10 @@ namespace ddpnode::detail {
   fail(path, ": No such file or directory", advice);
 }
 
-/// wget numbers the copies of one download .1 and .2, as others number parts.
-inline bool start_alike(const Source& source, const fs::path& one, const fs::path& other) {
-  const auto head = [&](const fs::path& path) {
-    std::string bytes(512, '\0');
-    bytes.resize(source.open(path, source.identity(path).value_or(Identity{}), true)->read_at(bytes, 0));
-    return bytes;
-  };
-  return head(one) == head(other);
+inline std::string head_of(const Source& source, const fs::path& path) {
+  std::string bytes(sniff_bytes, '\0');
+  bytes.resize(source.open(path, source.identity(path).value_or(Identity{}), true)->read_at(bytes, 0));
+  return bytes;
 }
 
 /// For a source that is missing, where its parts are not.
@@ -48,15 +45,16 @@ Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Act
     if (const auto part = parse_part_name(listing.file_name)) {
       parts = find_parts(*part, activity.step("listing", listing.root, [&] { return source.list(listing.root); }));
       if (!parts.empty()) listing.file_name = part->whole;
+      // wget numbers the copies of one download .1 and .2, as others number parts.
       const auto are_copies = [&] {
-        return start_alike(source, path.parent_path() / parts[0], path.parent_path() / parts[1]);
+        return head_of(source, path.parent_path() / parts[0]) == head_of(source, path.parent_path() / parts[1]);
       };
       if (parts.size() > 1 && parts[0] == part->whole + ".1" && activity.step("read", path.native(), are_copies)) {
         parts = {path.filename()};
       }
     }
   }
-  if (parts.empty()) parts.push_back(listing.file_name);
+  if (parts.empty()) parts.push_back(path.filename());
   for (const std::string& name : parts) {
     const fs::path part = path.parent_path() / name;
     const auto identity = activity.step("stat", part.native(), [&] { return source.identity(part); });
@@ -70,20 +68,34 @@ Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Act
   return listing;
 }
 
-/// For a file that is staged as it is, though it may be only the start of what the user wants.
+/// For a file that would be staged as it is. Throws if its name or the content of its series shows it to be a part of
+/// something larger, and warns if it only may be one.
 template <class = WhenUsed>
-void warn_of_likely_parts(const Source& source, const fs::path& path, const LogSink& log, Activity& activity) {
+void check_is_whole(const Source& source, const fs::path& path, const LogSink& log, Activity& activity) {
   const auto size_of = [&](const std::string& name) {
     const fs::path other = path.parent_path() / name;
     const auto identity = activity.step("stat", other.native(), [&] { return source.identity(other); });
     return identity && S_ISREG(identity->mode) ? std::optional(identity->size) : std::nullopt;
   };
-  std::optional<std::string> other;
-  failure_of([&] { other = find_likely_part(path.filename().native(), size_of); });  // they need not be readable
-  if (!other) return;
-  log.write(LogLevel::warning,
-            concat("staging only ", path, ", though it may be one of several parts, with ", *other,
-                   ". To stage them as one file, name them all, and add --join with the name of the whole"));
+  const auto format_of = [&](const std::string& name) {
+    const fs::path other = path.parent_path() / name;
+    return activity.step("read", other.native(), [&] { return sniff(head_of(source, other), false); });
+  };
+  std::optional<SeriesStart> series;
+  Format first = Format::unknown;
+  Format second = Format::unknown;
+  failure_of([&] {  // the others need not be readable
+    series = find_series(path.filename().native(), size_of);
+    if (series) std::tie(first, second) = std::pair(format_of(series->first), format_of(series->second));
+  });
+  if (!series || (first == Format::zip && second == Format::zip)) return;  // as checkpoints are
+  const std::string advice =
+      concat(" one of several parts, with ", path.filename() == series->first ? series->second : series->first,
+             ". To stage them as one file, name them all, and add --join with the name of the whole");
+  if (series->is_marked || (first != Format::unknown && second == Format::unknown)) {
+    fail("it looks like", advice, ". To stage it alone, add --unpack never");
+  }
+  log.write(LogLevel::warning, concat("staging only ", path, ", though it may be", advice));
 }
 
 /// A file's identity vouches for its content only once the file system's clock has moved on from its last change:
@@ -130,7 +142,7 @@ Listing list_source(const GroupCall& call, const SourceHandle& source, const std
         refuse_missing(path);
       }
       const bool is_plain_file = !listing->is_folder() && classify_name(listing->file_name).packing == Packing::none;
-      if (options.unpack != Unpack::never && is_plain_file) warn_of_likely_parts(*source, path, log, activity);
+      if (options.unpack != Unpack::never && is_plain_file) check_is_whole(*source, path, log, activity);
       return listing->encode();
     });
   });

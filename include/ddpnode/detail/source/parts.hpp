@@ -1,8 +1,8 @@
 // Files that were cut into parts. Pure functions.
 //
 // Parts are a series of files whose names differ only in a counter. They are joined if the rest of the name says what
-// they make up, as in data.tar.gz.aa or data.7z.part-001. Any other series may as well be shards or versions, so the
-// file that was named is staged alone, with a warning.
+// they make up, as in data.tar.gz.aa or data.7z.part-001. Any other series may as well be shards or versions, so it
+// is never joined unasked.
 #pragma once
 
 #include <algorithm>
@@ -101,9 +101,24 @@ std::vector<std::string> find_parts(const PartName& given, const std::vector<std
 /// The size of a file in the same folder, if there is one of that name.
 using SizeOf = std::function<std::optional<std::uint64_t>(const std::string& name)>;
 
-/// Another file of the series that `name` is in, if it is in one. It asks for a few names only, as the folder may be
-/// huge. Shards have their counter before the suffix, so there the first two must be of one size, as cut parts are.
-inline std::optional<std::string> find_likely_part(std::string_view name, const SizeOf& size_of) {
+/// Whether the text before a counter that ends a name marks a part, as in xaa, data.001 and data.bin.part1.
+inline bool marks_a_part(std::string_view prefix, const Alphabet& alphabet) {
+  prefix = prefix.substr(0, prefix.find_last_not_of(alphabet.has_numbers() ? "0123456789" : "aA") + 1);
+  if (prefix == "x" || prefix.ends_with('.')) return true;
+  strip_suffix(prefix, {"_", "-"});
+  return prefix.find('.') != std::string_view::npos && has_suffix(prefix, {"part", "split", "chunk", "vol"});
+}
+
+/// The first two files of a series.
+struct SeriesStart {
+  std::string first;
+  std::string second;
+  bool is_marked = false;  ///< as parts, by their names
+};
+
+/// Of the series that `name` is in, if it is in one. It asks for a few names only, as the folder may be huge. Shards
+/// have their counter before the suffix, so there the first two must be of one size, as cut parts are.
+inline std::optional<SeriesStart> find_series(std::string_view name, const SizeOf& size_of) {
   const std::string_view front = up_to_counter(name);
   const std::string_view stem = up_to_counter(name.substr(0, name.rfind('.')));
   for (const bool before_suffix : {false, true}) {
@@ -120,7 +135,9 @@ inline std::optional<std::string> find_likely_part(std::string_view name, const 
       const auto second_size = first_size ? size_at(second) : std::nullopt;
       if (!first_size || !second_size) continue;
       const bool alike = std::max(*first_size, *second_size) - std::min(*first_size, *second_size) <= 1;
-      if (alike || !before_suffix) return given.with(given.counter == first ? second : first);
+      if (!alike && before_suffix) continue;
+      return SeriesStart{given.with(first), given.with(second),
+                         !before_suffix && marks_a_part(given.prefix, *alphabet)};
     }
   }
   return std::nullopt;

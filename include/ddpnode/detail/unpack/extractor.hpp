@@ -1,6 +1,7 @@
 // Bytes in, checked tree out: sniff, decode, parse, and again for what is nested.
 #pragma once
 
+#include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/unpack/codec/decoders.hpp>
 #include <ddpnode/detail/unpack/format/seven_zip.hpp>
 #include <ddpnode/detail/unpack/format/tar.hpp>
@@ -95,7 +96,7 @@ class Extractor {
     if (options_.unpack == Unpack::never || file.kind != EntryKind::file) return add_if_wanted(file, content, {});
     Reader reader(content);
     const std::string_view head = reader.peek(sniff_bytes);
-    if (is_lfs_pointer(head) || (!head.empty() && is_data_name(file.name))) {
+    if (is_lfs_pointer(head) || (is_data_name(file.name) && !(head.empty() && is_one_of_several))) {
       naming_errors(is_one_of_several ? file.name : "", [&] { refuse_failed_download(head); });
     }
     if (has_suffix(file.name, {".rar", ".lzo", ".br"}))
@@ -147,7 +148,7 @@ class Extractor {
     if (entry.kind == EntryKind::hard_link && !tree_.has(target)) return pass_over_link(entry, scope);
     // Only files that may be nested, Finder's or a pointer are looked into here. The rest go straight to the writers.
     const bool maybe_apple_double = may_be_apple_double(path);
-    const bool maybe_pointer = !entry.coding && has_size_of_lfs_pointer(entry.size.value_or(0));
+    const bool maybe_pointer = has_size_of_lfs_pointer(entry.size.value_or(0));
     if (entry.kind != EntryKind::file || (!nested && !maybe_apple_double && !maybe_pointer)) {
       return tree_.add(entry, content, scope.origin);
     }
@@ -162,10 +163,16 @@ class Extractor {
       inner_links_.note_unpacked(path);
       unpack_anywhere(entry, reader, {stem, path, scope.level + 1, wanted == Wanted::yes});
     } else {
-      if (is_lfs_pointer(reader.peek(sniff_bytes)))
-        warnings_.add("Git LFS pointers in place of data (run git lfs pull)", path);
+      if (is_lfs_pointer(reader.peek(sniff_bytes))) note_pointer(path);
       tree_.add(entry, reader, scope.origin);
     }
+  }
+
+  void note_pointer(std::string_view path) {
+    if (options_.unpack != Unpack::never) {
+      fail(abridged(path), " is a Git LFS pointer, not the data: run git lfs pull, or leave it out with --exclude");
+    }
+    warnings_.add("Git LFS pointers in place of data (run git lfs pull)", path);
   }
 
   /// For a hard link whose file is not in the tree.
@@ -243,7 +250,8 @@ class Extractor {
     if (head.size() < signature_bytes || !looks_like_text(head)) {
       fail("it is damaged, or not compressed with gzip, zstd, xz, bzip2 or lz4. To copy it, use --unpack never");
     }
-    if (is_refusal(head)) fail("it is not the data but a message, so download it again: ", abridged(head));
+    if (is_refusal(head))
+      fail("it is not the data but a message, so download it again: ", without_secrets(abridged(head)));
     warnings_.add("files that are not compressed, whatever their names say", name);
   }
 

@@ -61,6 +61,11 @@ inline PackedName classify_name(std::string_view path) {
   return {compressed ? Packing::compressed : Packing::none, path};
 }
 
+/// Whether the suffix is one of a packed file or of data.
+inline bool tells_format(std::string_view path) {
+  return classify_name(path).packing != Packing::none || is_data_name(path);
+}
+
 /// How many archives within each other Unpack::nested opens, besides a source that is one.
 inline constexpr int nesting_levels = 2;
 

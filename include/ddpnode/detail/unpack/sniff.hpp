@@ -92,17 +92,26 @@ inline bool is_refusal(std::string_view whole) {
              words.begin(), words.end(), [&](const char* word) { return text.find(word) != std::string::npos; });
 }
 
+inline bool starts_with_tag(std::string_view head) {
+  const auto start = head.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  return start != std::string_view::npos && head[start] == '<';
+}
+
+/// HTML, or an error in XML.
+inline bool is_web_page(std::string_view head) {
+  const std::string text = lower_case(head.substr(0, sniff_bytes));
+  constexpr std::array tags{"<!doctype html", "<html", "<head", "<body", "<title", "<error>"};
+  return looks_like_text(head) && starts_with_tag(text) &&
+         std::ranges::any_of(tags, [&](const char* tag) { return text.find(tag) != std::string::npos; });
+}
+
 /// Throws if `head` starts one of the things that a failed download leaves in an archive's place.
 inline void refuse_failed_download(std::string_view head) {
   if (head.empty()) fail("it is empty (0 bytes): download or copy it again");
   if (!looks_like_text(head)) return;
-  const std::string text = lower_case(head.substr(0, sniff_bytes));
   if (is_lfs_pointer(head)) fail("it is a Git LFS pointer, not the data: run git lfs pull");
-  if (text.starts_with("/annex/objects/")) fail("it is a git-annex pointer, not the data: run git annex get");
-  const auto start = text.find_first_not_of(" \t\r\n\xef\xbb\xbf");
-  const auto has = [&](const char* tag) { return text.find(tag) != std::string::npos; };
-  if (start != std::string::npos && text[start] == '<' &&
-      (has("<!doctype html") || has("<html") || has("<head") || has("<body") || has("<title") || has("<error>"))) {
+  if (head.starts_with("/annex/objects/")) fail("it is a git-annex pointer, not the data: run git annex get");
+  if (is_web_page(head)) {
     fail("it is a web page (HTML or XML), such as a login or error page, not the data: download it again");
   }
 }
