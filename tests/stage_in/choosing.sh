@@ -50,6 +50,19 @@ gives 'cat/1.jpg cat/1.md5 dog/2.jpg' 'train/{cat/,dog}'
 gives 'train/cat/1.jpg train/cat/1.md5 train/dog/2.jpg' 'tr*/'
 refuses 'stage the folder with --include' '**/*.jpg'
 
+step "WebDataset's :: joins sources, unless a file has it in its name"
+gives "$shards val/3.jpg" "shard-{08..09}.tar.gz::$WORK/shard-10.tar.gz::val"
+gives "$shards" --from-file <(echo 'shard-08.tar.gz::shard-{09,10}.tar.gz')
+mkdir 'val::val'
+cp labels.csv 'val::val'
+gives 'labels.csv' 'val::val'
+gives 'labels.csv' 'val::val/*.csv'
+
+step "an empty folder among several sources"
+mkdir -p unmounted/inner
+refuses 'unmounted has no files' val unmounted
+gives 'val/3.jpg' val unmounted --exclude unmounted
+
 step "a path that exists is no pattern"
 mkdir 'run[1]{a,b}'
 cp labels.csv 'run[1]{a,b}/x*.csv'
@@ -64,6 +77,9 @@ gives "$shards val/3.jpg" val --from-file <(tail -c +4 list | iconv -f utf-8 -t 
 echo '# nothing' >list
 refuses 'the list list: it names no source' --from-file list
 refuses 'cannot open no-list' --from-file no-list
+refuses 'the list train.tar is no text' --from-file train.tar
+refuses 'is no text' --from-file /dev/zero
+refuses 'more sources than the limit' --from-file <(seq 4000001)
 exits_with 2 ddpnode stage
 
 step "include and exclude, in folders and archives alike"
@@ -143,3 +159,13 @@ lacks err 'links|reused'
 
 step "flags that need others"
 refuses '--everywhere needs --shard' val --everywhere '*'
+
+step "indexing a tar lists its folder only after a call that was killed"
+mkdir tars
+cp train.tar tars/a.tar
+(ulimit -c 0 && exec prlimit --fsize=0 ddpnode index tars/a.tar) >/dev/null 2>&1 && fail "it was not killed"
+cp train.tar tars/b.tar
+succeeds ddpnode index tars/b.tar
+equal "$(find tars -name '.*' | wc -l)" 2 # a listing would have found the unfinished index, and its note
+succeeds ddpnode index tars
+equal "$(find tars -type f | sort | xargs)" 'tars/a.tar tars/a.tar.ddpindex tars/b.tar tars/b.tar.ddpindex'

@@ -139,13 +139,14 @@ inline std::string read_if_possible(const fs::path& file) {
   }
 }
 
-/// Reads a file or a pipe to its end.
-inline std::string read_stream(const File& file) {
+/// Reads a file or a pipe to its end, or until it has `enough` bytes or more.
+inline std::string read_stream(const File& file, std::size_t enough = SIZE_MAX) {
   std::string content;
   std::string buffer(std::size_t{1} << 16U, '\0');
   while (const auto count = uninterrupted([&] { return ::read(file.descriptor(), buffer.data(), buffer.size()); })) {
     if (count < 0) fail_errno("cannot read ", file.path());
     content.append(buffer, 0, static_cast<std::size_t>(count));
+    if (content.size() >= enough) break;
   }
   return content;
 }

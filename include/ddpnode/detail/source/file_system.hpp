@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/folder.hpp>
+#include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/fs/retry.hpp>
 #include <ddpnode/detail/source/source.hpp>
 #include <mutex>
@@ -90,12 +91,18 @@ class FileSystemSource final : public Source {
   ReadRetries retries_;
 };
 
+/// Whether `path` is a URL with one slash for two, as Python's pathlib leaves it.
+inline bool is_flattened_url(std::string_view path) {
+  return !is_url(path) && matches_any(lower_case(path.substr(0, path.find('/') + 1)), "http:/ https:/ s3:/");
+}
+
 /// Absolute, without "." or a final slash. ".." stays, as it may follow a link.
 inline fs::path source_path(const fs::path& given) {
   if (given.empty()) fail("the source path is empty");
   if (const auto scheme = url_scheme(given.native())) {
-    fail("a URL like ", *scheme, " is not supported here: name a file or a folder");
+    fail("a URL like ", without_secrets(*scheme), " is not supported here: name a file or a folder");
   }
+  if (is_flattened_url(given.native())) fail("a URL has lost a slash of its ://. In Python, pass a str and no Path");
   fs::path path;
   for (const fs::path& part : fs::absolute(given)) {
     if (!part.empty() && part != ".") path /= part;

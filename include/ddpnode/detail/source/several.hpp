@@ -17,8 +17,13 @@ Request expand_patterns(const GroupCall& call, const SourceHandle& source, Reque
   const std::string bytes = call.from_rank_0([&] {
     return call.run_io([source, patterns = request.sources](Activity& activity) {
       std::string paths;
+      Globber globber(*source, activity);
+      std::size_t count = 0;
       for (const std::string& pattern : patterns) {
-        for (const std::string& path : Globber(*source, activity).expand(pattern)) put_text(paths, path);
+        for (const std::string& path : globber.expand(pattern)) {
+          check_source_count(++count);
+          put_text(paths, path);
+        }
       }
       return paths;
     });
@@ -103,7 +108,12 @@ Listing list_several(const GroupCall& call, const SourceHandle& source, const Wo
       all.add_source(one);
     } else if (options.filter.wants_inside(name, name) != Wanted::no) {
       const std::string above(folder_of(one.root));
-      all.add_source(list_tree(call, source, {above.empty() ? "/" : above, "", one.access, name}, options));
+      const Listing tree = list_tree(call, source, {above.empty() ? "/" : above, "", one.access, name}, options);
+      const auto is_file = [](const ListedFile& file) { return file.kind() == EntryKind::file; };
+      if (options.filter.empty() && std::ranges::none_of(tree.files(), is_file)) {
+        call.together([&] { fail(one.root, " has no files. Is it mounted, and has it been filled?"); });
+      }
+      all.add_source(tree);
     }
   }
   return all;

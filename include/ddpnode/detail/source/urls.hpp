@@ -10,6 +10,12 @@ namespace ddpnode::detail {
 /// Makes the Source of `urls`, which are as the user gave them. It sends no request yet.
 using UrlSourceMaker = SourceHandle (*)(const Words& urls, const LogSink& log, Seconds timeout);
 
+/// It does not name the source, since it cannot tell which part of that is a password.
+[[noreturn]] inline void refuse_invalid_url() {
+  fail("a source is no valid URL, or can be read in two ways. Check its host and port. In a user or a password, write ",
+       "/ ? # @ as %2F %3F %23 %40, and in a path, @ as %40");
+}
+
 /// Null, unless the program includes <ddpnode/remote.hpp>.
 inline UrlSourceMaker& url_source_maker() {
   static UrlSourceMaker maker = nullptr;
