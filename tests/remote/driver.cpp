@@ -50,7 +50,8 @@ class Driver {
 
   void list_below(const std::string& folder) {
     const auto found = [&](std::string_view name, const Identity& one) { show(concat(folder, '/', name), name, one); };
-    for (std::optional<std::string> page = ""; page;) page = lister_->list_below(folder, *page, found);
+    Activity activity;
+    lister_->list_below(folder, activity, found);
   }
 
   void show(const std::string& path, std::string_view label, const Identity& identity) {

@@ -62,8 +62,10 @@ class Case(unittest.TestCase):
 
     def stage(self, *arguments, **options):
         """The files of the tree, by name."""
+        trace = self.folder / "trace.json"
+        options |= {"DDPNODE_LOG_LEVEL": "debug", "DDPNODE_TRACE": str(trace)}
         lines = self.execute([BUILD / "bin/ddpnode", "stage", *arguments], **options)
-        for file in filter(Path.is_file, (self.folder / "scratch").rglob("*")):
+        for file in filter(Path.is_file, [trace, *(self.folder / "scratch").rglob("*")]):
             self.assertFalse(SECRET.encode() in os.fsencode(file) + file.read_bytes(), f"{file} holds a secret")
         return tree_of(Path(lines[0])) if lines else None
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """http:// and https:// sources, against nginx."""
 
+import os
 import select
 import socket
 import subprocess
@@ -23,6 +24,7 @@ http {{
     location /whole/ {{ alias files/; max_ranges 0; }}
     location /chunked/ {{ alias files/; sub_filter_types *; sub_filter absent other; sub_filter_last_modified on; }}
     location /private/ {{ alias files/; if ($http_authorization != "Bearer {secret}") {{ return 401; }} }}
+    location /public/ {{ alias files/; if ($http_authorization) {{ return 400; }} }}
     location /up {{ return 301 https://127.0.0.1:{tls}/data; }}
     location /down {{ return 302 http://127.0.0.1:{plain}/data; }}
   }}
@@ -38,8 +40,9 @@ class Nginx(Case):
         (cls.files / "bucket").mkdir(parents=True)
         for name, data in {"data": DATA, "digits": DIGITS, "empty": b"", "bucket/key": DATA}.items():
             (cls.files / name).write_bytes(data)
+            os.utime(cls.files / name, (1e9, 1e9))  # a new file is asked for twice
         certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem"
-        certify += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+        certify += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1,DNS:other.localhost"
         subprocess.run(certify.split(), cwd=cls.root, check=True, capture_output=True, timeout=60)
         plain, tls = cls.enterClassContext(reserved_ports("127.0.0.1", 2))
         (cls.root / "nginx.conf").write_text(CONFIG.format(plain=plain, tls=tls, secret=SECRET))
@@ -76,8 +79,20 @@ class Nginx(Case):
         self.identity(self.https + "/private/data", fails="401")
         self.read(self.https + "/private/data", DDPNODE_BEARER_TOKEN=SECRET)
 
+    def test_another_machine_gets_the_token_only_once_it_refuses(self):
+        other = self.https.replace("127.0.0.1", "other.localhost")
+        for folder in ("public", "private"):
+            self.read(f"{other}/{folder}/data", DDPNODE_BEARER_TOKEN=SECRET)
+
+    def test_a_rewrite_within_one_second(self):
+        file, url = self.files / "twice", self.http + "/twice"
+        for data in (b"old", b"new"):
+            file.write_bytes(data)
+            self.assertEqual(self.stage(url), {"twice": data})
+
     def test_a_change(self):
         (self.files / "moving").write_bytes(DIGITS)
+        os.utime(self.files / "moving", (1e9, 1e9))
         url, change = self.http + "/moving", f"touch -d 2001-01-01 {self.files}/moving"
         self.drive(url, "identity", url, "at", url, 0, 1, "run", change, "at", url, 1, 1, fails="changed while")
 

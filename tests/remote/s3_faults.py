@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """s3:// sources, against a mock that checks signatures and gives those answers of AWS that SeaweedFS does not."""
 
+import gzip
 import hashlib
 import hmac
 import re
@@ -36,7 +37,7 @@ def signature(ask, scope, signed):
 class S3(Case):
     def setUp(self):
         super().setUp()
-        self.keys = {"set/a": DIGITS}
+        self.keys, self.headers = {"set/a": DIGITS}, {}
         self.region, self.names_region_in_header, self.encodes = "us-east-1", True, True
         self.forbidden = lambda key: False  # None stands for a listing
         self.users = set()
@@ -63,6 +64,8 @@ class S3(Case):
             if login[2].split("/")[1] != self.region:
                 return refuse(400, "AuthorizationHeaderMalformed", f"<Region>{self.region}</Region>")
         path, _, query = ask.path.partition("?")
+        if ask.headers["Host"].startswith("bucket."):
+            path = "/bucket" + path
         bucket, _, key = unquote(path[1:]).partition("/")
         if bucket != "bucket":
             return refuse(404, "NoSuchBucket")
@@ -70,7 +73,7 @@ class S3(Case):
             return refuse(403, "AccessDenied")
         if not key:
             return ask.reply(200, self.listing(dict(parse_qsl(query, True))).encode())
-        return ask.give(self.keys[key]) if key in self.keys else refuse(404, "NoSuchKey")
+        return ask.give(self.keys[key], self.headers) if key in self.keys else refuse(404, "NoSuchKey")
 
     def listing(self, query):
         """Two names a page, after an empty first one."""
@@ -129,6 +132,44 @@ class S3(Case):
         ]:
             self.listing = lambda query, body=body: body
             self.drive("s3://bucket/set", "below", "s3://bucket/set", fails=error)
+
+    def test_page_tokens_that_go_round(self):
+        self.listing = lambda query: (
+            f"<IsTruncated>true</IsTruncated><NextContinuationToken>{query.get('continuation-token') != 'True'}"
+            "</NextContinuationToken></ListBucketResult>"
+        )
+        for call in ("identity", "list", "below"):
+            self.drive("s3://bucket/set/", call, "s3://bucket/set/", fails="same page")
+
+    def test_a_signature_of_any_length(self):
+        self.keys = {"a" * length: DIGITS for length in range(1, 66)}  # each place in a block of SHA-256
+        urls = [f"s3://bucket/{key}" for key in self.keys]
+        self.assertEqual(len(self.drive(urls, *(word for url in urls for word in ("identity", url)))), len(urls))
+
+    def test_the_bucket_in_the_host_or_the_path(self):
+        port = self.server.server_port
+        for style, host, expected in [
+            ("virtual", "localhost", "bucket.localhost"),
+            ("virtual", "127.0.0.1", "127.0.0.1"),
+            ("path", "localhost", "localhost"),
+        ]:
+            (self.folder / "config").write_text(f"[default]\ns3 =\n  addressing_style = {style}\n")
+            self.server.requests.clear()
+            tree = self.stage("s3://bucket/set/", AWS_CONFIG_FILE="config", AWS_ENDPOINT_URL=f"http://{host}:{port}")
+            self.assertEqual(tree, {"a": DIGITS})
+            self.assertEqual({request.headers["Host"] for request in self.server.requests}, {f"{expected}:{port}"})
+
+    def test_anonymous_access_on_request(self):
+        self.assertEqual(self.user_with(AWS_NO_SIGN_REQUEST="YES", AWS_SESSION_TOKEN=SECRET), {(None, None)})
+        self.assertEqual(self.user_with(AWS_NO_SIGN_REQUEST="no"), {("me", None)})
+        self.user_with(AWS_NO_SIGN_REQUEST="perhaps", fails="yes or no")
+        self.forbidden = lambda key: True
+        self.user_with(AWS_NO_SIGN_REQUEST="1", fails="as AWS_NO_SIGN_REQUEST is set")
+
+    def test_an_encoded_key_is_decoded_or_refused(self):
+        self.keys, self.headers = {"set/a": gzip.compress(DIGITS)}, {"Content-Encoding": "gzip"}
+        self.assertEqual(self.stage("s3://bucket/set/a"), {"a": DIGITS})
+        self.stage("s3://bucket/set/", fails="Content-Encoding gzip")
 
     def test_the_region_is_corrected_once_for_each_source(self):
         self.region = "eu-north-1"

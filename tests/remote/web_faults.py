@@ -6,6 +6,7 @@ import socket
 import struct
 import time
 import unittest
+from email.utils import formatdate
 
 from kit import DATA, DIGITS, SECRET, Case, Exchange
 
@@ -19,7 +20,7 @@ class Versions(Case):
         lines = self.drive(url, "identity", url, "at", url, 3, 4, "at", url, 998, 9, "at", url, 1000, 1)
         self.assertEqual(lines[1:], ["3456", "89", ""])
         sent = [(request.headers["Range"], request.headers["If-Match"]) for request in server.requests]
-        self.assertEqual(sent, [("bytes=0-0", None), ("bytes=3-6", None), ("bytes=998-999", '"one"')])
+        self.assertEqual(sent, [("bytes=0-511", None), ("bytes=3-6", None), ("bytes=998-999", '"one"')])
         self.assertEqual(server.requests[1].port, server.requests[2].port)
 
     def test_a_weak_etag_is_no_condition(self):
@@ -55,6 +56,19 @@ class Versions(Case):
             ask.give(DATA if ask.number < 2 else DATA[::-1], NO_VERSION, cut=500_000 if ask.number == 1 else None)
 
         self.read(self.serve(answer).url + "/a", fails="changed while it was read")
+
+    def test_a_version_counts_only_once_its_second_is_over(self):
+        written = formatdate(usegmt=True)
+        server = self.serve(lambda ask: ask.give(headers={"Last-Modified": ask.date_time_string()}))
+        self.assertEqual(self.identity(server.url + "/a").label, "ranges")
+        first, second = server.requests
+        self.assertGreaterEqual(second.time - first.time, 1)
+
+        def from_a_cache(ask):
+            ask.date_time_string = lambda: written
+            ask.give(headers={"Last-Modified": written})
+
+        self.assertLess(int(self.identity(self.serve(from_a_cache).url + "/a").version), 0)
 
     def test_only_parameters_that_choose_the_content_count(self):
         url = self.serve(Exchange.give).url + "/a?"
@@ -117,9 +131,6 @@ class Servers(Case):
         wrong = {"Content-Range": f"bytes 0-99999/{len(DATA)}"}
         self.read(self.serve(lambda ask: ask.give(headers=wrong)).url + "/a", fails="another part")
 
-    def test_an_encoded_body_stays_as_it_is_stored(self):
-        self.read(self.serve(lambda ask: ask.give(headers={"Content-Encoding": "gzip"})).url + "/a")
-
 
 class Retries(Case):
     def test_each_passing_failure(self):
@@ -160,6 +171,19 @@ class Retries(Case):
         server = self.serve(lambda ask: ask.reply(503, headers={"Retry-After": 3600}))
         self.identity(server.url + "/a", fails="asks for a pause of 60 min")
 
+    def test_after_429_one_range_serves_all_reads(self):
+        server = self.serve(lambda ask: ask.reply(429) if 1 <= ask.number <= 4 else ask.give(most=700_000))
+        self.read(server.url + "/a")
+        ranges = [request.headers["Range"] for request in server.requests[5:]]
+        self.assertEqual({asked.split("-")[1] for asked in ranges}, {str(len(DATA) - 1)})
+        self.assertLess(len(ranges), 11)  # the number of reads
+
+    def test_an_announced_limit_is_never_reached(self):
+        data = DATA * 13
+        server = self.serve(lambda ask: ask.give(data, {"X-RateLimit-Limit": 2}))
+        self.assertEqual(self.read(server.url + "/a", data).label, "stream")
+        self.assertEqual(len(server.requests), 3)
+
     def test_it_gives_up_with_the_reason(self):
         url = self.serve(lambda ask: ask.reply(500, ask.path.encode())).url
         self.identity(f"{url}/a?sig={SECRET}", timeout=1, fails=r"/a: 127.0.0.1 answered 500 \(tried")
@@ -192,6 +216,29 @@ class Secrets(Case):
             self.assertEqual((self.logins(named), self.logins(other)), ({login}, {None}))
             self.assertNotIn(SECRET, "".join(f"{request.path}{request.headers}" for request in other.requests))
 
+    def test_a_token_goes_to_one_server(self):
+        self.env["DDPNODE_BEARER_TOKEN"] = SECRET
+        public = self.serve(Exchange.give)
+        private = self.serve(lambda ask: ask.give() if ask.headers["Authorization"] else ask.reply(401))
+        urls = [public.url + "/a", private.url + "/b"]
+        self.stage(*urls, fails=f"several servers.* DDPNODE_BEARER_HOST={private.url}")
+        self.assertEqual(self.logins(private), {None})
+        self.env["DDPNODE_BEARER_HOST"] = private.url
+        self.assertEqual(set(self.stage(*urls)), {"a", "b"})
+        self.stage(public.url + "/c")
+        self.assertEqual(self.logins(public), {None})
+
+    def test_a_token_leaves_this_machine_over_http_only_if_asked(self):
+        self.env["DDPNODE_BEARER_TOKEN"] = SECRET
+        server = self.serve(lambda ask: ask.give() if ask.headers["Authorization"] else ask.reply(401))
+        other = server.url.replace("127.0.0.1", "other.localhost")  # libcurl itself resolves it to loopback
+        self.identity(other + "/a", fails="not sent over plain http")
+        self.assertEqual(self.logins(server), {None})
+        self.read(other + "/a", DDPNODE_BEARER_HOST=other)
+        proxy = self.serve(lambda ask: ask.reply(401))
+        self.read(server.url + "/a", http_proxy=proxy.url)
+        self.assertEqual(self.logins(proxy) - {None}, set())
+
     def test_a_token_of_two_lines_is_not_sent(self):
         server = self.serve(Exchange.give)
         self.identity(server.url + "/a", DDPNODE_BEARER_TOKEN=f"{SECRET}\r\nX-More: 1", fails="has a line break")
@@ -202,12 +249,22 @@ class Secrets(Case):
             lambda ask: ask.reply(307, headers={"Location": f"{target.url}/?sig={SECRET}&n={ask.number}"})
         )
         target = self.serve(
-            lambda ask: ask.reply(403) if ask.number > 2 and ask.path.endswith("1") else ask.give(DIGITS)
+            lambda ask: ask.reply(403) if ask.number > 2 and ask.path.endswith("3") else ask.give(DIGITS)
         )
         url = named.url + "/a"
         lines = self.drive(url, "identity", url, *(word for at in range(4) for word in ("at", url, at, 1)))
         self.assertEqual(lines[1:], list("0123"))
-        self.assertEqual("".join(request.path[-1] for request in target.requests), "011122")
+        self.assertEqual("".join(request.path[-1] for request in target.requests), "133344")
+
+    def test_a_target_that_is_signed_for_a_range_is_never_kept(self):
+        named = self.serve(lambda ask: ask.reply(307, headers={"Location": hub.url + ask.path}))
+        hub = self.serve(lambda ask: ask.reply(302, headers={"Location": f"{store.url}/x?{ask.headers['Range']}"}))
+        store = self.serve(
+            lambda ask: ask.give() if ask.path in ("/x?None", f"/x?{ask.headers['Range']}") else ask.reply(403)
+        )
+        self.read(named.url + "/a")  # as two nodes, of which one reads on four threads
+        for server in (named, hub):
+            self.assertEqual([request.headers["Range"] is None for request in server.requests], [False, True] * 2)
 
     def test_bad_redirects(self):
         for location, error in [(f"/a?sig={SECRET}", "more than 10 times"), (f"file://{self.folder}/a", "no http")]:

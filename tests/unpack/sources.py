@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
 """The kinds of source that people download, each staged or refused with its cause."""
 
+import io
 import os
 import pickle
 import struct
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -64,6 +66,20 @@ def backslashes_in(half, system):
     for name in TREE:
         halves[half] = halves[half].replace(name.encode(), name.replace("/", "\\").encode())
     return file("d.zip", b"".join(halves), TREE)
+
+
+def two_spellings(where):
+    """Half 0 has the member, and half 1 the directory. Those in `where` have Info-ZIP's field for the true name."""
+    halves = []
+    for half, stand_in in enumerate([b"caf_.txt", b"caf\x82.txt"]):
+        info = zipfile.ZipInfo("QQQQQQQQ")
+        field = struct.pack("<BI", 1, zlib.crc32(stand_in)) + "café.txt".encode()
+        info.extra = struct.pack("<HH", 0x7075 if str(half) in where else 0x6666, len(field)) + field
+        with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+            archive.writestr(info, b"x")
+        data = out.getvalue().replace(b"QQQQQQQQ", stand_in)
+        halves.append(data[data.index(b"PK\1\2") :] if half else data[: data.index(b"PK\1\2")])
+    return file("d.zip", b"".join(halves), {"café.txt": b"x"})
 
 
 def old_torch_save(protocol):
@@ -231,9 +247,26 @@ CASES = {
     "a web page as a plain file": file("a.h5", b"<html><body>Sign in</body></html>", says="web page"),
     "a web page that is meant": file("a.html", b"<html></html>", {"a.html": b"<html></html>"}),
     "a pointer as a plain file": file("a.parquet", POINTER, says="git lfs pull"),
-    "pointers in a folder": lambda: Case(
-        folder({"a.tar": POINTER}), {"a.tar": POINTER}, "warning: .*LFS.*1, such as a.tar"
+    "a pointer in a folder": lambda: Case(folder({"a.tar": POINTER, **ONE}), says="a.tar is a Git LFS pointer"),
+    "a pointer in a tar": file("d.tar", tar({"a.txt": POINTER}), says="a.txt is a Git LFS pointer"),
+    "a pointer in a zip": file("d.zip", zipped({"a.jpg": POINTER}), says="a.jpg is a Git LFS pointer"),
+    "a pointer that is left out": lambda: Case(folder({"a.bin": POINTER, **ONE}), ONE, QUIET, ["--exclude", "*.bin"]),
+    "pointers that are copied": lambda: Case(
+        folder({"a.tar": POINTER}), {"a.tar": POINTER}, "warning: .*LFS.*1, such as a.tar", ["--unpack", "never"]
     ),
+    "an empty file of data": file("a.h5", b"", says="0 bytes"),
+    "links that fan out": shell(
+        "for n in $(seq 30); do mkdir $n; ln -s ../$((n - 1)) $n/a; ln -s ../$((n - 1)) $n/b; done; mv d 0",
+        "src/30",
+        says="fan out",
+    ),
+    "many links to one folder": shell(
+        f'mkdir ../s; {sys.executable} -c \'import os; [os.symlink("../src", f"../s/{{n}}") for n in range(1100)]\'',
+        "s",
+        {f"{n}/one": b"1" for n in range(1100)},
+        start=ONE,
+    ),
+    **{f"zip with two spellings and a Unicode path in {where}": two_spellings(where) for where in ("01", "0", "1")},
     "links that lead nowhere": file(
         "d.tar", tar(ONE, member("l", SYMLINK, "../blobs/x")), ONE, "warning: .*lead nowhere"
     ),

@@ -24,9 +24,21 @@ struct Address {
   std::string scheme;
   std::string host;
   std::string port;
+  std::string path;
   std::string query;
   std::string user;
   std::string password;
+
+  /// The host, and the port unless it is the scheme's usual one.
+  [[nodiscard]] std::string server() const {
+    return port == (scheme == "http" ? "80" : "443") ? host : concat(host, ':', port);
+  }
+  [[nodiscard]] bool is_numeric() const {
+    return host.starts_with('[') || host.find_first_not_of("0123456789.") == std::string::npos;
+  }
+  [[nodiscard]] bool is_this_machine() const {
+    return host == "localhost" || host == "[::1]" || (is_numeric() && host.starts_with("127."));
+  }
 
   /// Whether what was meant for `named` may be sent here: it is the same server, or that host's upgrade to TLS.
   [[nodiscard]] bool is_home_of(const Address& named) const {
@@ -54,6 +66,7 @@ inline std::optional<Address> parse_address(std::string_view text, const std::st
   if (address.scheme != "http" && address.scheme != "https") return std::nullopt;
   address.host = lower_case(part(CURLUPART_HOST));
   address.port = part(CURLUPART_PORT, CURLU_DEFAULT_PORT);
+  address.path = part(CURLUPART_PATH);
   address.query = part(CURLUPART_QUERY);
   address.user = part(CURLUPART_USER, CURLU_URLDECODE);
   address.password = part(CURLUPART_PASSWORD, CURLU_URLDECODE);

@@ -49,10 +49,11 @@ struct AwsSettings {
   std::string key_id;  ///< empty for anonymous access
   std::string secret;
   std::string session_token;
-  std::string keys_origin;  ///< for messages
+  std::string keys_origin;  ///< for messages. Empty if anonymous access was asked for
   std::string region;
   std::string endpoint;  ///< empty for AWS itself
   std::string ca_file;
+  std::string addressing_style;  ///< path, virtual, or else the usual one
 };
 
 /// What the two files say about the chosen profile.
@@ -117,9 +118,15 @@ inline AwsSettings aws_settings(const Environment& env) {
     }
     return std::string();
   };
+  const bool is_anonymous = parse_variable(env, "AWS_NO_SIGN_REQUEST", [](const std::string& value) {
+    if (matches_any(lower_case(value), "yes true on 1")) return true;
+    if (!value.empty() && !matches_any(lower_case(value), "no false off 0")) fail("use yes or no");
+    return false;
+  });
   const bool in_variables = !first_of("AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY", "").empty();
-  if (!in_variables) profile.check_gives_keys();
+  if (!in_variables && !is_anonymous) profile.check_gives_keys();
   const auto key = [&](std::string_view names) {
+    if (is_anonymous) return std::string();
     return in_variables ? first_of(names, "") : first_of("", lower_case(names));
   };
   AwsSettings settings{key("AWS_ACCESS_KEY_ID"),
@@ -128,7 +135,12 @@ inline AwsSettings aws_settings(const Environment& env) {
                        in_variables ? "the environment" : concat("the AWS profile '", profile.name(), "'"),
                        first_of("AWS_REGION AWS_DEFAULT_REGION", "region"),
                        first_of("AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL", "s3.endpoint_url endpoint_url"),
-                       first_of("AWS_CA_BUNDLE", "ca_bundle")};
+                       first_of("AWS_CA_BUNDLE", "ca_bundle"),
+                       lower_case(first_of("", "s3.addressing_style addressing_style"))};
+  if (is_anonymous) settings.keys_origin.clear();
+  if (!settings.addressing_style.empty() && !matches_any(settings.addressing_style, "auto path virtual")) {
+    fail("addressing_style in the AWS profile '", profile.name(), "' must be auto, path or virtual");
+  }
   if (settings.key_id.empty() != settings.secret.empty()) {
     const std::string missing = settings.secret.empty() ? "AWS_SECRET_ACCESS_KEY" : "AWS_ACCESS_KEY_ID";
     fail(settings.keys_origin, " has only one of the two keys: ", in_variables ? missing : lower_case(missing),

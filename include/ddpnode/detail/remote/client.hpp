@@ -30,20 +30,19 @@ class Client {
     return answer;
   }
 
-  /// Where `answer`, to `request`, leads in the end.
-  [[nodiscard]] Answer follow(Answer answer, Request request, const Address& named) const {
+  /// Where `answer` leads in the end. `ask` sends the request again, to another address.
+  [[nodiscard]] static Answer follow(Answer answer, const std::function<Answer(const Address&)>& ask) {
     constexpr int most_redirects = 10;
-    for (int redirects = 0; answer->status() / 100 == 3 && !answer->header("Location").empty(); ++redirects) {
+    for (int redirects = 0; answer->is_redirect(); ++redirects) {
       const Address& from = answer->address();
       const auto to = parse_address(answer->header("Location"), from.url);
       if (!to) fail(from.host, " redirects to something that is no http:// or https:// URL");
       if (from.scheme == "https" && to->scheme == "http")
         fail(from.host, " redirects from https to http, which is not safe");
       if (redirects == most_redirects) fail("it is redirected more than ", most_redirects, " times");
-      request.address = *to;
       answer->text();  // keeps the connection
       answer.reset();
-      answer = send(request, named);
+      answer = ask(*to);
     }
     return answer;
   }

@@ -1,4 +1,4 @@
-// Reading an object from its first byte on, for a server that gives no parts.
+// Many reads from one answer, for a server that gives no parts, or allows few requests.
 #pragma once
 
 #include <ddpnode/detail/remote/object.hpp>
@@ -6,18 +6,26 @@
 
 namespace ddpnode::detail::remote {
 
-/// Going back, or going on after a failure, takes a new answer. That must repeat the bytes of the earlier ones, which
-/// holds the version even where the server tells none. For one thread at a time.
+/// Going back, or going on after a failure, takes a new answer. A whole one must repeat the bytes of the earlier ones,
+/// which holds the version even where the server tells none. For one thread at a time.
 class Download {
  public:
   explicit Download(std::uint64_t size) : size_(size) {}
 
-  [[nodiscard]] bool can_reach(std::uint64_t offset) const { return answer_ && position_ <= offset; }
+  [[nodiscard]] bool can_reach(std::uint64_t offset) const { return answer_ && position_ <= offset && offset < end_; }
 
   void start_again(Answer answer) {
     hash_at_.emplace(position_, hasher_.value());
     hasher_.reset();
     position_ = 0;
+    answer_ = std::move(answer);
+  }
+
+  /// For a server that gives parts, which all tell their version.
+  void go_on_with(Answer answer, const ContentRange& part) {
+    hash_at_.clear();
+    position_ = part.first;
+    end_ = std::min(part.last, size_ - 1) + 1;
     answer_ = std::move(answer);
   }
 
@@ -27,7 +35,7 @@ class Download {
       std::vector<char> skipped(std::min<std::uint64_t>(offset - position_, 1U << 18U));
       while (position_ < offset)
         read(std::span(skipped).first(std::min<std::uint64_t>(skipped.size(), offset - position_)));
-      return read(buffer);
+      return read(buffer.first(std::min<std::uint64_t>(buffer.size(), end_ - offset)));
     } catch (...) {
       answer_.reset();
       throw;
@@ -44,11 +52,12 @@ class Download {
     hasher_.add({buffer.data(), count});
     position_ += count;
     if (has_earlier && position_ == earlier->first && hasher_.value() != earlier->second) refuse_changed_object();
-    if (position_ == size_ && !std::exchange(answer_, nullptr)->text(1).empty()) refuse_changed_object();
+    if (position_ == end_ && !std::exchange(answer_, nullptr)->text(1).empty()) refuse_changed_object();
     return count;
   }
 
   std::uint64_t size_;
+  std::uint64_t end_ = size_;  // of the answer
   Answer answer_;
   std::uint64_t position_ = 0;
   Hasher hasher_;                                   // of the bytes before position_

@@ -1,10 +1,11 @@
-// What lies behind one URL: how answers tell its size and version, and what their refusals mean.
+// What lies behind one URL: how answers tell its version and encoding, and what their refusals mean.
 #pragma once
 
 #include <ddpnode/detail/fs/hash.hpp>
 #include <ddpnode/detail/remote/client.hpp>
 #include <ddpnode/detail/remote/s3_xml.hpp>
 #include <ddpnode/detail/source/source.hpp>
+#include <ddpnode/detail/unpack/naming.hpp>
 
 namespace ddpnode::detail::remote {
 
@@ -35,10 +36,30 @@ inline std::optional<std::int64_t> version_in(const Transfer& answer) {
   return std::nullopt;
 }
 
-inline Identity object_identity(std::uint64_t size, std::int64_t version) {
-  return {size, version, 0, S_IFREG | 0644, 0};
+/// An object has no ctime, so that field tells the other nodes whether `size` counts decoded bytes.
+inline Identity object_identity(std::uint64_t size, std::int64_t version, bool decodes = false) {
+  return {size, version, decodes ? 1 : 0, S_IFREG | 0644, 0};
 }
+inline bool is_decoded(const Identity& object) { return object.changed_ns != 0; }
 inline constexpr Identity prefix_identity{0, 0, 0, S_IFDIR | 0755, 0};
+
+/// Whether the body is compressed, and the file `name` is not. Many servers give a .gz the encoding gzip, and some put
+/// a character set there.
+inline bool must_decode(const Transfer& answer, std::string_view name) {
+  const auto is_foreign = [&](const std::string& coding) {
+    if (coding == "gzip" || coding == "x-gzip") return !has_suffix(name, {".gz", ".gzip", ".bgz", ".tgz"});
+    if (coding == "zstd") return !has_suffix(name, {".zst", ".zstd", ".tzst"});
+    return coding == "br" ? !has_suffix(name, {".br"}) : matches_any(coding, "deflate compress x-compress");
+  };
+  return std::ranges::any_of(split_words(lower_case(answer.header("Content-Encoding")), ", "), is_foreign);
+}
+
+/// Whether the server announces a limit on requests that the usual ranges of `size` bytes would exceed, as Zenodo does.
+inline bool allows_too_few_requests(const Transfer& answer, std::uint64_t size) {
+  constexpr std::uint64_t usual_range = 4U << 20U;
+  const auto limit = parse_number<std::uint64_t>(answer.header("X-RateLimit-Limit"));
+  return limit && size / usual_range > *limit;
+}
 
 /// What a 206 holds.
 struct ContentRange {
@@ -70,48 +91,11 @@ struct ContentRange {
   if (status == 407) fail("the proxy answered 407: it wants a user and a password in its URL");
   if (code == "InvalidObjectState") fail(refusal, ": the object is archived, so restore it first");
   if (code == "RequestTimeTooSkewed") fail(refusal, ": this host's clock is wrong");
+  if (matches_any(code, "PathStyleRequestNotAllowed SecondLevelDomainForbidden"))
+    fail(refusal, ": set addressing_style = virtual in the AWS profile");
   if (status == 401 || status == 403 || code == "ExpiredToken")
     throw LoginError(concat(refusal, ". ", object.login_advice()));
   fail(refusal);
-}
-
-struct Probe {
-  Identity identity;
-  Access access = Access::ranges;
-};
-
-/// The only way to learn the size from a server that sends no length.
-inline std::uint64_t count_body(Transfer& answer, Seconds patience) {
-  std::vector<char> piece(std::size_t{1} << 18U);
-  std::uint64_t size = 0;
-  const auto start = Clock::now();
-  while (const std::size_t count = answer.read(piece)) {
-    size += count;
-    if (since(start) > patience) {
-      fail("the server does not tell its size, and it has not ended after ", human_bytes(size),
-           ". Download it first, and stage the file");
-    }
-  }
-  return size;
-}
-
-/// Asks for the first byte, since a URL that is signed for GET refuses HEAD. Nothing if there is no such object.
-inline std::optional<Probe> probe_object(const Object& object, Seconds patience) {
-  Answer answer = object.get({"0-0", ""});
-  // An empty object has no first byte.
-  if (answer->status() == 416 || (answer->status() == 206 && !ContentRange::of(*answer).total)) answer = object.get({});
-  if (answer->status() == 404 || answer->status() == 410) {
-    answer->text();  // keeps the connection
-    return std::nullopt;
-  }
-  if (!answer->is_success()) throw_refusal(*answer, object);
-  const bool is_part = answer->status() == 206;
-  const auto size = is_part ? ContentRange::of(*answer).total : answer->content_length();
-  const auto version = version_in(*answer);
-  if (is_part) answer->text();
-  // Without a version, parts of two versions could not be told apart.
-  return Probe{object_identity(size ? *size : count_body(*answer, patience), version.value_or(unknown_version())),
-               version && (is_part || size == 0U) ? Access::ranges : Access::stream};
 }
 
 [[noreturn]] inline void refuse_changed_object() {

@@ -2,26 +2,30 @@
 #pragma once
 
 #include <ddpnode/detail/remote/download.hpp>
+#include <ddpnode/detail/remote/read_order.hpp>
 
 namespace ddpnode::detail::remote {
 
-/// A request for each read, unless the server answers with the whole object. Every answer is checked against the
-/// listing.
+/// A request for each read, unless the server answers with the whole object or wants fewer requests. Then the reads
+/// take turns at one answer. Every answer is checked against the listing.
 class ObjectFile final : public SourceFile {
  public:
-  ObjectFile(std::string name, std::unique_ptr<const Object> object, const Identity& listed,
+  /// `in_parts`: other nodes read what lies between the reads, so a longer range would fetch that twice.
+  ObjectFile(std::string name, std::shared_ptr<const Object> object, const Identity& listed, bool in_parts,
              const RequestRetries& retries)
       : name_(std::move(name)),
         object_(std::move(object)),
         listed_(listed),
+        in_parts_(in_parts),
         retries_(retries),
         download_(listed.size) {}
 
   [[nodiscard]] std::size_t read_at(std::span<char> buffer, std::uint64_t offset) const override {
     if (offset >= listed_.size) return 0;
     Read read{buffer.first(std::min<std::uint64_t>(buffer.size(), listed_.size - offset)), offset};
+    const ReadOrder::Turn turn(order_, offset, read.buffer.size());
     const auto go_on = [&] {
-      while (!read.rest().empty()) read_some(read);
+      while (!read.rest().empty()) read_some(read, turn);
     };
     retries_.run(name_, go_on, read.done);
     return read.done;
@@ -40,26 +44,37 @@ class ObjectFile final : public SourceFile {
 
   [[nodiscard]] bool has_version() const { return listed_.modified_ns >= 0; }
 
-  void read_some(Read& read) const {
+  void read_some(Read& read, const ReadOrder::Turn& turn) const {
+    const bool is_long = is_rate_limited_;
+    if (is_long) turn.wait();
     std::unique_lock lock(mutex_);
-    if (gives_parts_ || !download_.can_reach(read.position())) {
-      const std::string range = concat(read.position(), '-', read.offset + read.buffer.size() - 1);
-      const Wanted wanted{has_version() ? range : "", strong_etag_, read.rest()};
+    if ((gives_parts_ && !is_long) || !download_.can_reach(read.position())) {
+      Wanted wanted{
+          .etag = strong_etag_, .place = is_long ? std::span<char>() : read.rest(), .decodes = is_decoded(listed_)};
+      if (has_version() && !wanted.decodes)
+        wanted.range = concat(read.position(), '-', (is_long ? listed_.size : read.offset + read.buffer.size()) - 1);
       lock.unlock();
       Answer answer = object_->get(wanted);
+      if (!in_parts_ && (answer->status() == 429 || allows_too_few_requests(*answer, listed_.size)))
+        is_rate_limited_ = true;
       check_version(*answer);
       const std::string etag = answer->header("ETag");
       lock.lock();
       if (etag.starts_with('"') && printable(etag) == etag) strong_etag_ = etag;
       if (answer->status() == 206) {
         gives_parts_ = true;
-        lock.unlock();
-        read_part(*answer, read);
-        return;
+        const ContentRange part = ContentRange::of(*answer);
+        if (part.first != read.position()) fail(answer->address().host, " sent another part than was asked for");
+        if (!is_long) {
+          lock.unlock();
+          return read_part(*answer, part, read);
+        }
+        download_.go_on_with(std::move(answer), part);
+      } else {
+        // As some caches do on a miss. To skip to the part could take hours.
+        if (gives_parts_) throw PassingError(concat(answer->address().host, " sent all of it, when asked for a part"));
+        download_.start_again(std::move(answer));
       }
-      // As some caches do on a miss. To skip to the part could take hours.
-      if (gives_parts_) throw PassingError(concat(answer->address().host, " sent all of it, when asked for a part"));
-      download_.start_again(std::move(answer));
     }
     read.done += download_.read_at(read.rest(), read.position());
   }
@@ -72,12 +87,15 @@ class ObjectFile final : public SourceFile {
     const auto size = status == 206 ? ContentRange::of(answer).total : answer.content_length();
     if (size.value_or(listed_.size) != listed_.size) refuse_changed_object();
     if (has_version() && version_in(answer) != listed_.modified_ns) refuse_changed_object();
+    // A listing tells only the encoded size.
+    if (!is_web_url(name_) && !is_decoded(listed_) && must_decode(answer, name_)) {
+      fail("it is stored with the Content-Encoding ", printable(answer.header("Content-Encoding")),
+           ", which is decoded only for a key that is named as a source. Name it, and --exclude it from the prefix");
+    }
   }
 
   /// A server may send less than was asked for, or more.
-  static void read_part(Transfer& answer, Read& read) {
-    const ContentRange part = ContentRange::of(answer);
-    if (part.first != read.position()) fail(answer.address().host, " sent another part than was asked for");
+  static void read_part(Transfer& answer, const ContentRange& part, Read& read) {
     if (answer.placed() > 0) read.done += std::min<std::uint64_t>(answer.placed() - 1, part.last - part.first) + 1;
     while (!read.rest().empty() && read.position() <= part.last) {
       const std::uint64_t size = std::min<std::uint64_t>(read.rest().size() - 1, part.last - read.position()) + 1;
@@ -89,9 +107,12 @@ class ObjectFile final : public SourceFile {
   }
 
   std::string name_;
-  std::unique_ptr<const Object> object_;
+  std::shared_ptr<const Object> object_;
   Identity listed_;
+  bool in_parts_;
   const RequestRetries& retries_;
+  mutable std::atomic<bool> is_rate_limited_{false};
+  mutable ReadOrder order_;
   mutable std::mutex mutex_;
   mutable std::string strong_etag_;  // from the first answer: a listing holds only its hash
   mutable bool gives_parts_ = false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/remote/s3_service.hpp>
+#include <set>
 
 namespace ddpnode::detail::remote {
 
@@ -12,13 +13,13 @@ class S3Folders {
 
   /// Whether a key lies below `path`, or it is a bucket.
   [[nodiscard]] bool exists(const std::string& path) const {
-    for (std::string token;;) {  // a page may be empty and yet not the last
-      const auto page = page_of(path, token, "&delimiter=%2F&encoding-type=url&list-type=2&max-keys=2");
-      if (!page) return false;
-      if (!page->objects.empty() || !page->folders.empty() || S3Path::of(path).key.empty()) return true;
-      token = page->next;
-      if (token.empty()) return false;
-    }
+    bool found = false;
+    Activity unwatched;
+    for_each_page(path, "&delimiter=%2F&encoding-type=url&list-type=2&max-keys=2", unwatched, [&](const KeyPage& page) {
+      found = !page.objects.empty() || !page.folders.empty() || S3Path::of(path).key.empty();
+      return !found;  // a page may be empty and yet not the last
+    });
+    return found;
   }
 
   [[nodiscard]] Words list(const std::string& folder) const {
@@ -28,33 +29,27 @@ class S3Folders {
       if (name.ends_with('/')) name.pop_back();
       if (is_file_name(name)) names.push_back(std::move(name));
     };
-    std::string token;
-    do {
-      const KeyPage page = page_of(folder, token, "&delimiter=%2F&encoding-type=url&list-type=2").value_or(KeyPage());
+    Activity unwatched;
+    for_each_page(folder, "&delimiter=%2F&encoding-type=url&list-type=2", unwatched, [&](const KeyPage& page) {
       for (const KeyPage::Entry& object : page.objects) add(object.key);
       for (const std::string& key : page.folders) add(key);
-      token = page.next;
-    } while (!token.empty());
+      return true;
+    });
     std::ranges::sort(names);
     names.erase(std::unique(names.begin(), names.end()), names.end());
     return names;
   }
 
-  /// As Source::list_below(). A key that ends in a slash marks a folder. Only the next key shows whether that is empty,
-  /// so `place` holds the last marker, escaped, and after a space the server's token.
-  [[nodiscard]] std::optional<std::string> list_below(const std::string& folder, const std::string& place,
-                                                      const Source::Found& found) const {
-    const auto space = place.find(' ');
-    std::string marker = percent_decoded(place.substr(0, space));
-    const auto page = page_of(folder, place.substr(space + 1), "&encoding-type=url&list-type=2");
-    if (!page) fail("cannot read ", folder, ": there is no such bucket");
+  /// As Source::list_below(). A key that ends in a slash marks a folder. Only the next key shows whether that is empty.
+  void list_below(const std::string& folder, Activity& activity, const Source::Found& found) const {
+    std::string marker;
     const auto end_marker = [&](std::string_view next) {
       if (!marker.empty() && !next.starts_with(marker)) found(marker.substr(0, marker.size() - 1), prefix_identity);
       marker.clear();
     };
-    for (const KeyPage::Entry& object : page->objects) {
+    const auto add = [&](const KeyPage::Entry& object) {
       const std::string name = name_below(folder, object.key);
-      if (name.empty()) continue;
+      if (name.empty()) return;
       const bool is_marker = name.ends_with('/');
       if (!is_file_name(std::string_view(name).substr(0, name.size() - (is_marker ? 1 : 0)))) {
         fail("cannot read ", folder, ": the key '", printable(object.key),
@@ -66,10 +61,13 @@ class S3Folders {
       } else {
         found(name, object_identity(object.size, object.etag.empty() ? unknown_version() : version_from(object.etag)));
       }
-    }
-    if (!page->next.empty()) return concat(percent_encoded(marker), ' ', page->next);
+    };
+    const bool has_bucket = for_each_page(folder, "&encoding-type=url&list-type=2", activity, [&](const KeyPage& page) {
+      std::ranges::for_each(page.objects, add);
+      return true;
+    });
+    if (!has_bucket) fail("cannot read ", folder, ": there is no such bucket");
     end_marker("");
-    return std::nullopt;
   }
 
   /// Whether a relative path stays below its folder, and names no other key once it is tidied.
@@ -88,6 +86,21 @@ class S3Folders {
     return key.substr(prefix.size());
   }
 
+  /// Until `take` returns false. Each request is a step of `activity`. False if there is no such bucket.
+  bool for_each_page(const std::string& folder, std::string_view options, Activity& activity,
+                     const std::function<bool(const KeyPage&)>& take) const {
+    std::set<std::uint64_t> tokens;
+    for (std::string token;;) {
+      const auto page = activity.step("listing", folder, [&] { return page_of(folder, token, options); });
+      if (!page && token.empty()) return false;
+      if (!page) fail("cannot read ", folder, ": the server has lost a page of the listing");
+      if (!take(*page) || page->next.empty()) return true;
+      token = page->next;
+      if (!tokens.insert(hash_bytes(token)).second)
+        fail("cannot read ", folder, ": the server gives the same page of the listing again");
+    }
+  }
+
   /// Nothing if there is no such bucket. `options` are those that sort between the token and the prefix.
   [[nodiscard]] std::optional<KeyPage> page_of(const std::string& folder, const std::string& token,
                                                std::string_view options) const {
@@ -99,9 +112,7 @@ class S3Folders {
       const Answer answer = listing.get({});
       if (answer->status() == 404) return std::nullopt;
       if (answer->status() != 200) throw_refusal(*answer, listing);
-      KeyPage page = parse_key_page(answer->text(std::size_t{32} << 20U));
-      if (!token.empty() && page.next == token) fail("the server gives the same page of the listing again");
-      return page;
+      return parse_key_page(answer->text(std::size_t{32} << 20U));
     });
   }
 

@@ -1,8 +1,8 @@
 // Signed requests to S3, each in its bucket's region.
 #pragma once
 
-#include <ddpnode/detail/remote/aws_settings.hpp>
 #include <ddpnode/detail/remote/object.hpp>
+#include <ddpnode/detail/remote/s3_signature.hpp>
 
 namespace ddpnode::detail::remote {
 
@@ -27,15 +27,18 @@ inline bool is_region(std::string_view text) {
   return !text.empty() && text.size() < 64 && percent_encoded(text, "-_") == text;
 }
 
-/// AWS wants the bucket in the host's name, where its certificates allow that. Other servers all take it in the path.
-inline std::string bucket_url(const std::string& endpoint, const std::string& bucket, const std::string& region) {
-  if (!endpoint.empty()) {
-    return concat(is_url(endpoint) ? "" : "https://", endpoint.substr(0, endpoint.find_last_not_of('/') + 1), '/',
-                  bucket);
-  }
-  const std::string host = concat("s3.", region, ".amazonaws.com", region.starts_with("cn-") ? ".cn" : "");
+/// Unless the profile says otherwise, AWS gets the bucket in the host's name, and other servers get it in the path.
+/// So does an IP address, and a bucket whose name no certificate would cover.
+inline std::string bucket_url(const AwsSettings& aws, const std::string& bucket, const std::string& region) {
+  const std::string own = concat("s3.", region, ".amazonaws.com", region.starts_with("cn-") ? ".cn" : "");
+  const std::string& given = aws.endpoint.empty() ? own : aws.endpoint;
+  const auto endpoint = parse_address(is_url(given) ? given : "https://" + given);
+  if (!endpoint) fail("the S3 endpoint is no http:// or https:// URL");
+  const bool wants_host = aws.addressing_style == "virtual" || (aws.endpoint.empty() && aws.addressing_style != "path");
   const bool fits_host = percent_encoded(bucket, "-") == bucket && lower_case(bucket) == bucket;
-  return fits_host ? concat("https://", bucket, '.', host) : concat("https://", host, '/', bucket);
+  const bool in_host = wants_host && fits_host && !endpoint->is_numeric();
+  return concat(endpoint->scheme, "://", in_host ? bucket + '.' : "", endpoint->server(),
+                endpoint->path.substr(0, endpoint->path.find_last_not_of('/') + 1), in_host ? "" : '/' + bucket);
 }
 
 /// Thread-safe.
@@ -43,15 +46,19 @@ class S3Service {
  public:
   explicit S3Service(const Client& client) : client_(client) {}
 
-  /// libcurl 7 signs `query` as it stands, so it must be sorted and encoded.
+  /// `query` is signed as it stands, so it must be sorted and encoded.
   [[nodiscard]] Answer get(const S3Path& path, const std::string& query, const Wanted& wanted) const {
     std::string region = region_of(path.bucket);
     for (bool was_corrected = false;; was_corrected = true) {
-      const Request request = request_for(path, query, wanted, region);
-      Answer answer = client_.send(request, request.address);
+      const auto named = parse_address(concat(bucket_url(settings(), path.bucket, region), '/',
+                                              percent_encoded(path.key, "-._~/"), query.empty() ? "" : "?", query));
+      if (!named) fail("the bucket and the S3 endpoint make no valid URL");
+      const auto ask = [&](const Address& address) {
+        return client_.send(request_for(address, wanted, region), *named);
+      };
+      Answer answer = ask(*named);
       const std::string right = answer->is_success() ? "" : region_named_in(*answer);
-      if (was_corrected || !is_region(right) || right == region)
-        return client_.follow(std::move(answer), request, request.address);
+      if (was_corrected || !is_region(right) || right == region) return Client::follow(std::move(answer), ask);
       region = right;
       const std::scoped_lock lock(mutex_);
       regions_[path.bucket] = right;
@@ -78,19 +85,12 @@ class S3Service {
     return lookup(regions_, bucket).value_or(usual);
   }
 
-  [[nodiscard]] Request request_for(const S3Path& path, const std::string& query, const Wanted& wanted,
-                                    const std::string& region) const {
+  [[nodiscard]] Request request_for(const Address& address, const Wanted& wanted, const std::string& region) const {
     const AwsSettings& aws = settings();
-    const auto address = parse_address(concat(bucket_url(aws.endpoint, path.bucket, region), '/',
-                                              percent_encoded(path.key, "-._~/"), query.empty() ? "" : "?", query));
-    if (!address) fail("the S3 endpoint is no http:// or https:// URL");
-    Login login;
-    if (!aws.key_id.empty()) {
-      constexpr std::string_view sha256_of_nothing = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
-      login = {aws.key_id, aws.secret, region, {concat("x-amz-content-sha256: ", sha256_of_nothing)}};
-      if (!aws.session_token.empty()) login.headers.push_back("x-amz-security-token: " + aws.session_token);
-    }
-    Request request = client_.request_for(*address, login, wanted);
+    std::string now = timestamp(std::chrono::system_clock::now()).substr(0, 19) + 'Z';
+    std::erase_if(now, [](char c) { return c == '-' || c == ':'; });
+    const Login login{.headers = aws.key_id.empty() ? Words() : signed_headers(address, aws, region, now)};
+    Request request = client_.request_for(address, login, wanted);
     if (!aws.ca_file.empty()) request.ca_file = aws.ca_file;
     return request;
   }
@@ -111,7 +111,9 @@ class S3Object final : public Object {
 
   [[nodiscard]] std::string login_advice() const override {
     const AwsSettings& aws = service_.settings();
-    if (!aws.key_id.empty()) return "The keys came from " + aws.keys_origin;
+    if (aws.keys_origin.empty()) return "No keys were sent, as AWS_NO_SIGN_REQUEST is set";
+    if (!aws.key_id.empty())
+      return concat("The keys came from ", aws.keys_origin, ". For a public bucket, set AWS_NO_SIGN_REQUEST=yes");
     return "No keys were found: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE";
   }
 

@@ -14,17 +14,18 @@ namespace ddpnode::detail::remote {
 
 /// What proves who asks.
 struct Login {
-  std::string user;
-  std::string password;
-  std::string s3_region;  ///< if set, the two above are keys that sign the request for this region
-  Words headers;
+  std::string user{};
+  std::string password{};
+  Words headers{};
+  bool avoids_proxy = false;  ///< which could read it
 };
 
 /// Which bytes of which version. Empty for all, and for any.
 struct Wanted {
-  std::string range;  ///< "FIRST-LAST"
-  std::string etag;
+  std::string range{};  ///< "FIRST-LAST"
+  std::string etag{};
   std::span<char> place{};  ///< where a 206's body goes until the first read(). Megabytes can come with the headers
+  bool decodes = false;     ///< undoes the Content-Encoding. Ranges count the encoded bytes, so there can be none
 };
 
 struct Request {
@@ -64,11 +65,13 @@ class Transfer {
   [[nodiscard]] const Address& address() const { return address_; }
   [[nodiscard]] long status() const { return info<long>(CURLINFO_RESPONSE_CODE); }
   [[nodiscard]] bool is_success() const { return status() == 200 || status() == 206; }
+  [[nodiscard]] bool is_redirect() const { return status() / 100 == 3 && !header("Location").empty(); }
   [[nodiscard]] Seconds retry_after() const { return Seconds(info<curl_off_t>(CURLINFO_RETRY_AFTER)); }
 
+  /// Of the body as read() gives it.
   [[nodiscard]] std::optional<std::uint64_t> content_length() const {
     const auto length = info<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T);
-    return length < 0 ? std::nullopt : std::optional<std::uint64_t>(length);
+    return length < 0 || decodes_ ? std::nullopt : std::optional<std::uint64_t>(length);
   }
 
   /// Empty if there is none.
@@ -136,12 +139,15 @@ class Transfer {
     set(CURLOPT_USERAGENT, "ddpnode");
     set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));  // each range has a connection to itself
     set(CURLOPT_ACCEPT_ENCODING, "identity");
-    set(CURLOPT_HTTP_CONTENT_DECODING, 0L);  // sizes and ranges count the bytes as they are stored
+    decodes_ = request.wanted.decodes;
+    set(CURLOPT_HTTP_CONTENT_DECODING, static_cast<long>(decodes_));
     set(CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy(), CURLOPT_BUFFERSIZE, 256L << 10U);  // libcurl 7 refuses this after some failures
+    // Decoded bytes may be a thousand times as many. libcurl 7 refuses this option after some failures.
+    curl_easy_setopt(easy(), CURLOPT_BUFFERSIZE, (decodes_ ? 16L : 256L) << 10U);
     set(CURLOPT_CONNECTTIMEOUT_MS, static_cast<long>(longest_silence_.count() * 1000) + 1);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     set_if_given(CURLOPT_PROXY, request.proxy);
+    if (request.login.avoids_proxy) set(CURLOPT_NOPROXY, "*");
     for (const CURLoption option : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO}) set_if_given(option, request.ca_file);
     for (const CURLoption option : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH}) set_if_given(option, request.ca_folder);
 
@@ -150,8 +156,6 @@ class Transfer {
     if (!request.wanted.etag.empty()) add_header("If-Match: " + request.wanted.etag);
     set_if_given(CURLOPT_USERNAME, request.login.user);
     set_if_given(CURLOPT_PASSWORD, request.login.password);
-    if (!request.login.s3_region.empty())
-      set(CURLOPT_AWS_SIGV4, concat("aws:amz:", request.login.s3_region, ":s3").c_str());
     for (const std::string& line : request.login.headers) add_header(line);
     set(CURLOPT_HTTPHEADER, headers_.get());
 
@@ -221,6 +225,8 @@ class Transfer {
       case CURLE_SSL_CACERT_BADFILE:
         fail("the certificate of ", server, " cannot be verified: ", details_.data(),
              ". SSL_CERT_FILE names the authorities to trust");
+      case CURLE_BAD_CONTENT_ENCODING:
+        fail("its Content-Encoding cannot be decoded: ", details_.data());
       case CURLE_COULDNT_CONNECT:  // the details tell whether it was the proxy
         throw PassingError(details_.front() == 0 ? failure : details_.data(), PassingError::Kind::unreachable);
       case CURLE_COULDNT_RESOLVE_PROXY:
@@ -245,6 +251,7 @@ class Transfer {
   Seconds longest_silence_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, &curl_slist_free_all};
   std::array<char, CURL_ERROR_SIZE> details_{};
+  bool decodes_ = false;
   bool has_headers_ = false;
   std::optional<CURLcode> result_;
   std::span<char> place_;

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <ddpnode/detail/remote/object_file.hpp>
+#include <ddpnode/detail/remote/probe.hpp>
 #include <ddpnode/detail/remote/s3_folders.hpp>
 #include <ddpnode/detail/remote/web.hpp>
+#include <ddpnode/detail/source/urls.hpp>
 #include <set>
 
 namespace ddpnode::detail::remote {
@@ -29,12 +31,13 @@ class UrlSource final : public Source {
     const auto given = web_.find(path);
     if (given == web_.end()) return std::nullopt;
     auto found = probe(path);
-    if (found) found->inode = Query::of(given->second.query).content_hash;
+    if (found) found->inode = Query::of(given->second->named().query).content_hash;
     return found;
   }
 
-  [[nodiscard]] std::unique_ptr<SourceFile> open(const std::string& path, const Identity& listed, bool) const override {
-    return std::make_unique<ObjectFile>(path, object_at(path), listed, client_.retries());
+  [[nodiscard]] std::unique_ptr<SourceFile> open(const std::string& path, const Identity& listed,
+                                                 bool in_parts) const override {
+    return std::make_unique<ObjectFile>(path, object_at(path), listed, in_parts, client_.retries());
   }
 
   [[nodiscard]] bool is_same(const std::string& one, const std::string& other) const override { return one == other; }
@@ -43,9 +46,12 @@ class UrlSource final : public Source {
     return earlier_probe(path).value_or(Probe()).access;
   }
 
-  [[nodiscard]] std::optional<std::string> list_below(const std::string& folder, const std::string& page,
-                                                      const Found& found) const override {
-    return folders_.list_below(folder, page, found);
+  [[nodiscard]] std::string served_name(const std::string& path) const override {
+    return earlier_probe(path).value_or(Probe()).name;
+  }
+
+  void list_below(const std::string& folder, Activity& activity, const Found& found) const override {
+    folders_.list_below(folder, activity, found);
   }
 
  private:
@@ -53,9 +59,9 @@ class UrlSource final : public Source {
     const std::string name = shown_name(url);
     if (is_web_url(url)) {
       const auto address = parse_address(url);
-      // Its shown name could be wrong too, and then hold a part of a password.
-      if (!address) fail("a source is no valid URL. Check its host and port, and escape any / ? # @ in a password");
-      const Address& known = web_.emplace(name, *address).first->second;
+      if (!address) refuse_invalid_url();
+      if (!web_.contains(name)) web_[name] = std::make_shared<WebObject>(session_, *address);
+      const Address& known = web_[name]->named();
       if (Query::of(known.query).content_hash != Query::of(address->query).content_hash) {
         fail("two sources are both called ", name, ", as they differ only in their queries. Stage them one by one");
       }
@@ -71,11 +77,11 @@ class UrlSource final : public Source {
     }
   }
 
-  [[nodiscard]] std::unique_ptr<const Object> object_at(const std::string& path) const {
-    if (!is_web_url(path)) return std::make_unique<S3Object>(s3_, S3Path::of(path));
+  [[nodiscard]] std::shared_ptr<const Object> object_at(const std::string& path) const {
+    if (!is_web_url(path)) return std::make_shared<S3Object>(s3_, S3Path::of(path));
     const auto given = web_.find(path);
     if (given == web_.end()) fail("cannot read ", path, ": it is not among the sources");
-    return std::make_unique<WebObject>(client_, given->second);
+    return given->second;
   }
 
   [[nodiscard]] std::optional<Probe> earlier_probe(const std::string& path) const {
@@ -87,11 +93,12 @@ class UrlSource final : public Source {
   /// Once for each object: a probe can cost a whole download, and a later change shows in the answers to reads.
   [[nodiscard]] std::optional<Identity> probe(const std::string& path) const {
     if (const auto earlier = earlier_probe(path)) return earlier->identity;
-    const auto found = client_.retries().run(path, [&] { return probe_object(*object_at(path), timeout_ / 2); });
+    const auto found = client_.retries().run(path, [&] { return probe_object(*object_at(path), path, timeout_ / 2); });
     if (!found) return std::nullopt;
     if (found->identity.modified_ns < 0) {
-      log_.write(LogLevel::warning,
-                 concat(path, " has neither an ETag nor a Last-Modified, so no staged copy of it can be reused"));
+      log_.write(
+          LogLevel::warning,
+          concat(path, " has neither an ETag nor a Last-Modified that holds, so no staged copy of it can be reused"));
     }
     const std::scoped_lock lock(mutex_);
     return probes_.emplace(path, *found).first->second.identity;
@@ -128,7 +135,8 @@ class UrlSource final : public Source {
   Client client_;
   S3Service s3_{client_};
   S3Folders folders_{s3_, client_.retries()};
-  std::map<std::string, Address> web_;
+  WebSession session_{client_};
+  std::map<std::string, std::shared_ptr<const WebObject>> web_;
   std::set<std::string> named_as_folders_;  // with a final slash
   mutable std::mutex mutex_;
   mutable std::map<std::string, Probe> probes_;

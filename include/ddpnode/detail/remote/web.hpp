@@ -1,6 +1,7 @@
 // Objects behind http:// and https:// URLs.
 #pragma once
 
+#include <ddpnode/detail/remote/bearer_token.hpp>
 #include <ddpnode/detail/remote/object.hpp>
 
 namespace ddpnode::detail::remote {
@@ -36,68 +37,89 @@ struct Query {
   }
 };
 
+/// What the web sources of one call share.
+struct WebSession {
+  const Client& client;
+  BearerToken token{client.environment()};
+  mutable std::atomic<bool> expects_redirect{false};  ///< as the last source that was asked gave one
+};
+
 class WebObject final : public Object {
  public:
-  WebObject(const Client& client, Address named) : client_(client), named_(std::move(named)) {
-    // A server refuses two proofs at once.
-    if (!named_.user.empty() || !named_.password.empty()) {
-      login_ = {named_.user, named_.password, "", {}};
-    } else if (const auto token = lookup(client.environment(), token_variable); token && !is_signed(named_)) {
-      login_.headers = {"Authorization: Bearer " + header_text(*token, token_variable)};
-    }
+  WebObject(WebSession& session, Address named) : session_(session), named_(std::move(named)) {
+    if (takes_token()) session.token.add_server(named_);
   }
 
+  [[nodiscard]] const Address& named() const { return named_; }
+
   /// Goes straight to where the last redirect led, since hosts limit how often they may be asked. Such an address
-  /// expires, so after any failure there the named one is asked again.
+  /// expires, so after any failure there the named one is asked again, by one thread for all.
   [[nodiscard]] Answer get(const Wanted& wanted) const override {
-    if (const auto target = last_target()) {
+    std::unique_lock lock(mutex_);
+    // The second is one that another thread has found meanwhile.
+    for (int targets = 0; targets < 2 && target_; ++targets) {
+      const auto target = target_;
+      const auto forget = [&] {
+        lock.lock();
+        if (target_ == target && target->url != named_.url) target_ = nullptr;
+      };
+      lock.unlock();
+      Answer answer;
       try {
-        Answer answer = get_from(*target, wanted);
-        if (answer->is_success()) return answer;
-        if (answer->status() == 429 || answer->status() >= 500) throw_refusal(*answer, *this);
+        answer = follow(ask(*target, wanted, false), wanted);
       } catch (const Error&) {
-        remember(std::nullopt);
+        forget();
         throw;
       }
+      if (answer->is_success() || answer->status() == 429) return answer;
+      forget();
+      if (target->url == named_.url || answer->status() >= 500) return answer;
     }
-    Answer answer = get_from(named_, wanted);
-    const bool was_redirected = answer->is_success() && answer->address().url != named_.url;
-    remember(was_redirected ? std::optional(answer->address()) : std::nullopt);
+    Answer answer = ask(named_, wanted, session_.expects_redirect);
+    if (answer->is_success() || answer->is_redirect()) session_.expects_redirect = answer->is_redirect();
+    answer = follow(std::move(answer), wanted);
+    if (answer->is_success()) target_ = std::make_shared<const Address>(answer->address());
     return answer;
   }
 
   [[nodiscard]] std::string login_advice() const override {
-    if (is_signed(named_)) return "The URL's signature may have expired";
-    if (!login_.headers.empty()) return concat("Check ", token_variable, ", which goes only to ", named_.host);
-    if (!login_.user.empty()) return "Check the user and the password in the URL";
-    return concat("If it needs a token, set ", token_variable);
+    if (takes_token()) return session_.token.advice_for(named_);
+    return is_signed() ? "The URL's signature may have expired" : "Check the user and the password in the URL";
   }
 
  private:
-  static constexpr std::string_view token_variable = "DDPNODE_BEARER_TOKEN";
+  [[nodiscard]] bool is_signed() const { return Query::of(named_.query).is_signed; }
 
-  static bool is_signed(const Address& address) { return Query::of(address.query).is_signed; }
+  /// A server refuses two proofs at once.
+  [[nodiscard]] bool takes_token() const { return named_.user.empty() && named_.password.empty() && !is_signed(); }
 
-  [[nodiscard]] Answer get_from(const Address& address, const Wanted& wanted) const {
-    const Request request = client_.request_for(address, login_, wanted);
-    return client_.follow(client_.send(request, named_), request, named_);
+  [[nodiscard]] Answer follow(Answer answer, const Wanted& wanted) const {
+    return Client::follow(std::move(answer), [&](const Address& address) { return ask(address, wanted, false); });
   }
 
-  [[nodiscard]] std::optional<Address> last_target() const {
-    const std::scoped_lock lock(mutex_);
-    return target_;
+  /// A redirect is taken from a request without a range: Hugging Face signs its target for the one range that was
+  /// asked.
+  [[nodiscard]] Answer ask(const Address& address, const Wanted& wanted, bool expects_redirect) const {
+    if (!expects_redirect || wanted.range.empty()) {
+      Answer answer = send(address, wanted);
+      if (!answer->is_redirect() || wanted.range.empty()) return answer;
+      answer->text();  // keeps the connection
+    }
+    if (Answer answer = send(address, {}); !answer->is_success()) return answer;
+    return send(address, wanted);
   }
 
-  void remember(std::optional<Address> target) const {
-    const std::scoped_lock lock(mutex_);
-    target_ = std::move(target);
+  [[nodiscard]] Answer send(const Address& address, const Wanted& wanted) const {
+    const Login login = takes_token() ? session_.token.login_for(named_) : Login{named_.user, named_.password};
+    Answer answer = session_.client.send(session_.client.request_for(address, login, wanted), named_);
+    const bool needs_token = takes_token() && login.headers.empty() && session_.token.is_called_for_by(*answer, named_);
+    return needs_token ? send(address, wanted) : std::move(answer);
   }
 
-  const Client& client_;
+  const WebSession& session_;
   Address named_;
-  Login login_;
-  mutable std::mutex mutex_;
-  mutable std::optional<Address> target_;
+  mutable std::mutex mutex_;  // held while the named address is asked
+  mutable std::shared_ptr<const Address> target_;
 };
 
 }  // namespace ddpnode::detail::remote

@@ -23,9 +23,9 @@ class MixedSource final : public Source {
     return !is_url(one) && !is_url(other) && files_->is_same(one, other);
   }
   [[nodiscard]] Access access(const std::string& path) const override { return of(path).access(path); }
-  [[nodiscard]] std::optional<std::string> list_below(const std::string& folder, const std::string& page,
-                                                      const Found& found) const override {
-    return of(folder).list_below(folder, page, found);
+  [[nodiscard]] std::string served_name(const std::string& path) const override { return of(path).served_name(path); }
+  void list_below(const std::string& folder, Activity& activity, const Found& found) const override {
+    of(folder).list_below(folder, activity, found);
   }
 
  private:
@@ -43,7 +43,7 @@ inline SourceHandle open_sources(const Words& sources, const LogSink& log, Secon
     const auto scheme = url_scheme(source);
     if (!scheme) continue;
     if (!is_web_url(source) && lower_case(*scheme) != "s3://") {
-      fail("sources like ", *scheme,
+      fail("sources like ", without_secrets(*scheme),
            " are not supported: name a file, a folder, or a URL with s3://, https:// or http://");
     }
     if (url_source_maker() == nullptr) {

@@ -37,7 +37,8 @@ template <class = WhenUsed>
 Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Activity& activity) {
   Listing listing;
   listing.root = path.parent_path();
-  listing.file_name = path.filename();
+  listing.file_name = source.served_name(path);
+  if (listing.file_name.empty()) listing.file_name = path.filename();
   std::vector<std::string> parts;
   if (unpack != Unpack::never) {
     const std::string suffix = lower_case(path.extension().native());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ddpnode/detail/base/stall.hpp>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -59,12 +60,11 @@ class Source {
   [[nodiscard]] virtual bool is_same(const std::string& one, const std::string& other) const = 0;
   /// For a path that identity() has found.
   [[nodiscard]] virtual Access access(const std::string&) const { return Access::file; }
+  /// For a file that identity() has found: what its server calls it. Empty if only the path tells.
+  [[nodiscard]] virtual std::string served_name(const std::string&) const { return ""; }
   /// In place of a walk, where access() is not `file`: gives each file and each empty folder at any depth, by its
-  /// relative name. It returns after one page, with what to pass as `page` for the next: nothing after the last.
-  [[nodiscard]] virtual std::optional<std::string> list_below(const std::string& /*folder*/,
-                                                              const std::string& /*page*/, const Found&) const {
-    return std::nullopt;
-  }
+  /// relative name. It makes its own steps.
+  virtual void list_below(const std::string& /*folder*/, Activity&, const Found&) const {}
 };
 
 using SourceHandle = std::shared_ptr<const Source>;

@@ -10,6 +10,7 @@
 #include <ddpnode/stage_options.hpp>
 #include <deque>
 #include <memory>
+#include <set>
 
 namespace ddpnode::detail {
 
@@ -48,6 +49,28 @@ void ask_in_shares(const GroupCall& call, std::deque<std::string>& queue, std::s
   });
 }
 
+/// Notices links to folders that hold links to folders: thirty levels of two make a billion names. Without such
+/// nesting, a folder has no more names than the source has entries.
+class FanOutGuard {
+ public:
+  /// For each entry, after that of its folder.
+  void add(const std::string& name, const Identity& identity) {
+    if (!repeated_.contains(folder_of(name))) ++entries_;
+    if (!S_ISDIR(identity.mode)) return;
+    const std::uint64_t names = ++names_[{identity.inode, identity.changed_ns}];
+    if (names > 1) repeated_.insert(name);
+    if (names > std::max<std::uint64_t>(entries_, 1000)) {
+      fail("its symbolic links fan out: one folder has more than ", names - 1, " names, such as ", abridged(name),
+           ". Leave the links out with --exclude");
+    }
+  }
+
+ private:
+  std::map<std::pair<std::uint64_t, std::int64_t>, std::uint64_t> names_;  // how many each folder has
+  std::set<std::string, std::less<>> repeated_;                            // all names of a folder but its first
+  std::uint64_t entries_ = 0;                                              // without those in repeated folders
+};
+
 /// Adds what is inside the listing's folder. Collective.
 template <class = WhenUsed>
 void walk_folder(const GroupCall& call, const SourceHandle& source, const ListOptions& options, Listing& listing) {
@@ -80,6 +103,7 @@ void walk_folder(const GroupCall& call, const SourceHandle& source, const ListOp
   constexpr std::size_t names_per_round = 131072;
   std::deque<std::string> folders{origin.top};
   std::deque<std::string> names;
+  FanOutGuard guard;
   while (!folders.empty()) {  // in rounds of bounded size, so that only the listing grows with the source
     ask_in_shares(call, folders, folders_per_round, list, [&](const std::string& folder, std::string_view answer) {
       for (WireReader found(answer); !found.empty();) {
@@ -91,7 +115,9 @@ void walk_folder(const GroupCall& call, const SourceHandle& source, const ListOp
     });
     while (!names.empty()) {
       ask_in_shares(call, names, names_per_round, identify, [&](const std::string& name, std::string_view answer) {
-        const bool is_folder = listing.add(name, WireReader(answer).get<Identity>()).kind() == EntryKind::folder;
+        const auto identity = WireReader(answer).get<Identity>();
+        guard.add(name, identity);
+        const bool is_folder = listing.add(name, identity).kind() == EntryKind::folder;
         if (is_folder && options.filter.wants_inside(name, name) != Wanted::no) folders.push_back(name);
       });
     }
@@ -111,9 +137,7 @@ void page_through_folder(const GroupCall& call, const SourceHandle& source, cons
         put_text(bytes, name);
         put(bytes, identity);
       };
-      for (std::optional<std::string> page = ""; page;) {
-        page = activity.step("listing", path, [&] { return source->list_below(path, *page, take); });
-      }
+      source->list_below(path, activity, take);
       return bytes;
     });
   });

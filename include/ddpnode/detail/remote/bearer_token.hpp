@@ -1,0 +1,66 @@
+// Which server gets DDPNODE_BEARER_TOKEN.
+#pragma once
+
+#include <ddpnode/detail/base/url.hpp>
+#include <ddpnode/detail/remote/transfer.hpp>
+
+namespace ddpnode::detail::remote {
+
+/// It goes to the server that DDPNODE_BEARER_HOST names. Else it goes to the call's only server: at once if that is
+/// this machine, and otherwise over https and once the server has refused a request. A job's variables reach all its
+/// calls, and a public server that one of them names must not see the token. Thread-safe, but for add_server().
+class BearerToken {
+ public:
+  explicit BearerToken(const Environment& env) : token_(lookup(env, "DDPNODE_BEARER_TOKEN")) {
+    const auto host = lookup(env, "DDPNODE_BEARER_HOST");
+    if (!token_ || !host) return;
+    home_ = parse_address(is_url(*host) ? *host : "https://" + *host);
+    if (!home_) fail("DDPNODE_BEARER_HOST is no server, such as example.org or http://example.org:8080");
+    is_named_ = true;
+  }
+
+  /// For each source that has no login of its own.
+  void add_server(const Address& named) {
+    if (!home_) home_ = named;
+    if (!named.is_home_of(*home_)) has_rivals_ = true;
+  }
+
+  [[nodiscard]] Login login_for(const Address& named) const {
+    if (!may_go_to(named) || !(is_named_ || named.is_this_machine() || is_called_for_)) return {};
+    return {.headers = {"Authorization: Bearer " + header_text(*token_, "DDPNODE_BEARER_TOKEN")},
+            .avoids_proxy = !is_named_ && named.scheme == "http"};
+  }
+
+  /// Whether `answer`, to a request without the token, makes login_for() give it from here on.
+  [[nodiscard]] bool is_called_for_by(const Transfer& answer, const Address& named) const {
+    const bool is_refused = answer.status() == 401 || answer.status() == 403;
+    if (!is_refused || !answer.address().is_home_of(named) || !may_go_to(named)) return false;
+    is_called_for_ = true;
+    return true;
+  }
+
+  [[nodiscard]] std::string advice_for(const Address& named) const {
+    if (!token_) return "If it needs a token, set DDPNODE_BEARER_TOKEN";
+    if (!login_for(named).headers.empty()) return "Check DDPNODE_BEARER_TOKEN, which goes only to " + named.host;
+    const std::string_view reason = is_named_                ? ", as DDPNODE_BEARER_HOST names another server"
+                                    : has_rivals_            ? ", as the sources are on several servers"
+                                    : named.scheme == "http" ? " over plain http"
+                                                             : "";
+    return concat("DDPNODE_BEARER_TOKEN was not sent", reason,
+                  ". If it is for this server, set DDPNODE_BEARER_HOST=", named.scheme, "://", named.server());
+  }
+
+ private:
+  [[nodiscard]] bool may_go_to(const Address& named) const {
+    if (!token_ || !home_ || !named.is_home_of(*home_)) return false;
+    return is_named_ || (!has_rivals_ && (named.scheme == "https" || named.is_this_machine()));
+  }
+
+  std::optional<std::string> token_;
+  std::optional<Address> home_;
+  bool is_named_ = false;
+  bool has_rivals_ = false;
+  mutable std::atomic<bool> is_called_for_{false};
+};
+
+}  // namespace ddpnode::detail::remote
