@@ -55,7 +55,7 @@ inline bool is_ascii(std::string_view name) {
 }
 
 inline std::string abridged(std::string_view name) {
-  return name.size() <= 200 ? std::string(name) : concat(name.substr(0, 200), "...");
+  return name.size() <= 200 ? std::string(name) : concat(cut_to(name, 200), "...");
 }
 
 /// Runs `work`, whose errors then say that they are about the file `name`, if there is one.
