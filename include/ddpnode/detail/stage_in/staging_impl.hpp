@@ -7,6 +7,27 @@
 #include <ddpnode/staging.hpp>
 
 namespace ddpnode {
+namespace detail {
+
+/// FileList::gather() for a shard, which may outlive its job.
+template <class = WhenUsed>
+FileList::Gather gather_from_nodes(Context& context) {
+  const auto job = std::make_shared<Context*>(&context);
+  context.at_end.emplace_back([job] { *job = nullptr; });
+  return [job](const std::function<std::string()>& work) {
+    if (*job == nullptr) fail("a data set of a shard needs the other nodes, but the job has ended");
+    std::string own;
+    const auto failure = failure_of([&] { own = work(); });  // outside any Call: it has no time limit
+    const Call call(**job, "making a data set of a shard");
+    agree(call, failure);
+    const Topology& topology = call.context().topology;
+    Words all = group_call(call).all_gather(topology.is_node_master() ? std::move(own) : "");
+    std::erase(all, "");
+    return all;
+  };
+}
+
+}  // namespace detail
 
 template <class>
 StagedData stage(const Job& job, const std::vector<std::filesystem::path>& sources, const StageOptions& options) {
@@ -20,7 +41,7 @@ StagedData stage(const Job& job, const std::vector<std::filesystem::path>& sourc
   context.at_end.emplace_back([&context, staged, remove = options.remove_at_end]() mutable {
     release(staged, remove, context.log, context.stall_timeout);
   });
-  return result_of(staged);
+  return result_of(staged, nullptr, gather_from_nodes(context));
 }
 
 template <class Lazy>
@@ -60,14 +81,15 @@ PendingStage stage_in_background(const Job& job, const std::vector<std::filesyst
   });
 
   const auto reader = background->reader([&] { call.keep_in_touch(false); });
-  const auto wait = [&context, pending = std::weak_ptr(background), name = "the wait for the " + call.name()] {
+  const FileList::Gather gather = gather_from_nodes(context);
+  const auto wait = [&context, gather, pending = std::weak_ptr(background), name = "the wait for the " + call.name()] {
     const auto waited_for = pending.lock();
     if (!waited_for) fail(name, " was called after the job had ended");
     const Call waiting(context, name);
     agree(waiting, context.world, "the wait for staging");
-    return result_of(waited_for->result([&] { waiting.keep_in_touch(false); }));
+    return result_of(waited_for->result([&] { waiting.keep_in_touch(false); }), nullptr, gather);
   };
-  return {files_of(reader), [reader](std::string_view name) { return reader->read(name); }, wait};
+  return {files_of(reader, gather), [reader](std::string_view name) { return reader->read(name); }, wait};
 }
 
 #ifdef DDPNODE_PRECOMPILED
