@@ -34,6 +34,11 @@ inline const std::vector<std::pair<std::string, torch::ScalarType>>& safetensors
       {"U64", at::kUInt64},
       {"F8_E4M3", at::kFloat8_e4m3fn},
       {"F8_E5M2", at::kFloat8_e5m2},
+      {"F8_E4M3FNUZ", at::kFloat8_e4m3fnuz},
+      {"F8_E5M2FNUZ", at::kFloat8_e5m2fnuz},
+#endif
+#if DDPNODE_TORCH_IS_AT_LEAST(2, 7)
+      {"F8_E8M0", at::kFloat8_e8m0fnu},
 #endif
   };
   return all;
