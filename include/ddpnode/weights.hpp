@@ -27,7 +27,8 @@ struct LoadedWeights {
 
 /// Fills the model's parameters and buffers, converting dtypes. `file` is a safetensors file, the .json index of a
 /// sharded one, or a folder that has either, such as a checkpoint's. Rank 0 reads it. Collective. Throws
-/// CollectiveError, and leaves the model as it was, if the file is damaged or, when strict, names or shapes differ.
+/// CollectiveError, and leaves the model as it was, if the file is damaged or, when strict, names or shapes differ
+/// or LibTorch lacks a dtype.
 LoadedWeights load_weights(const Job& job, const torch::nn::Module& model, const std::filesystem::path& file,
                            const LoadOptions& options = {});
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/callbacks.hpp>
+#include <ddpnode/detail/checkpoint/safetensors.hpp>
 
 #include "support/shared_folder.hpp"
 #include "toy.hpp"
@@ -58,6 +59,29 @@ TEST_CASE("a model with a new head, or a backbone alone, takes what fits") {
   const Classifier differing(job().topology().rank() == 1 ? 10 : 3);
   CHECK(error_of([&] { ddpnode::load_weights(job(), differing, file, {.strict = false}); }) ==
         Containing{"ranks disagree"});
+}
+
+TEST_CASE("a dtype that LibTorch lacks keeps only its own tensor from loading") {
+  const test::SharedFolder folder;
+  const nn::Linear model(1, 2);
+  const auto load = [&](const char* dtype, std::uint64_t bytes, bool strict) {
+    ddpnode::once_per_job(job(), [&] {
+      const std::string header =
+          ddpnode::detail::safetensors_header({{"weight", "U8", {2, 1}, 0, 2}, {"bias", dtype, {2}, 2, 2 + bytes}});
+      ddpnode::detail::write_file(folder / dtype, header + "\3\4" + std::string(bytes, '\x80'));
+    });
+    return ddpnode::load_weights(job(), model, folder / dtype, {.strict = strict});
+  };
+  CHECK(error_of([&] { load("F4", 1, true); }) ==
+        Containing{"differs: 'bias' is F4, which this LibTorch cannot convert. To load what fits"});
+  const ddpnode::LoadedWeights loaded = load("F4", 1, false);
+  CHECK(loaded.missing == Names{"bias"});
+  CHECK(loaded.unused == Names{"bias"});
+  CHECK(model->weight.flatten().equal(torch::tensor({3.0F, 4.0F})));
+#if DDPNODE_TORCH_IS_AT_LEAST(2, 7)
+  load("F8_E8M0", 2, true);
+  CHECK(model->bias.equal(torch::tensor({2.0F, 2.0F})));
+#endif
 }
 
 TEST_CASE("weights that share their memory need one name") {

@@ -22,6 +22,13 @@ inline std::vector<ModelWeight> model_weights(const NamedTensors& tensors) {
   return weights;
 }
 
+inline std::set<std::string> unreadable_dtypes(const std::vector<SavedWeight>& saved) {
+  std::set<std::string> dtypes;
+  for (const SavedWeight& one : saved) dtypes.insert(one.entry.dtype);
+  for (const auto& known : safetensors_dtypes()) dtypes.erase(known.first);
+  return dtypes;
+}
+
 inline std::string advice_on_prefix(const std::vector<SavedWeight>& saved, const WeightMatch& match) {
   const std::string prefix = likely_prefix(saved, match.missing);
   return prefix.empty() ? "" : concat(". The saved names fit with {.strip_prefix = \"", prefix, "\"}");
@@ -54,13 +61,13 @@ DDPNODE_INLINE LoadedWeights load_weights(const Job& job, const torch::nn::Modul
   const NamedTensors targets = state_dict(model);
   WeightMatch match;
   together_to(call, action, [&] {
-    match = match_weights(saved.tensors, model_weights(targets), options.strip_prefix);
+    match =
+        match_weights(saved.tensors, model_weights(targets), options.strip_prefix, unreadable_dtypes(saved.tensors));
     if (options.strict && !match.differences.empty()) {
       const std::string advice = advice_on_prefix(saved.tensors, match);
       fail("the model differs: ", first_differences(match.differences),
            advice.empty() ? ". To load what fits, pass {.strict = false}" : advice);
     }
-    for (const auto& copy : match.copies) static_cast<void>(scalar_type_of(saved.tensors[copy.first].entry));
   });
   agree(call, job.context().world,
         concat(call.name(), " of ", counted(match.copies.size(), "tensor"), ", ",
