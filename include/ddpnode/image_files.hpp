@@ -14,16 +14,19 @@ namespace ddpnode {
 /// Decodes only what the crop needs. The same seed gives the same crop. Also throws if `crop` is out of range.
 [[nodiscard]] Image decode_image(std::string_view file, const ImageCrop& crop, std::uint64_t seed = 0);
 
-/// The labelled images of a staged tree, in the order of its files. Thread-safe, and no call is collective.
+/// The labelled images of a staged tree, in the order of its files. Thread-safe.
 class ImageFiles {
  public:
-  /// Opens no image. Throws Error if there is none, if one has no class, or if an option is out of range.
+  /// Opens no image. Throws Error if there is none, if one's class or a class's number is in doubt, or if an option is
+  /// out of range. Collective if `data` is a shard, as the classes are those of all nodes. No other call is.
   explicit ImageFiles(const StagedData& data, const ImageFolderOptions& options = {});
   /// The same, while the files are still being staged.
   explicit ImageFiles(const PendingStage& data, const ImageFolderOptions& options = {});
 
   [[nodiscard]] std::size_t size() const { return samples_.size(); }
-  [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+  [[nodiscard]] const std::vector<std::string>& classes() const { return *classes_; }
+  /// Whether the nodes have different images, so that a loader gives each rank a part of its own node's.
+  [[nodiscard]] bool is_shard() const { return is_shard_; }
   /// An image's path in the staged tree. Throws past the end, as do the next two.
   [[nodiscard]] std::string_view name(std::size_t index) const { return files_[sample(index).file]; }
   /// The place of its class in classes().
@@ -39,12 +42,17 @@ class ImageFiles {
   using Read = std::function<std::string(std::string_view)>;
 
   ImageFiles(FileList files, Read read, const ImageFolderOptions& options);
+  [[nodiscard]] std::vector<std::string> labels_in(const std::string& table,
+                                                   const std::vector<std::string_view>& images,
+                                                   const std::string& heading) const;
+  void number_samples(const std::vector<std::string>& labels, const std::vector<std::string>& classes);
   [[nodiscard]] const Sample& sample(std::size_t index) const;
 
   FileList files_;
   Read read_;
   ImageCrop crop_;
-  std::vector<std::string> classes_;
+  bool is_shard_ = false;
+  std::shared_ptr<const std::vector<std::string>> classes_;
   std::vector<Sample> samples_;
 };
 

@@ -37,7 +37,7 @@ struct ImageFolderOptions {
   /// A table of images and their classes: a file of the staged tree, or an absolute path. Without one, an image's class
   /// is the folder that it lies in, directly below `folder`.
   std::filesystem::path labels{};
-  /// The heading of the table's column of classes, where that is not plain.
+  /// The heading of the table's column of classes, unless that is a usual one, such as "label".
   std::string label_column{};
   /// The classes in the order of their numbers, such as a training set's classes(). If empty, those found, sorted.
   std::vector<std::string> classes{};

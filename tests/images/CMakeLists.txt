@@ -6,6 +6,9 @@ target_link_libraries(image_parts INTERFACE ddpnode::images_dependencies)
 
 ddpnode_add_test(images SOURCES images.cpp LINK image_parts)
 
+ddpnode_add_test_program(list_images SOURCES list_images.cpp LINK image_parts ddpnode::staging)
+ddpnode_add_script_test(classes.sh)
+
 # Optimised as the build is, so that the comparison sees the code that users run.
 ddpnode_add_program(crop_images SOURCES crop_images.cpp LINK image_parts)
 if(NOT no_python_torch)

@@ -59,6 +59,24 @@ TEST_CASE("class folders") {
   CHECK(listed({{"cat/1.jpg", ""}, {"cat/2.webp", ""}}) == Containing{"cat/2.webp is neither JPEG nor PNG"});
 }
 
+TEST_CASE("a class that a data set lacks shifts no number") {
+  const Tree gap{{"ant/1.jpg", ""}, {"bee/notes.txt", ""}, {"cow/2.jpg", ""}};
+  CHECK(listed(gap) == Containing{"the folder bee holds no image"});
+  CHECK(listed(gap, {.classes = {"ant", "bee", "cow"}}) == "ant/1.jpg=ant/0 cow/2.jpg=cow/2");
+
+  const Tree few{{"ant/1.jpg", ""}, {"cow/2.jpg", ""}}, all{{"ant/1.jpg", ""}, {"bee/3.jpg", ""}, {"cow/2.jpg", ""}};
+  const Containing refusal{R"(would give the number 1 to different classes, "cow" and "bee")"};
+  {
+    const ImageFiles train(ddpnode::PendingStage(names_in(all), {}, {}));
+    CHECK(listed(few) == refusal);
+    CHECK(listed(few, {.classes = train.classes()}) == "ant/1.jpg=ant/0 cow/2.jpg=cow/2");
+    CHECK(listed({{"ant/1.jpg", ""}, {"bee/2.jpg", ""}}) == "ant/1.jpg=ant/0 bee/2.jpg=bee/1");
+    CHECK(listed({{"cow/1.jpg", ""}, {"elk/2.jpg", ""}}) == "cow/1.jpg=cow/0 elk/2.jpg=elk/1");
+  }
+  const ImageFiles made_first(ddpnode::PendingStage(names_in(few), {}, {}));
+  CHECK(listed(all) == refusal);
+}
+
 TEST_CASE("staged images are loaded, and a broken one is named") {
   const test::TemporaryFolder folder;
   const Tree tree{{"a.jpg", test::png(9, 9, [](int, int, int) { return 7; })}, {"b\n.jpg", "\xff\xd8"}};
@@ -85,13 +103,22 @@ TEST_CASE("a table as people save it gives the same labels") {
            "cat,1.jpg\nbig dog,2.png\n",
            "note,file,width,Label\n\"a, \"\"b\"\"\nc\",1,640,cat\n,2,480,big dog\n",
            ",id,label\n0,3,bird\n1,2,big dog\n2,1,cat\n",
-           "0.jpg\ttarget\t1\t2\t3\t4\n1.jpg\tcat\t1\t2\t3\t4\n2.png\tbig dog\t5\t6\t7\t8\n",
+           "id,file_name,label\n1,2.png,big dog\n2,1.jpg,cat\n",
+           "id,fold,label\n1,1,cat\n2,1,big dog\n",
+           "path,label\n/lustre/set/v/1.jpg,cat\n/lustre/set/t/1.jpg,cow\nC:\\set\\v\\2.png,big dog\n",
+           "All labels\nfile fold label\n1.jpg 0 cat\n2.png  1 \"big dog\"\n",
            "ImageId,PredictionString,Note\n1,cat 1 2 3 4 cat 5 6 7 8 ,checked\n2,big dog\n",
        }) {
     CAPTURE(table);
     CHECK(labelled(table) == "v/1.jpg=cat/1 v/2.png=big dog/0");
   }
   CHECK(labelled("1,\"tench, \"\"Tinca\"\"\"\n2,5\" nail") == "v/1.jpg=tench, \"Tinca\"/1 v/2.png=5\" nail/0");
+  CHECK(labelled("0.jpg\ttarget\t1\t2\t3\t4\n1.jpg\tn01440764\t1\t2\t3\t4\n2.png\tn01443537\t5\t6\t7\t8\n") ==
+        "v/1.jpg=n01440764/0 v/2.png=n01443537/1");
+  CHECK(labelled("id,label\n1,2\n2,1") == "v/1.jpg=2/1 v/2.png=1/0");
+  CHECK(labelled("file Bald Young\n1.jpg -1  1\n2.png  1 -1", "young") == "v/1.jpg=1/1 v/2.png=-1/0");
+  CHECK(listed({{"a (2).jpg", ""}, {"a.jpg", ""}, {"l", "a (2).jpg big dog\na.jpg cat"}}, {.labels = "l"}) ==
+        "a (2).jpg=big dog/0 a.jpg=cat/1");
   CHECK(labelled("1.jpg,10.0\n2.png,9.0") == "v/1.jpg=10/1 v/2.png=9/0");
   CHECK(labelled("id,label,Breed\n1,0,cat\n2,0,dog", "breed") == "v/1.jpg=cat/0 v/2.png=dog/1");
 }
@@ -101,9 +128,42 @@ TEST_CASE("a table that leaves doubt is refused") {
   CHECK(labelled("490\n361\n") == Containing{"has no line for v/1.jpg, nor for 1 other image: a line must hold"});
   CHECK(labelled("1,cat\n\n2,\n") == "l.csv has no class for v/2.png on line 3");
   CHECK(labelled("1,cat\n2,dog\n1,dog") == "l.csv gives v/1.jpg two classes: \"cat\" on line 1 and \"dog\" on line 3");
-  CHECK(labelled("id,width,breed\n1,640,cat\n2,480,dog") ==
-        Containing{"several cells on line 2 that could be the class"});
-  CHECK(labelled("1,cat\n2,dog", "breed") == "l.csv has no column headed breed");
+  CHECK(labelled("1,cat\n2,dog", "breed") == Containing{"l.csv has no column headed breed"});
+  for (const auto& [table, error] : std::map<std::string, std::string>{
+           {"file,split,class_id\n1.jpg,train,3\n2.png,val,7",
+            R"(class open: it could be "split", "class_id" on line 1.)"},
+           {"1.jpg,train,3\n2.png,val,7", R"(class open: it could be "val", "7")"},
+           {"1.jpg,,3\n2.png,val,7", R"(class open: it could be "val", "7" on line 2.)"},
+           {"1.jpg cat 0\n2.png dog 1", R"(class open: it could be "dog", "1")"},
+           {"1.jpg,train,0,1,0,0\n2.png,val,0,0,0,1", "class open"},
+           {"2\nBald Young\n1.jpg -1 1\n2.png 1 -1", "a cell for each of the 3 on line"},
+           {"file,category,note,target\n1,cat,a,3\n2,dog,b,4", R"(it could be "category", "target" on line 1.)"},
+           {"file,label\n1,tench, Tinca\n2,dog", "a cell for each of the 3 on line 2"},
+           {"image name label fold\n1 cat 0\n2 dog 0", "class open"},
+           {"file label fold\n1 cat 0\n2 big dog 0", "a cell for each of the 4 on line 3"},
+           {"file label fold\n1 cat 0\n2 0", "fewer cells on line 3 than headings"},
+           {"row,id,label\n1,2,cat\n2,1,dog", R"(image open: it could be "1" or "2" on line 2.)"},
+           {"row,file,label\n1,7.jpg,cat\n2,8.jpg,dog", "has no line for v/1.jpg"},
+           {",id,label\n1,x,cat\n2,y,dog", "has no line for v/1.jpg"},
+           {"1.jpg,-1 1 1 -1 1\n2.png,1", R"(gives v/1.jpg two classes: "-1" on line 1 and "1" on line 1)"},
+           {"1,cat 1 2 3 4 dog 5 6 7 8\n2,dog", R"(two classes: "cat" on line 1 and "dog" on line 1)"},
+           {"1,cat\n2,Cat", R"(l.csv has both "Cat" and "cat" as classes)"},
+           {"1,кот\n2,Кот", R"(has both "Кот" and "кот")"},
+           {"1,big dog\n2,big  dog", "has both"},
+           {"1.jpg,07\n2.png,7", R"(has both "07" and "7")"},
+           {"1,cat\n2,cat.", "has both"},
+           {R"({"1.jpg": "cat", "2.png": "dog"})", "l.csv is JSON"},
+           {"1,cat\n2,NA", R"(has "NA" for a class)"},
+           {"1,caf\xe9\n2,bar", "has the class \"café\", which is not UTF-8"},
+       }) {
+    CHECK(labelled(table) == Containing{error});
+  }
+  CHECK(listed({{"1.jpg", ""}, {"2.jpg", ""}, {"3.jpg", ""}, {"l", "row,id,label\n1,3,a\n2,1,b\n3,9,c"}},
+               {.labels = "l"}) == Containing{"leaves the image open"});
+  CHECK(listed({{"a.jpg", ""}, {"b.jpg", ""}, {"c.jpg", ""}, {"l", "a,1\nb,2\nc,#REF!"}}, {.labels = "l"}) ==
+        Containing{R"(has "#REF!" for a class, among numbers)"});
+  CHECK(listed({{"1.jpg", ""}, {"2.jpg", ""}, {"l", "1,a\n2,A"}}, {.labels = "l", .classes = {"a", "A"}}) ==
+        "1.jpg=a/0 2.jpg=A/1");
   CHECK(labelled("PK\3\4") == Containing{"save the table as CSV"});
   CHECK(listed({{"a/1.jpg", ""}, {"b/1.jpg", ""}, {"l", "1.jpg,cat"}}, {.labels = "l"}) ==
         Containing{"could mean a/1.jpg or b/1.jpg on line 1"});

@@ -2,13 +2,30 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
+#include <ddpnode/detail/base/words.hpp>
 #include <ddpnode/staged_data.hpp>
 #include <set>
 #include <string>
 #include <vector>
 
 namespace ddpnode::detail::images {
+
+using Names = std::vector<std::string_view>;
+
+inline bool is_number(std::string_view text) { return parse_number<double>(text).has_value(); }
+
+/// Without the first folder. Empty if there is none.
+inline std::string_view after_slash(std::string_view path) {
+  return path.find('/') == std::string_view::npos ? "" : path.substr(path.find('/') + 1);
+}
+
+inline bool has_suffix_among(std::string_view name, std::initializer_list<std::string_view> suffixes) {
+  return std::ranges::count(suffixes, lower_case(name.substr(std::min(name.rfind('.'), name.size())))) > 0;
+}
+
+inline bool is_image_name(std::string_view name) {
+  return has_suffix_among(name, {".jpg", ".jpeg", ".jpe", ".jfif", ".png"});
+}
 
 /// What the paths below `folder` start with: "train/", or nothing for the top.
 inline std::string prefix_of(const std::filesystem::path& folder) {
@@ -19,16 +36,13 @@ inline std::string prefix_of(const std::filesystem::path& folder) {
 
 /// The numbers of the images below `prefix`. Hidden files and folders, such as .ipynb_checkpoints, are left out.
 inline std::vector<std::size_t> images_below(const FileList& files, const std::string& prefix) {
-  const std::set<std::string> readable{".jpg", ".jpeg", ".jpe", ".jfif", ".png"};
-  const std::set<std::string> others{".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp"};  // torchvision would take these
   std::vector<std::size_t> numbers;
   for (auto file = std::lower_bound(files.begin(), files.end(), prefix); file != files.end(); ++file) {
     if (!file->starts_with(prefix)) break;
     const std::string_view name = file->substr(prefix.size());
     if (name.starts_with('.') || name.find("/.") != std::string_view::npos) continue;
-    const std::string suffix = lower_case(name.substr(std::min(name.rfind('.'), name.size())));
-    if (readable.contains(suffix)) numbers.push_back(static_cast<std::size_t>(file - files.begin()));
-    if (others.contains(suffix)) {
+    if (is_image_name(name)) numbers.push_back(static_cast<std::size_t>(file - files.begin()));
+    if (has_suffix_among(name, {".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp"})) {  // torchvision takes these
       fail(printable(*file), " is neither JPEG nor PNG: convert such files, or stage with the exclude pattern *",
            name.substr(name.rfind('.')));
     }
@@ -41,8 +55,8 @@ inline std::vector<std::size_t> images_below(const FileList& files, const std::s
 }
 
 /// For each image, the folder directly below `prefix` that holds it.
-inline std::vector<std::string> class_folders(const std::vector<std::string_view>& images, const std::string& prefix) {
-  std::vector<std::string> labels;
+inline Words class_folders(const Names& images, const std::string& prefix) {
+  Words labels;
   for (const std::string_view image : images) {
     const std::size_t end = image.find('/', prefix.size());
     if (end == std::string_view::npos) fail(printable(image), " lies in no class folder, and no labels file is given");
@@ -51,16 +65,16 @@ inline std::vector<std::string> class_folders(const std::vector<std::string_view
   return labels;
 }
 
-/// Sorted bytewise, as torchvision sorts folders. With `by_value`, numbers come first, in their own order.
-inline std::vector<std::string> classes_among(const std::vector<std::string>& labels, bool by_value) {
-  const std::set<std::string> distinct(labels.begin(), labels.end());
-  std::vector<std::string> classes(distinct.begin(), distinct.end());
-  const auto value = [](const std::string& label) {
-    return std::fmin(parse_number<double>(label).value_or(INFINITY), INFINITY);  // also for "nan"
+/// The folders directly below `prefix`, hidden ones apart, whether or not they hold a file.
+inline std::set<std::string> folders_below(const FileList& files, const std::string& prefix) {
+  std::set<std::string> folders;
+  const auto add = [&](std::string_view folder) {
+    if (!folder.starts_with(prefix) || folder.size() == prefix.size() || folder[prefix.size()] == '.') return;
+    folders.emplace(folder.substr(prefix.size(), folder.find('/', prefix.size()) - prefix.size()));
   };
-  if (by_value)
-    std::ranges::sort(classes, {}, [&](const std::string& label) { return std::pair(value(label), label); });
-  return classes;
+  for (const std::string_view file : files) add(file.substr(0, file.rfind('/') + 1));
+  std::ranges::for_each(files.folders(), add);
+  return folders;
 }
 
 }  // namespace ddpnode::detail::images

@@ -2,12 +2,54 @@
 #pragma once
 
 #include <ddpnode/detail/base/file.hpp>
+#include <ddpnode/detail/base/wire.hpp>
+#include <ddpnode/detail/images/classes.hpp>
 #include <ddpnode/detail/images/decode.hpp>
-#include <ddpnode/detail/images/folder.hpp>
 #include <ddpnode/detail/images/labels.hpp>
 #include <ddpnode/image_files.hpp>
 
 namespace ddpnode {
+namespace detail::images {
+
+/// What a node tells the others about its images, and then what all nodes have found together.
+struct Survey {
+  std::set<std::string> images;  ///< a hash of each node's names, and likewise
+  std::set<std::string> given;   ///< of the classes that its program gave
+  std::set<std::string> labels;
+  std::set<std::string> folders;  ///< directly below the data set's
+
+  [[nodiscard]] std::string encode() const {
+    std::string bytes;
+    for (const auto* part : {&images, &given, &labels, &folders}) {
+      put(bytes, part->size());
+      for (const std::string& text : *part) put_text(bytes, text);
+    }
+    return bytes;
+  }
+
+  void add(WireReader wire) {
+    for (auto* part : {&images, &given, &labels, &folders}) {
+      for (auto count = wire.get<std::size_t>(); count > 0; --count) part->emplace(wire.text());
+    }
+  }
+};
+
+template <class Texts>
+std::string hash_of(const Texts& texts) {
+  std::uint64_t hash = 0;
+  for (const auto& text : texts) hash = hash * 31 + text_hash(text);
+  return hex(hash);
+}
+
+/// Errors of `work` begin with the name of the table.
+template <class Work>
+Words naming_table(const std::string& table, Work work) {
+  Words result;
+  if (const auto problem = failure_of([&] { result = work(); })) fail(printable(table + ' ' + *problem));
+  return result;
+}
+
+}  // namespace detail::images
 
 DDPNODE_INLINE Image decode_image(std::string_view file) {
   return detail::images::decode(file, detail::images::whole_view);
@@ -28,48 +70,70 @@ DDPNODE_INLINE ImageFiles::ImageFiles(const PendingStage& data, const ImageFolde
     : ImageFiles(data.files(), [data](std::string_view name) { return data.read(name); }, options) {}
 
 DDPNODE_INLINE ImageFiles::ImageFiles(FileList files, Read read, const ImageFolderOptions& options)
-    : files_(std::move(files)), read_(std::move(read)), crop_(options.crop), classes_(options.classes) {
-  using detail::fail, detail::printable;
-  namespace images = detail::images;
-  images::check(crop_);
-  const std::string prefix = images::prefix_of(options.folder);
-  const std::vector<std::size_t> numbers = images::images_below(files_, prefix);
-  images::Names names(numbers.size());
-  std::ranges::transform(numbers, names.begin(), [&](std::size_t number) { return files_[number]; });
-
-  std::vector<std::string> labels;
-  const std::string table = options.labels.lexically_normal();
-  if (table.empty()) {
-    labels = images::class_folders(names, prefix);
-  } else {
-    const bool is_staged = options.labels.is_relative();
-    if (is_staged && !std::binary_search(files_.begin(), files_.end(), table)) {
-      fail("the labels file ", printable(table), " is not in the staged tree: give an absolute path for one elsewhere");
+    : files_(std::move(files)), read_(std::move(read)), crop_(options.crop) {
+  using namespace detail;
+  using namespace images;
+  const std::string prefix = prefix_of(options.folder), table = options.labels.lexically_normal();
+  Words labels, classes = options.classes;
+  const bool are_given = !classes.empty();
+  const auto survey_node = [&] {
+    check(crop_);
+    Names names;
+    for (const std::size_t file : images_below(files_, prefix)) {
+      samples_.push_back({file, 0});
+      names.push_back(files_[file]);
     }
-    const std::string text = is_staged ? read_(table) : detail::read_file(table);
-    const auto problem = detail::failure_of([&] { labels = images::read_labels(text, names, options.label_column); });
-    if (problem) fail(printable(table + ' ' + *problem));
-  }
-
-  if (classes_.empty()) {
-    classes_ = images::classes_among(labels, /*by_value=*/!table.empty());
-    if (classes_.size() == 1 && table.empty() && names[0].find('/', prefix.size() + labels[0].size() + 1) < SIZE_MAX) {
+    labels = table.empty() ? class_folders(names, prefix) : labels_in(table, names, options.label_column);
+    if (are_given) number_samples(labels, classes);
+    return Survey{{hash_of(names)},
+                  {hash_of(classes)},
+                  {labels.begin(), labels.end()},
+                  table.empty() && !are_given ? folders_below(files_, prefix) : std::set<std::string>()}
+        .encode();
+  };
+  Survey all;
+  for (const std::string& node : files_.gather(survey_node)) all.add(WireReader(node));
+  is_shard_ = all.images.size() > 1;
+  if (all.given.size() > 1) fail("the nodes give different classes: leave them out, and they are those of all nodes");
+  if (!are_given) {
+    if (all.labels.size() == 1 && table.empty() && name(0).find('/', prefix.size() + labels[0].size() + 1) < SIZE_MAX) {
       fail("all images would have one class, as they lie below ", printable(prefix + labels[0]),
            ": set folder to the one that holds the class folders, or give classes");
     }
+    classes = table.empty() ? classes_of_folders(all.labels, all.folders, prefix)
+                            : naming_table(table, [&] { return classes_of_table(all.labels); });
+    number_samples(labels, classes);
   }
+  classes_ = register_classes(std::move(classes), are_given);
+}
+
+DDPNODE_INLINE std::vector<std::string> ImageFiles::labels_in(const std::string& table,
+                                                              const std::vector<std::string_view>& images,
+                                                              const std::string& heading) const {
+  const bool is_staged = !table.starts_with('/');
+  if (is_staged && !std::binary_search(files_.begin(), files_.end(), table)) {
+    detail::fail(
+        "the labels file ", detail::printable(table), " is not in the staged tree: ",
+        files_.is_shard() ? "stage it on every node with everywhere" : "give an absolute path for one elsewhere");
+  }
+  const std::string text = is_staged ? read_(table) : detail::read_file(table);
+  return detail::images::naming_table(table, [&] { return detail::images::read_labels(text, images, heading); });
+}
+
+DDPNODE_INLINE void ImageFiles::number_samples(const std::vector<std::string>& labels,
+                                               const std::vector<std::string>& classes) {
+  using detail::fail, detail::printable;
   std::unordered_map<std::string_view, std::int64_t> number_of;
-  for (const std::string& name : classes_) {
-    if (!number_of.emplace(name, std::ssize(number_of)).second) fail("classes has \"", printable(name), "\" twice");
+  for (const std::string& one : classes) {
+    if (!number_of.emplace(one, std::ssize(number_of)).second) fail("classes has \"", printable(one), "\" twice");
   }
-  samples_.reserve(names.size());
-  for (std::size_t image = 0; image < names.size(); ++image) {
+  for (std::size_t image = 0; image < size(); ++image) {
     const auto label = number_of.find(labels[image]);
     if (label == number_of.end()) {
-      fail(printable(names[image]), " is labelled \"", printable(labels[image]),
-           "\", which is not among the classes. The first of those is \"", printable(classes_[0]), '"');
+      fail(printable(name(image)), " is labelled \"", printable(labels[image]),
+           "\", which is not among the classes. The first of those is \"", printable(classes[0]), '"');
     }
-    samples_.push_back({numbers[image], label->second});
+    samples_[image].label = label->second;
   }
 }
 
