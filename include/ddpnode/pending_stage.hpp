@@ -18,8 +18,8 @@ class PendingStage {
   /// What StagedData::files() will be.
   [[nodiscard]] FileList files() const { return files_; }
 
-  /// The bytes of one of those: from scratch if they have come, else from the source. For any thread, at any time until
-  /// the Job ends, even if staging has failed. Not collective; throws Error.
+  /// The bytes of one of those: from scratch if they have come and are sound, else from the source. For any thread, at
+  /// any time until the Job ends, even if staging has failed. Not collective; throws Error.
   [[nodiscard]] std::string read(std::string_view name) const { return read_(name); }
 
   /// Waits for the whole tree. Collective; if staging has failed, it throws the same CollectiveError on all ranks.

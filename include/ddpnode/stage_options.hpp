@@ -41,13 +41,14 @@ struct StageOptions {
   bool shard = false;
   /// A symbolic link to make on each node, so that the folder has one fixed name.
   std::filesystem::path link{};
-  /// Check a cached tree's checksums before reusing it, not only its names and sizes.
+  /// Check the checksums of all files of a cached tree before reusing it, not only of those that have changed.
   bool verify = false;
   /// Accept a tar without its end marker, which otherwise counts as truncated.
   bool allow_unterminated = false;
   /// Remove the tree when the Job ends, unless another job is using it.
   bool remove_at_end = false;
-  /// Evict the least recently used idle trees above this many bytes. Default: DDPNODE_CACHE_LIMIT, else never.
+  /// Evict the least recently used idle trees above this many bytes. Default: DDPNODE_CACHE_LIMIT, else only to
+  /// make room.
   std::optional<std::uint64_t> cache_limit{};
   /// Default: the Job's.
   std::optional<Seconds> stall_timeout{};

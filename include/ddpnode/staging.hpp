@@ -49,7 +49,7 @@ PendingStage stage_in_background(const Job& job, std::initializer_list<std::file
 }
 
 /// A folder on this node for the job's own files, the same for the node's ranks and new for each job. What is left
-/// in it stays when the job ends. Not collective. Throws if the node has no usable scratch.
+/// in it stays until `ddpnode cache clean`. Not collective. Throws if the node has no usable scratch.
 std::filesystem::path scratch(const Job& job);
 
 }  // namespace ddpnode

@@ -89,19 +89,13 @@ inline nb::bytes read_for_python(const Readable& readable, const nb::bytes& name
 
 inline void bind_background(nb::module_& module) {
   using namespace nb::literals;
-  const auto reopen = [](Readable* readable, const fs::path& tree, const fs::path& unfinished, const fs::path& catalog,
-                         const SourcePaths& urls, double timeout) {
-    const bool is_local = probe_scratch({tree.parent_path().parent_path()}).medium != Medium::network;
-    const TreeAddress address{tree, unfinished, catalog, is_local, {urls.begin(), urls.end()}, Seconds(timeout)};
+  const auto reopen = [](Readable* readable, const nb::bytes& encoded) {
+    TreeAddress address = TreeAddress::decode(view_of(encoded));
+    const WithoutGil released;  // it lists the source if the catalog and the manifest are both gone
+    address.is_local = probe_scratch({address.tree.parent_path().parent_path()}).medium != Medium::network;
     new (readable) Readable{std::make_shared<const TreeReader<>>(address, Records::log())};
   };
-  const auto address_of = [](const Readable& readable) {
-    const TreeAddress& at = readable.reader->address();
-    nb::list urls;
-    for (const std::string& url : at.urls) urls.append(path_to_python(url));
-    const auto text = [](const fs::path& path) { return path_to_python(path.native()); };
-    return nb::make_tuple(text(at.tree), text(at.unfinished), text(at.catalog), urls, at.timeout.count());
-  };
+  const auto address_of = [](const Readable& readable) { return bytes_to_python(readable.reader->address().encode()); };
   nb::class_<Readable>(module, "Reader")
       .def("__init__", reopen)
       .def_prop_ro("address", address_of)

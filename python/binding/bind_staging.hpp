@@ -19,7 +19,7 @@ inline Staged stage_for_python(const GroupCall& all, const SourcePaths& sources,
   last_step.together([&] {
     if (staged.is_writer || !staged.cache.is_local()) return;
     staged.holds.push_back(last_step.run_io([cache = staged.cache, name = staged.name](Activity& activity) {
-      return activity.step("lock", cache.root().native(), [&] { return std::make_shared<FileLock>(cache.use(name)); });
+      return activity.step("lock", cache.root().native(), [&] { return cache.use(name); });
     }));
     staged.is_writer = true;
   });
@@ -85,11 +85,17 @@ struct Tree {
 inline void bind_staged_trees(nb::module_& module) {
   nb::class_<FileList>(module, "FileList")
       .def("__len__", &FileList::size)
+      .def_prop_ro("is_shard", &FileList::is_shard)
       .def("at", [](const FileList& list, std::size_t index) { return path_to_python(list.at(index)); });
 
+  const auto address_of = [](const Tree& tree) {
+    const StagedData& data = tree.data.value();
+    return bytes_to_python(TreeAddress{.tree = data.path(), .is_shard = data.is_shard()}.encode());
+  };
   nb::class_<Tree>(module, "Tree")
       .def_prop_ro("path", [](const Tree& tree) { return tree.data.value().path(); })
       .def_prop_ro("files", [](const Tree& tree) { return tree.data.value().files(); })
+      .def_prop_ro("address", address_of)
       .def_prop_ro("bytes", [](const Tree& tree) { return tree.data.value().bytes(); })
       .def_prop_ro("skipped", [](const Tree& tree) { return tree.data.value().skipped(); })
       .def_prop_ro("reused", [](const Tree& tree) { return tree.data.value().reused(); })

@@ -29,7 +29,7 @@ class PendingStage:
         self.files = FileList(reader.address, reader.files)
 
     def read(self, name: AnyPath) -> bytes:
-        """The bytes of one of `files`: from scratch if they have come, else from the source.
+        """The bytes of one of `files`: from scratch if they have come and are sound, else from the source.
 
         For any thread or worker, at any time, even if staging has failed. Not collective.
         """
@@ -47,7 +47,7 @@ class PendingStage:
 
 
 def _reopen(address: Address) -> PendingStage:
-    return PendingStage(_core.Reader(*address))
+    return PendingStage(_core.Reader(address))
 
 
 def stage_in_background(

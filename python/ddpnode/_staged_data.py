@@ -8,8 +8,8 @@ from typing import Any, overload
 
 from ddpnode import _core
 
-Address = tuple[str, str, str, list[str], float]
-"""The arguments of `_core.Reader`, from which any process of the node can open a tree."""
+Address = bytes
+"""From this, any process of the node can open a tree. It holds the secrets that URLs do, so never show it."""
 
 
 class FileList(Sequence[str]):
@@ -20,7 +20,12 @@ class FileList(Sequence[str]):
 
     def __init__(self, address: Address, names: _core.FileList | None = None) -> None:
         self._address = address
-        self._names = _core.Reader(*address).files if names is None else names
+        self._names = _core.Reader(address).files if names is None else names
+
+    @property
+    def is_shard(self) -> bool:
+        """Whether these are only this node's part of the data, so that nodes have different lists."""
+        return self._names.is_shard
 
     def __len__(self) -> int:
         return len(self._names)
@@ -65,6 +70,11 @@ class StagedData(os.PathLike[str]):
     reused: bool
     """Whether this node had the tree already."""
 
+    @property
+    def is_shard(self) -> bool:
+        """Whether the tree has only this node's part of the data, as after `shard` on several nodes."""
+        return self.files.is_shard
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -76,5 +86,5 @@ class StagedData(os.PathLike[str]):
 
 
 def staged_data_of(tree: _core.Tree) -> StagedData:
-    files = FileList((str(tree.path), "", "", [], 1), tree.files)
+    files = FileList(tree.address, tree.files)
     return StagedData(tree.path, files, tree.bytes, tree.skipped, tree.reused)

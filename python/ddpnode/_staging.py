@@ -28,10 +28,10 @@ def stage(source: Sources = (), *, stop: Stop | None = None, **options: Unpack[S
         unpack: "auto" unpacks an archive or a compressed file, "nested" also those inside it, and "never" copies.
         shard: Give each node only its share of a folder's files or of the sources, balanced by bytes.
         link: A symbolic link to make on each node, so that the folder has one fixed name.
-        verify: Check a cached tree's checksums before reusing it, not only its names and sizes.
+        verify: Check the checksums of all files of a cached tree before reusing it, not only of those that changed.
         allow_unterminated: Accept a tar without its end marker, which otherwise counts as truncated.
         remove_at_end: Remove the tree when the last of the node's ranks ends, unless another process uses it.
-        cache_limit: Evict idle trees above this many bytes. Default: DDPNODE_CACHE_LIMIT, else never.
+        cache_limit: Evict idle trees above this many bytes. Default: DDPNODE_CACHE_LIMIT, else only to make room.
         stall_timeout: Seconds without progress before it fails. Default: DDPNODE_STALL_TIMEOUT, else 600.
         limits: What to refuse to go past: any of "path_bytes", "depth", "header_bytes", "entries" and "bytes".
         threads: How many write files and decode. Default: the cores of the node's ranks, from 2 to 16.

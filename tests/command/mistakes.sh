@@ -72,8 +72,8 @@ done
 step "a tree goes by its source, its folder or its link, and any other name earns a warning"
 succeeds ddpnode stage data --link named
 tree=$(readlink named)
-succeeds ddpnode stage empty
-contains err "warning: $WORK/empty has no files"
+fails ddpnode stage empty
+contains err 'stage of empty failed: it has no files'
 for name in data/ "$tree" named; do
   succeeds ddpnode cache verify "$name"
   equal "$(cut -f 2,3 out)" "$tree"$'\t'ok

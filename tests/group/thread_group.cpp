@@ -4,6 +4,7 @@
 
 #include "background_cases.hpp"
 #include "cluster.hpp"
+#include "damage_cases.hpp"
 
 #ifdef MPI_VERSION
 #error "staging has included mpi.h"

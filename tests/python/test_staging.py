@@ -189,6 +189,21 @@ def test_pack_stage_alone_and_stage_out(tmp_path, caplog):
     assert sorted(os.listdir(ddpnode.stage_out(data / "a", sent, replace=True))) == ["1.bin", "2.bin", "3.bin"]
 
 
+def test_staging_again_takes_no_more_descriptors(tmp_path):
+    make_folder(tmp_path / "set", 4000)
+    data = ddpnode.stage(tmp_path / "set", shard=True)
+    assert not data.is_shard and not pickle.loads(pickle.dumps(data)).files.is_shard
+
+    def locks():
+        targets = [os.path.realpath(entry) for entry in Path("/proc/self/fd").iterdir()]
+        return sorted(target for target in targets if target.startswith(str(data.path.parents[2])))
+
+    before = locks()
+    for _ in range(3):
+        ddpnode.stage(tmp_path / "set", shard=True)
+    assert locks() == before != []
+
+
 def test_a_stop_event_cancels(tmp_path):
     make_folder(tmp_path / "set", 4000)
     stop = threading.Event()

@@ -50,7 +50,7 @@ wipe "${nodes[@]}"
 
 step "cold nodes fill from a warm one, with links and modes"
 (cd "$BACKING/set" && chmod 755 a/aaaa && ln a/aaaa hard && ln -s a/aaab soft && ln -s b folder && mkdir empty &&
-  touch .DS_Store && tar -czf ../set.tar.gz .)
+  touch .DS_Store _SUCCESS && tar -czf ../set.tar.gz .)
 describe() { on "$1" find "$tree" ! -name added -printf '%P %M %n %l\n' | sort; }
 tree=$(stage /mnt/shared/set.tar.gz)
 described=$(describe node0)
@@ -67,10 +67,28 @@ for host in node0 node2; do
   on $host ddpnode cache verify
 done
 
-step "and from the source, if that one's tree is not what its manifest says"
+step "and from a sound one, if another's tree has changed"
 wipe node2
 on node0 sh -c "echo changed | dd of=$tree/c/aaaa conv=notrunc status=none"
 succeeds stage /mnt/shared/set.tar.gz
-contains err 'warning: reading .* after all, since the tree of rank 0 on node0 could not be copied: .*do not match'
-on node2 cmp "$BACKING/set/c/aaaa" "$tree/c/aaaa"
+contains err 'written to 2 of 3 disks, from the tree of rank 1 on node1'
+for host in node0 node2; do on $host cmp "$BACKING/set/c/aaaa" "$tree/c/aaaa"; done
 prints_nothing on node2 find /mnt/scratch -path '*/tmp/*'
+
+step "idle trees give way, the least recently used first, and those in use do not"
+wipe "${nodes[@]}"
+for name in one two three; do head -c 7500000 /dev/urandom >"$BACKING/$name"; done
+alone() { on node2 ddpnode stage --alone "/mnt/shared/$1"; }
+sources() { on node2 ddpnode cache list | cut -f3 | xargs -rn1 basename | sort | xargs; }
+for name in one two one three; do succeeds alone $name; done
+contains err 'removed the idle tree of /mnt/shared/two'
+equal "$(sources)" "one three"
+fails on node2 flock -s "$(dirname "$(<out)" | sed 's|/cache/|/locks/|').use" \
+  ddpnode stage --alone /mnt/shared/{one,two} --unpack never
+contains err 'no space on scratch'
+equal "$(sources)" "one three"
+
+step "also for a source whose size shows only as it is unpacked"
+head -c 12000000 /dev/zero | tr '\0' x | xz -0 >"$BACKING/text.xz"
+succeeds stage /mnt/shared/text.xz
+equal "$(on node2 stat -c %s "$(<out)/text") $(sources)" "12000000 text.xz three"

@@ -40,6 +40,13 @@ wait $leader
 all_have_the_tree
 have_shared_listings
 
+step "one with another cache limit, which can give another tree, does not join them"
+gather
+succeeds ddpnode stage --alone /mnt/shared/set --cache-limit 1G
+kill -CONT $leader
+wait $leader
+all_have_the_tree
+
 step "one of them goes on when the leader is killed"
 rm -r "$tree"
 gather

@@ -86,7 +86,7 @@ inline Tree unpack(const std::string& name, const std::string& bytes, const Unpa
     if (entry.is_regular_file()) tree[entry.path().lexically_relative(folder / "tree")] = read_file(entry.path());
   }
   const Manifest manifest = Manifest::open(folder / "manifest", true);
-  CHECK(error_of([&] { verify_tree(folder / "tree", manifest, true, 2, activity); }) == "no error");
+  CHECK(error_of([&] { verify_tree(folder / "tree", manifest, hash_all, 2, activity); }) == "no error");
   REQUIRE(manifest.header().files == tree.size());
   for (std::size_t i = 0; const auto& file : tree) CHECK(manifest[i++].path == file.first);
   return tree;

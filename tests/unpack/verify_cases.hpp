@@ -18,7 +18,8 @@ class StagedTree {
     using namespace ddpnode::detail;
     try {
       Activity activity;
-      verify_tree(folder_ / "tree", Manifest::open(folder_ / "manifest", true), hashes, 1, activity);
+      verify_tree(folder_ / "tree", Manifest::open(folder_ / "manifest", true), hashes ? hash_all : hash_none, 1,
+                  activity);
     } catch (const TreeDamage& damage) {
       return damage.what();
     }
@@ -89,7 +90,7 @@ TEST_CASE("a call that fails for another reason is no damage") {
     std::string path = tree / "";
     path.resize(PATH_MAX - room, '/');
     Activity activity;
-    CHECK_THROWS_AS(verify_tree(path, manifest, true, 1, activity), ddpnode::SystemError);
+    CHECK_THROWS_AS(verify_tree(path, manifest, hash_all, 1, activity), ddpnode::SystemError);
   }
 }
 

@@ -7,9 +7,9 @@
 
 #include <ddpnode/detail/fs/lock.hpp>
 #include <ddpnode/detail/fs/pending_path.hpp>
+#include <ddpnode/detail/scratch/baseline.hpp>
 #include <ddpnode/detail/scratch/claims.hpp>
 #include <ddpnode/detail/scratch/probe.hpp>
-#include <ddpnode/detail/unpack/tree/verify.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,11 +38,12 @@ class Cache {
   [[nodiscard]] bool is_local() const { return place_.medium != Medium::network; }
   [[nodiscard]] fs::path folder_of(const std::string& name) const { return root_ / "cache" / name; }
   [[nodiscard]] fs::path tree_of(const std::string& name) const { return folder_of(name) / "tree"; }
+  [[nodiscard]] fs::path job_folder_of(const std::string& name) const { return root_ / "jobs" / name; }
   [[nodiscard]] fs::path build_lock_of(const std::string& name) const { return root_ / "locks" / (name + ".build"); }
   [[nodiscard]] fs::path call_lock_of(const std::string& key) const { return root_ / "locks" / (key + ".call"); }
   /// Jobs of any release may share the cache, and each finds an unfinished entry's build lock by this form of name.
-  [[nodiscard]] PendingPath pending_entry(const std::string& name) const {
-    return {folder_of(name), root_ / "tmp" / concat(name, '.', random_token())};
+  [[nodiscard]] PendingPath pending_entry(const std::string& name, const std::string& token = random_token()) const {
+    return {folder_of(name), root_ / "tmp" / concat(name, '.', token)};
   }
 
   /// Whether this user has made it. Another user's folder of that name is never read.
@@ -64,51 +65,71 @@ class Cache {
   [[nodiscard]] std::optional<FileLock> try_build_lock(const std::string& name) const {
     return is_local() ? FileLock::try_take(build_lock_of(name), FileLock::Mode::exclusive) : FileLock();
   }
-  [[nodiscard]] FileLock use(const std::string& name) const {
-    return is_local() ? FileLock::share(use_lock_of(name)) : FileLock();
+  /// systemd-tmpfiles passes over a folder that has a BSD lock, with all below it. The lock is not on a tree, where
+  /// programs may want one of their own.
+  [[nodiscard]] std::shared_ptr<void> keep_cleaners_out() const {
+    return is_local() ? FileLock::share_once(root_) : nullptr;
+  }
+  /// Marks an entry or a job's folder as in use, until the last copy of the result is destroyed.
+  [[nodiscard]] std::shared_ptr<void> use(const std::string& name) const {
+    if (!is_local()) return nullptr;
+    return std::make_shared<std::array<std::shared_ptr<void>, 2>>(
+        std::array<std::shared_ptr<void>, 2>{keep_cleaners_out(), FileLock::share_once(use_lock_of(name))});
   }
   /// Somebody who uses the entry, in words. Needs the build lock, to stay true.
   /// `done` is a scheduler's job that no longer needs it.
   [[nodiscard]] std::optional<std::string> find_user(const std::string& name, Activity& activity,
                                                      const std::string& done = "") const {
+    return find_user(name, claims_on(tree_of(name)), activity, done);
+  }
+  /// The same for anything that use() has marked, and that has these `claims`.
+  [[nodiscard]] std::optional<std::string> find_user(const std::string& name, const Claims& claims, Activity& activity,
+                                                     const std::string& done) const {
     if (is_local() && !FileLock::try_take(use_lock_of(name), FileLock::Mode::exclusive)) return "a running program";
-    return claims_on(tree_of(name)).find_user({.scheduler_job = done}, activity);
+    return claims.find_user({.scheduler_job = done}, activity);
+  }
+  /// A job's folder is all the job's, so its claims lie beside the locks.
+  [[nodiscard]] static fs::path claims_beside_job(const fs::path& folder) {
+    return folder.parent_path().parent_path() / "locks" / (folder.filename() += ".users");
+  }
+  [[nodiscard]] Claims claims_on_job(const std::string& name) const {
+    return Claims(claims_beside_job(job_folder_of(name)));
   }
 
   [[nodiscard]] Manifest manifest_of(const std::string& name) const {
     return manifest_beside(tree_of(name), is_local());
+  }
+  /// What unpacking has warned of, one to a line.
+  [[nodiscard]] std::string warnings_of(const std::string& name) const {
+    return read_if_possible(folder_of(name) / "warnings");
   }
   /// For a process that knows only where the tree is.
   [[nodiscard]] static Manifest manifest_beside(const fs::path& tree, bool is_local) {
     return Manifest::open(tree.parent_path() / "manifest", is_local);
   }
 
-  /// What is wrong with the entry, if anything. Trees are not synced to disk, so after a reboot it checks hashes.
-  /// Throws if it cannot tell. Needs the build lock.
+  /// What is wrong with the entry, if anything. Throws if it cannot tell. Needs the build lock.
   [[nodiscard]] std::optional<std::string> find_damage(const std::string& name, bool hashes, std::size_t threads,
                                                        Activity& activity) const {
-    const fs::path stamp = folder_of(name) / "boot";
-    std::optional<std::string> damage;
+    const fs::path entry = folder_of(name);
     try {
-      const bool rebooted = activity.step("read", stamp.native(), [&] { return read_if_possible(stamp) != boot_id(); });
-      const Manifest manifest = activity.step("read", stamp.native(), [&] { return manifest_of(name); });
-      verify_tree(tree_of(name), manifest, hashes || rebooted, threads, activity);
-      // On a full disk this fails, and hashes are checked again next time.
-      if (rebooted) failure_of([&] { activity.step("write", stamp.native(), [&] { write_file(stamp, boot_id()); }); });
-    } catch (const TreeDamage& error) {
-      damage = error.what();
+      check_entry(entry, activity.step("read", entry.native(), [&] { return manifest_of(name); }), hashes, threads,
+                  activity);
+      return std::nullopt;
+    } catch (const TreeDamage& damage) {
+      const Activity::Uncancellable to_the_end;
+      activity.step("unlink", entry.native(), [&] { Baseline::forget(entry); });
+      return damage.what();
     }
-    // Without its stamp, a tree's hashes are checked: damage that only they show is not forgotten.
-    if (damage) activity.step("unlink", stamp.native(), [&] { ::unlink(stamp.c_str()); });
-    return damage;
   }
 
   void mark_used(const std::string& name) const { ::utimensat(AT_FDCWD, folder_of(name).c_str(), nullptr, 0); }
 
-  /// Adds the last small files to a folder that holds tree/ and manifest.
-  static void seal(const fs::path& built, const std::string& source) {
+  /// Adds the last small files to a folder that holds tree/ and manifest. Entries with the same `request` differ only
+  /// in the state of their source.
+  static void seal(const fs::path& built, const std::string& source, const std::string& request) {
     write_file(built / "source", source);
-    write_file(built / "boot", boot_id());
+    write_file(built / "request", request);
   }
 
   /// False if there is an entry of that name already. Needs the build lock.
@@ -166,14 +187,29 @@ class Cache {
     return total;
   }
 
+  /// Removes the idle entries that the same `request` gave before its source changed: nothing can reuse them.
+  void remove_outdated(const std::string& request, const std::string& keep, Activity& activity) const {
+    if (!is_local()) return;
+    for (const std::string& name : watched::list_if_exists(activity, root_ / "cache")) {
+      const fs::path file = folder_of(name) / "request";
+      if (name != keep && activity.step("read", file.native(), [&] { return read_if_possible(file); }) == request)
+        remove_unless_used(name, activity);
+    }
+  }
+
   /// Removes what killed jobs left. `held` names an entry whose build lock the caller has.
   void reclaim(Activity& activity, const std::string& held = "") const {
     for (const std::string& debris : watched::list_if_exists(activity, root_ / "tmp")) {
       const std::string name = debris.substr(0, debris.rfind('.'));
+      const fs::path path = root_ / "tmp" / debris;
       auto lock = name == held ? FileLock() : try_build_lock(name);
-      if (!lock || (!is_local() && age_of(root_ / "tmp" / debris) < std::chrono::hours(24))) continue;
+      if (!lock || (!is_local() && age_of(path) < std::chrono::hours(24))) continue;
+      // A catalog that is still read has a lock of its own: it outlives a build that has failed.
+      const auto status = watched::symlink_status(activity, path);
+      const bool may_be_locked = is_local() && status && S_ISREG(status->st_mode);
+      if (may_be_locked && !FileLock::try_take(path, FileLock::Mode::exclusive)) continue;
       lock->start_pulse();
-      watched::remove_all(activity, root_ / "tmp" / debris);
+      watched::remove_all(activity, path);
     }
     for (const std::string& lock : watched::list_if_exists(activity, root_ / "locks")) {
       if (lock.ends_with(".build") || lock.ends_with(".call"))
@@ -187,7 +223,6 @@ class Cache {
   }
 
  private:
-  static std::string boot_id() { return read_if_possible("/proc/sys/kernel/random/boot_id"); }
   [[nodiscard]] fs::path use_lock_of(const std::string& name) const { return root_ / "locks" / (name + ".use"); }
 
   ScratchPlace place_;

@@ -81,7 +81,7 @@ inline ScratchPlace choose_scratch(const std::vector<ScratchPlace>& places, std:
   if (std::none_of(places.begin(), places.end(), is_usable))
     fail("no usable scratch folder: ", findings, ". Name ", advice);
   fail("no space on scratch for ", human_bytes(needed), ": ", findings,
-       ". Remove idle trees with `ddpnode cache clean`, have them evicted with --cache-limit, name ", advice);
+       ". See what is there with `ddpnode cache list`, name ", advice);
 }
 
 }  // namespace ddpnode::detail

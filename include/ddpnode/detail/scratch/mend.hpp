@@ -3,7 +3,7 @@
 #pragma once
 
 #include <ddpnode/detail/fs/file_steps.hpp>
-#include <ddpnode/detail/unpack/tree/verify.hpp>
+#include <ddpnode/detail/scratch/baseline.hpp>
 #include <mutex>
 #include <set>
 
@@ -31,7 +31,7 @@ std::set<std::string_view> damaged_paths(const fs::path& tree, const Manifest& m
                                          Activity& activity) {
   std::mutex mutex;
   std::set<std::string_view> paths;
-  verify_tree(tree, manifest, true, threads, activity, [&](std::string_view path) {
+  verify_tree(tree, manifest, hash_all, threads, activity, [&](std::string_view path) {
     const std::scoped_lock lock(mutex);
     paths.insert(path);
   });
@@ -60,7 +60,8 @@ void mend_entry(const fs::path& entry, const fs::path& sound, std::size_t thread
   } else {
     put_back(entry, sound, "tree", activity);
   }
-  for (const char* name : {"manifest", "source", "boot"}) put_back(entry, sound, name, activity);  // the stamp last
+  for (const char* name : {"manifest", "source", "request", "warnings"}) put_back(entry, sound, name, activity);
+  check_entry(entry, manifest, true, threads, activity);  // for a new baseline: the other job may still be writing
 }
 
 }  // namespace ddpnode::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/stage_in/stage_in.hpp>
+#include <ddpnode/detail/stage_in/tree_reader.hpp>
 
 namespace ddpnode::detail {
 
@@ -50,7 +51,8 @@ class BackgroundStage {
     cancel();
     if (!thread_.joinable()) return staged_;
     thread_.join();
-    if (failure_ && reader_ && reader_->address().owns_catalog) {
+    catalog_lock_ = {};
+    if (failure_ && reader_ && reader_->address().owns_catalog && !reader_->address().is_local) {
       failure_of([&] {
         run_watched(log_, timeout_,
                     [path = reader_->address().catalog](Activity& activity) { watched::remove_all(activity, path); });
@@ -63,6 +65,7 @@ class BackgroundStage {
   void run(const Work& work) {
     const auto open = [this](const TreeAddress& address) {
       reader_ = std::make_shared<const TreeReader<>>(address, log_of_readers_);
+      if (address.is_local && !address.unfinished.empty()) catalog_lock_ = FileLock::share(address.catalog);
     };
     const auto begin = [this] {
       has_begun_ = true;
@@ -74,11 +77,9 @@ class BackgroundStage {
     has_ended_.after([&] {
       try {
         staged_ = work(log_, options_, {open, begin, check});
+        catalog_lock_ = {};
         if (has_begun_) return;
-        open({.tree = staged_->tree(),
-              .is_local = staged_->cache.is_local(),
-              .timeout = timeout_,
-              .is_shard = staged_->is_shard});
+        open(staged_->address);
         begin();
       } catch (...) {
         failure_ = std::current_exception();
@@ -98,6 +99,7 @@ class BackgroundStage {
   std::stop_callback<std::function<void()>> forward_stop_;
   // The thread sets these, and then says so.
   std::shared_ptr<const TreeReader<>> reader_;
+  FileLock catalog_lock_;  // keeps it for the readers if staging fails. The last rank to let go removes it
   bool has_begun_ = false;
   Completion can_read_;
   std::optional<Staged> staged_;

@@ -3,6 +3,7 @@
 
 #include <sys/vfs.h>
 
+#include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/scratch/choice.hpp>
 #include <ddpnode/detail/stage_in/preview.hpp>
 #include <ddpnode/detail/unpack/extractor.hpp>
@@ -16,6 +17,14 @@ namespace ddpnode::detail {
 struct Original {
   std::uint64_t checksum = 0;  ///< of its manifest
   std::uint64_t skipped = 0;
+  std::string warnings{};  ///< as in its file of that name
+};
+
+/// A build has run out of room on scratch.
+class ScratchFull : public Error {
+ public:
+  ScratchFull(const std::string& message, std::uint64_t least_needed) : Error(message), least(least_needed) {}
+  std::uint64_t least;  ///< what the tree needs at least, in bytes
 };
 
 /// One tree to build. A value, since the threads that work on it may be abandoned.
@@ -27,6 +36,7 @@ struct BuildOrder {
   NameFilter filter{};
   std::vector<int> cores;
   std::string label;                 ///< of the sources
+  std::string request{};             ///< for Cache::seal()
   std::optional<int> only_reader{};  ///< else all members read
   std::optional<Original> original{};
   fs::path sign_of_readers{};  ///< if the tree is read early: a file that those who miss touch
@@ -65,9 +75,9 @@ inline std::uint64_t spare_bytes_for(const BuildOrder& order) {
   return (free - std::min(free, 2 * order.preview->room.likely)) / 2;
 }
 
-/// Returns the extractor's warnings.
+/// Makes tree/ and manifest, and if the extractor has any, warnings: one to a line.
 template <class = WhenUsed>
-std::vector<std::string> build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) {
+void build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) {
   const Span span("staging", "unpack");
   run_on_cores(order.cores);
   const fs::path tree = order.folder / "tree";
@@ -85,20 +95,27 @@ std::vector<std::string> build_tree(const BuildOrder& order, ByteStream& bytes, 
       if (order.original && Manifest::open(manifest, true).checksum() != order.original->checksum) {
         fail("the files do not match their manifest");
       }
+      std::string warnings;
+      for (const std::string& line : extractor.warnings()) warnings += printable(line) + '\n';
+      if (order.original) warnings = order.original->warnings;
+      if (!warnings.empty()) write_file(order.folder / "warnings", warnings);
     });
-    return order.original ? Words() : extractor.warnings();
   } catch (const SystemError& error) {
     if (error.code() != ENOSPC && error.code() != EDQUOT) throw;
-    constexpr std::string_view advice = ". To make room, run ddpnode cache clean, or stage with --cache-limit";
-    if (struct statfs info{}; ::statfs(tree.c_str(), &info) == 0 && info.f_files > 0 && info.f_ffree == 0) {
-      fail(error.what(), ". Scratch is out of inodes: it holds at most ", info.f_files, " files", advice);
-    }
-    fail(error.what(), ". Scratch is full: it had ", human_bytes(order.place.free_bytes), " free, and ",
-         human_bytes(destination.bytes_out()), " of files came from the first ", human_bytes(activity.bytes()),
-         " of the source's ", human_bytes(order.listing->bytes()), advice);
+    struct statfs info{};
+    const std::string cause =
+        ::statfs(tree.c_str(), &info) == 0 && info.f_files > 0 && info.f_ffree == 0
+            ? concat("Scratch is out of inodes: it holds at most ", info.f_files, " files")
+            : concat("Scratch is full: it had ", human_bytes(order.place.free_bytes), " free, and ",
+                     human_bytes(destination.bytes_out()), " of files came from the first ",
+                     human_bytes(activity.bytes()), " of the source's ", human_bytes(order.listing->bytes()));
+    throw ScratchFull(concat(error.what(), ". ", cause, ". See what else is there with `ddpnode cache list`"),
+                      destination.bytes_out());
   } catch (const Error& error) {
-    if (order.listing->is_folder() || order.listing->files().front().path == order.listing->file_name) throw;
-    fail(error.what(), " (its last part here is ", order.listing->files().back().path, ')');
+    if (destination.refused_bytes() > 0) throw ScratchFull(error.what(), destination.refused_bytes());
+    const Listing& listing = *order.listing;
+    if (listing.is_folder() || listing.files().front().path == listing.file_name || is_web_url(listing.root)) throw;
+    fail(error.what(), " (its last part here is ", listing.files().back().path, ')');
   }
 }
 

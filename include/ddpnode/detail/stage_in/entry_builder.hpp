@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ddpnode/detail/scratch/mend.hpp>
-#include <ddpnode/detail/stage_in/cataloguer.hpp>
 #include <ddpnode/detail/stage_in/pipeline.hpp>
 #include <ddpnode/detail/stage_in/sources.hpp>
 #include <ddpnode/detail/stage_in/warm_tree.hpp>
@@ -16,7 +15,7 @@ enum class Finding : std::uint8_t { none, warm, cold, damaged };
 template <class = WhenUsed>
 class EntryBuilder {
  public:
-  /// `findings` are those of all ranks. `order` has the options, cores and label.
+  /// `findings` are those of all ranks. `order` has the options, cores, label and request.
   EntryBuilder(const GroupCall& all, Sources<>& sources, Cache cache, const std::vector<Finding>& findings,
                BuildOrder order)
       : all_(all),
@@ -54,9 +53,12 @@ class EntryBuilder {
       all_.delegate(builders_, [&] {
         sources_.share_preview(builders_);
         const auto shared = std::make_shared<const std::string>(builders_.from_rank_0([&] {
-          std::string bytes;
-          reason = make_catalog(bytes);
-          return bytes;
+          try {
+            return sources_.catalog();
+          } catch (const NoRandomAccess& error) {
+            reason = error.what();
+            return std::string();
+          }
         }));
         builders_.together([&] {
           if (!shared->empty()) on_disk("write", [path = catalog(), shared] { write_file(path, *shared); });
@@ -86,6 +88,9 @@ class EntryBuilder {
     all_.together([&] { clean_up(); });
     return is_copied ? std::optional(sender_) : std::nullopt;
   }
+
+  /// After run(): whether a warm tree could not be copied, and so must be checked before its own node uses it.
+  [[nodiscard]] bool doubts_sender() const { return doubts_sender_; }
 
   template <class Work>
   void cleaning_up_after_failure(Work work) const {
@@ -129,53 +134,91 @@ class EntryBuilder {
     });
   }
 
-  /// Throws if it has less room than `needed`.
-  [[nodiscard]] ScratchPlace place_with(std::uint64_t needed) const {
-    return all_.run_io([cache = cache_, needed](Activity& activity) {
-      return choose_scratch(
-          {activity.step("statfs", cache.root().native(), [&] { return probe_scratch(cache.place()); })}, needed);
+  [[nodiscard]] bool evict_for(Room needed) const {
+    return all_.run_io([place = cache_.place(), name = sources_.name, needed, log = all_.log()](Activity& activity) {
+      return make_room({place}, name, needed, log, activity);
     });
   }
 
-  std::string make_catalog(std::string& bytes) const {
+  /// Throws if it has less room than it must have, even without its idle trees.
+  [[nodiscard]] ScratchPlace place_with(Room needed) const {
+    static_cast<void>(evict_for(needed));
+    return all_.run_io([cache = cache_, needed](Activity& activity) {
+      return choose_scratch(
+          {activity.step("statfs", cache.root().native(), [&] { return probe_scratch(cache.place()); })}, needed.least);
+    });
+  }
+
+  void discard(const PendingPath& entry) const {
+    all_.run_io([entry](Activity& activity) { entry.remove(activity); });
+  }
+
+  void seal(const BuildOrder& order, Seconds build_time) const {
     try {
-      bytes = all_.run_io([source = sources_.source, listing = sources_.listing, preview = sources_.preview(),
-                           options = order_.options, filter = sources_.filter,
-                           timeout = all_.timeout()](Activity& activity) {
-        ChunkReader reader(source, listing, true, timeout);
-        return Cataloguer(*source, reader, *preview, options, filter, activity).run();
+      on_disk("write", [order] { Cache::seal(order.folder, order.label, order.request); });
+      all_.run_io([order, build_time](Activity& activity) {
+        run_on_cores(order.cores);
+        check_new_entry(order.folder, build_time, order.options.threads, activity);
       });
-      return "";
-    } catch (const NoRandomAccess& reason) {
-      return reason.what();
+    } catch (const TreeDamage& damage) {
+      fail("something else has changed the unfinished tree in ", order.folder, ", where ", damage.what());
     }
   }
 
   // These are collective among a part of the ranks.
 
-  void run_pipeline(const GroupCall& members, const BuildOrder& order) const {
+  /// If this member runs out of room, `least_needed` gets what the tree needs at least.
+  void run_pipeline(const GroupCall& members, const BuildOrder& order,
+                    std::optional<std::uint64_t>& least_needed) const {
+    const auto start = Clock::now();
     std::optional<Pipeline<>> pipeline;
     members.together([&] { pipeline.emplace(members, order); });
-    members.together([&] { pipeline->run(); });
     members.together([&] {
-      if (order.folder.empty()) return;
-      on_disk("write", [folder = order.folder, source = order_.label] { Cache::seal(folder, source); });
+      try {
+        pipeline->run();
+      } catch (const ScratchFull& full) {
+        least_needed = full.least;
+        throw;
+      }
     });
+    members.together([&] {
+      if (!order.folder.empty()) seal(order, since(start));
+    });
+  }
+
+  /// After a build has failed: whether a disk that it filled has more room now. The size of a compressed source is only
+  /// a guess, so each try gets twice the room of the last. Where that is free, inodes or a quota are the limit.
+  [[nodiscard]] bool make_more_room(std::optional<std::uint64_t> least_needed) const {
+    if (!builders_.any(least_needed.has_value())) return false;
+    bool has_more = false;
+    builders_.together([&] {
+      discard(from_source_);
+      if (!least_needed) return;
+      has_more = evict_for({*least_needed, 2 * *least_needed}) || evict_for({*least_needed, unlimited_bytes});
+    });
+    return builders_.any(has_more);
   }
 
   void build_from_source() const {
     sources_.share_preview(builders_);
     BuildOrder order = order_;
     order.source = sources_.source;
-    order.listing = sources_.listing;
     order.preview = sources_.preview();
     order.filter = sources_.filter;
     order.folder = from_source_.path();
     if (keeps_catalog_) order.sign_of_readers = catalog();
-    if (order.listing->access == Access::stream) order.only_reader = 0;
-    builders_.together([&] { order.place = place_with(order.preview->room.least); });
-    if (order.options.overflow == Overflow::link) link_what_does_not_fit(order);
-    run_pipeline(builders_, order);
+    if (sources_.listing->access == Access::stream) order.only_reader = 0;
+    for (;;) {
+      order.listing = sources_.listing;
+      builders_.together([&] { order.place = place_with(order.preview->room); });
+      if (order.options.overflow == Overflow::link) link_what_does_not_fit(order);
+      std::optional<std::uint64_t> least_needed;
+      try {
+        return run_pipeline(builders_, order, least_needed);
+      } catch (const CollectiveError&) {
+        if (!make_more_room(least_needed)) throw;
+      }
+    }
   }
 
   /// All builders get the same tree, so the smallest disk decides. A tenth of it stays free, as for checkpoints.
@@ -190,7 +233,7 @@ class EntryBuilder {
   }
 
   /// False on all ranks if the source is the better way, or the copy has failed.
-  bool copy_warm_tree() const {
+  bool copy_warm_tree() {
     const GroupCall& members = *with_sender_;
     bool is_worth_it = true;
     try {
@@ -199,8 +242,11 @@ class EntryBuilder {
     } catch (const CollectiveError& error) {
       all_.together([&] {
         all_.keep_in_touch(false);  // throws if the call was cancelled
-        if (is_cold()) all_.run_io([copy = from_peer_](Activity& activity) { copy.remove(activity); });
+        if (is_cold()) discard(from_peer_);
+        if (all_.rank() == sender_)
+          on_disk("unlink", [entry = cache_.folder_of(sources_.name)] { Baseline::forget(entry); });
       });
+      doubts_sender_ = true;
       if (all_.rank() == 0) {
         all_.log().write(LogLevel::warning,
                          concat("reading ", order_.label, " after all, since the tree of ",
@@ -222,14 +268,15 @@ class EntryBuilder {
         run_on_cores(order.cores);
         const Manifest manifest = activity.step("read", cache.root().native(), [&] { return cache.manifest_of(name); });
         std::string described;
-        put(described, Original{manifest.checksum(), manifest.header().skipped});
+        put(described, std::array{manifest.checksum(), manifest.header().skipped});
+        put_text(described, activity.step("read", cache.root().native(), [&] { return cache.warnings_of(name); }));
         return described +
                list_warm_tree(*order.source, cache.tree_of(name), manifest, order.options.threads, activity).encode();
       });
     });
     bytes = members.broadcast(std::move(bytes), sender_in_group_);
     WireReader wire(bytes);
-    order.original = wire.get<Original>();
+    order.original = Original{wire.get<std::uint64_t>(), wire.get<std::uint64_t>(), std::string(wire.text())};
     order.listing = std::make_shared<Listing>(Listing::decode(wire.rest()));
     bytes = {};
     // Trees travel unpacked. One that is many times its source is mostly zeros or holes.
@@ -245,10 +292,11 @@ class EntryBuilder {
     order.preview = std::make_shared<Preview>(Preview{{size, size}});
     members.together([&] {
       if (!is_cold()) return;
-      order.place = place_with(size);
+      order.place = place_with(order.preview->room);
       order.folder = from_peer_.path();
     });
-    run_pipeline(members, order);
+    std::optional<std::uint64_t> least_needed;  // a build from the source follows, and makes more room
+    run_pipeline(members, order, least_needed);
     return true;
   }
 
@@ -260,6 +308,7 @@ class EntryBuilder {
   GroupCall builders_;
   std::optional<GroupCall> with_sender_;
   bool keeps_catalog_ = false;
+  bool doubts_sender_ = false;
   int sender_ = 0;
   int sender_in_group_ = 0;
   PendingPath from_source_ = cache_.pending_entry(sources_.name);

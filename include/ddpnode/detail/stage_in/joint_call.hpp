@@ -41,11 +41,12 @@ class JointCall {
 
   /// In the best scratch place. Nothing if that cannot hold locks: staging will then find another, or say why not.
   [[nodiscard]] std::optional<fs::path> lock_path() const {
-    std::string request =
-        concat(own_scheduler_job(), '\0', shell_line(request_.sources), '\0', options_.link, '\0', options_.verify,
-               request_.is_several, describe_choice(options_), options_.allow_unterminated,
-               static_cast<int>(options_.unpack), call_.timeout().count());
-    put(request, options_.limits);
+    std::string request = Recipe{request_, options_}.encode();
+    put_text(request, own_scheduler_job());
+    put_text(request, options_.link.native());
+    put(request, options_.verify);
+    put(request, options_.cache_limit.value_or(UINT64_MAX));
+    put(request, call_.timeout());
     std::optional<fs::path> path;
     call_.together([&] {
       path = call_.run_io([request, scratch = options_.scratch, sources = request_.sources](Activity& activity) {
@@ -98,7 +99,7 @@ class JointCall {
     if (!call_.run_io([tree = staged.tree()](Activity& activity) { return watched::symlink_status(activity, tree); })) {
       return std::nullopt;
     }
-    take_into_use(call_, staged, options_);
+    take_into_use(call_, staged, options_, label_);
     call_.log().write(LogLevel::info, describe_staging(true, label_, since(start_), *staged.manifest));
     return staged;
   }

@@ -41,8 +41,7 @@ class Pipeline {
         only_reader_(order.only_reader),
         reader_(std::make_shared<ChunkReader>(order.source, order.listing, call.size() > 1 && !only_reader_,
                                               call.timeout())),
-        label_("staging " + order.label),
-        meter_(call.log(), label_, call.rank() == 0 ? total_ : 0) {
+        meter_(call.log(), "staging " + order.label, call.rank() == 0 ? total_ : 0) {
     if (!order.sign_of_readers.empty() && order.listing->access == Access::file) {
       reader_->serve_early_readers([sign = order.sign_of_readers] { return age_of(sign) < Seconds(1); });
     }
@@ -52,9 +51,9 @@ class Pipeline {
     std::shared_ptr<ByteStream> bytes = inbox_;
     if (call.size() == 1) bytes = fetcher_;
     std::thread(Task([order, bytes, activity = activity_, builder = builder_] {
-      builder->end.after([&] {
+      builder->after([&] {
         if (order.folder.empty()) return bytes->drain();
-        builder->warnings = build_tree(order, *bytes, *activity);
+        build_tree(order, *bytes, *activity);
       });
     })).detach();
   }
@@ -81,29 +80,19 @@ class Pipeline {
       if (stalled_) throw;
       failure = std::current_exception();
     }
-    // A source that changed explains any damage found in it.
-    call_.run_io([reader = reader_, member = call_.rank(), members = call_.size()](Activity& activity) {
-      reader->check_unchanged(activity, member, members);
-    });
+    // A source that changed explains any damage found in it. One with a single reader may exist only on that node.
+    if (only_reader_.value_or(call_.rank()) == call_.rank()) {
+      call_.run_io([reader = reader_, member = only_reader_ ? 0 : call_.rank(),
+                    members = only_reader_ ? 1 : call_.size()](Activity& activity) {
+        reader->check_unchanged(activity, member, members);
+      });
+    }
     if (failure) std::rethrow_exception(failure);
   }
 
  private:
-  /// Shared with a thread that nobody joins. Through a promise, that thread could be the one to free its exception, in
-  /// an order that the thread sanitizer cannot see.
-  struct Builder {
-    Completion end;
-    std::vector<std::string> warnings;
-  };
-
   void check(Seconds patience = Seconds(0)) {
-    if (builder_ && builder_->end.wait_for(patience)) {
-      const auto ended = std::exchange(builder_, nullptr);
-      ended->end.wait();
-      for (const std::string& warning : ended->warnings) {
-        if (call_.rank() == 0) call_.log().write(LogLevel::warning, concat(label_, ": it has ", warning));
-      }
-    }
+    if (builder_ && builder_->wait_for(patience)) std::exchange(builder_, nullptr)->wait();
     stalled_ = true;
     watch_.check();
     stalled_ = false;
@@ -115,7 +104,7 @@ class Pipeline {
   void stop() {
     activity_->cancel();
     inbox_->chunks.cancel();
-    if (builder_) builder_->end.wait_for(std::min(call_.timeout(), Seconds(10)));
+    if (builder_) builder_->wait_for(std::min(call_.timeout(), Seconds(10)));
   }
 
   const GroupCall& call_;
@@ -127,9 +116,10 @@ class Pipeline {
   std::shared_ptr<Fetcher<>> fetcher_;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>(activity_);
   ActivityWatch watch_{*activity_, call_.log(), call_.timeout()};
-  std::string label_;
   ProgressMeter meter_;
-  std::shared_ptr<Builder> builder_ = std::make_shared<Builder>();  ///< until its outcome is taken
+  /// Until its outcome is taken. It is shared with a thread that nobody joins. Through a promise, that thread could be
+  /// the one to free its exception, in an order that the thread sanitizer cannot see.
+  std::shared_ptr<Completion> builder_ = std::make_shared<Completion>();
   std::uint64_t seen_ = 0;
   bool stalled_ = false;
 };

@@ -81,6 +81,49 @@ void evict_for(const std::vector<ScratchPlace>& places, const std::string& name,
   }
 }
 
+/// Unless the best place has the room, evicts idle trees other than `keep` from the best that then would, the least
+/// recently used first. It evicts nothing for what cannot fit. Returns whether it has removed any.
+template <class = WhenUsed>
+bool make_room(std::vector<ScratchPlace> places, const std::string& keep, Room needed, const LogSink& log,
+               Activity& activity) {
+  const auto probe = [&](const ScratchPlace& place) {
+    return activity.step("statfs", place.path.native(), [&] { return probe_scratch(place); });
+  };
+  const std::uint64_t wanted = std::max(needed.least, needed.likely);
+  if (probe(choose_scratch(places, 0)).free_bytes >= wanted) return false;
+  std::vector<Cache> caches = find_caches(places, activity);
+  std::erase_if(caches, [](const Cache& cache) { return !cache.is_local(); });
+  if (caches.empty()) return false;
+  // One at a time, or each would evict for the same need. A lock on a folder takes no room.
+  const fs::path turn = caches.front().root() / "cache";
+  const FileLock lock =
+      activity.step("flock", turn.native(), [&] { return FileLock::take(turn, FileLock::Mode::exclusive); });
+
+  std::map<fs::path, std::vector<CacheEntry>> idle;
+  for (const Cache& cache : caches) {
+    for (const CacheEntry& entry : cache.entries(activity)) {
+      const auto build_lock = entry.name == keep ? std::nullopt : cache.try_build_lock(entry.name);
+      if (build_lock && !cache.find_user(entry.name, activity)) idle[cache.place().path].push_back(entry);
+    }
+  }
+  for (ScratchPlace& place : places) {
+    place = probe(place);
+    constexpr std::uint64_t block = 4096;
+    for (const CacheEntry& entry : idle[place.path])
+      place.free_bytes += std::min(entry.bytes + entry.files * block, unlimited_bytes - place.free_bytes);
+  }
+  ScratchPlace chosen;
+  if (failure_of([&] { chosen = choose_for(places, needed); })) return false;
+  bool has_removed = false;
+  for (const CacheEntry& entry : idle[chosen.path]) {
+    if (probe(chosen).free_bytes >= wanted) break;
+    if (Cache(chosen).remove_unless_used(entry.name, activity)) continue;
+    log.write(LogLevel::info, concat("removed the idle tree of ", entry.source, " to make room"));
+    has_removed = true;
+  }
+  return has_removed;
+}
+
 /// Throws if staging would write `path` into its own source.
 inline void require_outside(const fs::path& path, const fs::path& source, Activity& activity) {
   if (is_url(source.native())) return;

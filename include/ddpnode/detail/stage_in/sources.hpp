@@ -4,7 +4,9 @@
 #include <ddpnode/detail/source/duplicates.hpp>
 #include <ddpnode/detail/source/mixed.hpp>
 #include <ddpnode/detail/source/several.hpp>
+#include <ddpnode/detail/stage_in/cataloguer.hpp>
 #include <ddpnode/detail/stage_in/placement.hpp>
+#include <ddpnode/detail/stage_in/tree_address.hpp>
 
 namespace ddpnode::detail {
 
@@ -12,14 +14,15 @@ template <class = WhenUsed>
 class Sources {
  public:
   /// Collective. The node masters list, and all ranks learn the name of the entry.
-  Sources(const GroupCall& all, const Request& request, const StageOptions& options) : all_(all), options_(options) {
+  Sources(const GroupCall& all, const Request& request, const StageOptions& options, Shard shard)
+      : all_(all), options_(options) {
     all.together([&] { source = open_sources(request.sources, all.log(), all.timeout()); });
     const GroupCall masters = all.masters();
     all.delegate(masters, [&] {
       Listing own = list_request(masters, source, request, options.join, {options.unpack, options.limits, filter});
       masters.together([&] {
         if (options.shard) {
-          own = share_of(own, masters.rank(), masters.size(), options.unpack, Patterns(options.everywhere));
+          own = share_of(own, shard.index, shard.count, options.unpack, Patterns(options.everywhere));
         }
         masters.rest(time_to_settle(own, std::chrono::system_clock::now()));
       });
@@ -58,6 +61,15 @@ class Sources {
     if (!call.any(!preview_)) return;
     const std::string bytes = call.broadcast(call.rank() == 0 ? preview_->encode() : "");
     if (call.rank() != 0) preview_ = std::make_shared<Preview>(Preview::decode(bytes));
+  }
+
+  /// The bytes of a Catalog. Throws NoRandomAccess. Needs the listing. Not collective.
+  std::string catalog() {
+    return all_.run_io([source = source, listing = listing, preview = preview(), options = options_, filter = filter,
+                        timeout = all_.timeout()](Activity& activity) {
+      ChunkReader reader(source, listing, true, timeout);
+      return Cataloguer(*source, reader, *preview, options, filter, activity).run();
+    });
   }
 
   /// Throws if `path` would lie inside a source. Needs the listing. Not collective.

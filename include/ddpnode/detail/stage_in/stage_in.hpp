@@ -55,7 +55,7 @@ inline StagedData result_of(const Staged& staged, std::shared_ptr<void> hold = n
   const ManifestHeader& header = staged.manifest->header();
   const auto name = [manifest = staged.manifest](std::size_t index) { return (*manifest)[index].path; };
   const auto folders = [manifest = staged.manifest] { return manifest->folders(); };
-  const FileList files(header.files, name, staged.is_shard, folders, std::move(gather));
+  const FileList files(header.files, name, staged.address.is_shard, folders, std::move(gather));
   return {staged.tree(), files, header.bytes, header.skipped, staged.reused, std::move(hold)};
 }
 

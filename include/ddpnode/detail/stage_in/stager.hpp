@@ -4,7 +4,6 @@
 #include <ddpnode/detail/stage_in/build_lock.hpp>
 #include <ddpnode/detail/stage_in/disks.hpp>
 #include <ddpnode/detail/stage_in/entry_builder.hpp>
-#include <ddpnode/detail/stage_in/tree_reader.hpp>
 #include <ddpnode/detail/stage_in/tree_use.hpp>
 #include <memory>
 #include <set>
@@ -29,19 +28,17 @@ class Stager {
   Staged run() {
     const Span span("staging", "stage");
     pool_cores();
-    sources_.emplace(all_, request_, options_);
+    sources_.emplace(all_, request_, options_, shard());
     name_ = sources_->name;
     choose_place();
     choose_writers();
-    const auto build_lock = take_build_lock(all_, writer_ ? &*cache_ : nullptr, name_, label_);
-    check_cache();
-    if (cold_count() > 0) build();
+    for (bool is_first = true; !check_and_build(is_first);) is_first = false;
     Staged staged{.cache = *cache_,
                   .name = name_,
                   .is_writer = writer_,
-                  .reused = findings_[own_writer()] == Finding::warm,
-                  .is_shard = is_shard()};
-    take_into_use(all_, staged, options_);
+                  .reused = !builders_.contains(own_writer()),
+                  .address = address()};
+    take_into_use(all_, staged, options_, label_);
     check_result(staged);
     if (all_.rank() == 0) report(staged);
     return staged;
@@ -49,12 +46,20 @@ class Stager {
 
  private:
   [[nodiscard]] int node_of(int rank) const { return all_.topology().place(rank).node_rank; }
-  [[nodiscard]] bool is_shard() const { return options_.shard && all_.topology().node_count() > 1; }
+  [[nodiscard]] Shard shard() const {
+    return options_.shard ? Shard{node_of(all_.rank()), all_.topology().node_count()} : Shard{};
+  }
+  [[nodiscard]] std::string request_key() const { return hex(hash_bytes(recipe_)); }
+  [[nodiscard]] TreeAddress address() const {
+    return {.tree = cache_->tree_of(name_),
+            .catalog = cache_->pending_entry(name_, hex(text_hash(all_.job_id()))).path(),
+            .recipe = recipe_,
+            .is_local = cache_->is_local(),
+            .is_shard = shard().count > 1,
+            .timeout = all_.timeout()};
+  }
   [[nodiscard]] std::size_t own_writer() const {
     return static_cast<std::size_t>(owners_[static_cast<std::size_t>(all_.rank())]);
-  }
-  [[nodiscard]] std::int64_t cold_count() const {
-    return std::ranges::count_if(findings_, [](Finding one) { return one > Finding::warm; });
   }
 
   /// The node's other ranks sleep meanwhile, so the writer may use their cores. If they train, it takes only a few.
@@ -72,18 +77,24 @@ class Stager {
   void choose_place() {
     std::optional<ScratchPlace> place;
     all_.together([&] {
-      place = all_.run_io([scratch = options_.scratch, name = name_](Activity& activity) {
+      place = all_.run_io([scratch = options_.scratch, name = name_, request = request_key(),
+                           is_master = all_.masters().is_member()](Activity& activity) {
         const auto places = find_scratch_places(scratch, activity);
-        for (const Cache& cache : find_caches(places, activity)) cache.reclaim(activity);
+        for (const Cache& cache : find_caches(places, activity)) {
+          cache.reclaim(activity);
+          if (is_master) cache.remove_outdated(request, name, activity);
+        }
         return find_entry(places, name, activity);
       });
     });
     if (all_.any(!place)) {
       const Room needed = room_needed(place);
       all_.together([&] {
-        if (place || !options_.cache_limit) return;
-        all_.run_io([options = options_, name = name_, needed](Activity& activity) {
-          evict_for(find_scratch_places(options.scratch, activity), name, needed, *options.cache_limit, activity);
+        if (place) return;
+        all_.run_io([options = options_, name = name_, needed, log = all_.log()](Activity& activity) {
+          const auto places = find_scratch_places(options.scratch, activity);
+          if (options.cache_limit) evict_for(places, name, needed, *options.cache_limit, activity);
+          make_room(places, name, needed, log, activity);
         });
       });
       all_.together([&] {
@@ -98,7 +109,10 @@ class Stager {
     cache_.emplace(*place);
     all_.together([&] {
       if (sources_->listing) check_destinations();
-      on_cache("mkdir", [](const Cache& cache) { cache.create(); });
+      cleaners_out_ = on_cache("mkdir", [](const Cache& cache) {
+        cache.create();
+        return cache.keep_cleaners_out();
+      });
     });
   }
 
@@ -147,13 +161,34 @@ class Stager {
     writer_ = owners_[static_cast<std::size_t>(all_.rank())] == all_.rank();
   }
 
-  void check_cache() {
+  /// Leaves each writer with a tree and its use lock. False if one of the trees has come under suspicion.
+  bool check_and_build(bool is_first) {
+    auto build_lock = take_build_lock(all_, writer_ ? &*cache_ : nullptr, name_, label_);
+    const auto use = [&] {
+      use_lock_ = on_cache("lock", [name = name_](const Cache& cache) { return cache.use(name); });
+      build_lock.reset();  // other jobs on a warm node need not wait for this one's cold nodes
+    };
+    use_lock_.reset();
     Finding own = Finding::none;
     all_.together([&] {
       if (writer_) own = look_at_entry();
+      if (own == Finding::warm) use();
     });
-    for (const std::string& one : all_.all_gather({static_cast<char>(own)}))
+    findings_.clear();
+    for (const std::string& one : all_.all_gather({static_cast<char>(own)})) {
       findings_.push_back(static_cast<Finding>(one[0]));
+      if (findings_.back() > Finding::warm) builders_.insert(findings_.size() - 1);
+    }
+    if (std::ranges::max(findings_) <= Finding::warm) return true;
+
+    EntryBuilder builder(all_, *sources_, *cache_, findings_,
+                         {.options = options_, .cores = cores_, .label = label_, .request = request_key()});
+    if (early_.open && is_first) let_reading_begin(builder);
+    copied_from_ = builder.run();
+    all_.together([&] {
+      if (own > Finding::warm) use();
+    });
+    return !builder.doubts_sender();
   }
 
   [[nodiscard]] Finding look_at_entry() const {
@@ -173,12 +208,6 @@ class Stager {
     return Finding::damaged;
   }
 
-  void build() {
-    EntryBuilder builder(all_, *sources_, *cache_, findings_, {.options = options_, .cores = cores_, .label = label_});
-    if (early_.open) let_reading_begin(builder);
-    copied_from_ = builder.run();
-  }
-
   void let_reading_begin(EntryBuilder<>& builder) const {
     const bool is_repair = std::ranges::count(findings_, Finding::damaged) > 0;
     if (const std::string reason = is_repair ? "a cached one is damaged" : builder.write_catalogs(); !reason.empty()) {
@@ -192,11 +221,7 @@ class Stager {
       put_text(own, builder.catalog().filename().native());
     }
     const std::string writers = all_.all_gather(own)[own_writer()];
-    TreeAddress address{.tree = cache_->tree_of(name_),
-                        .is_local = cache_->is_local(),
-                        .timeout = all_.timeout(),
-                        .is_shard = is_shard()};
-    std::ranges::copy_if(request_.sources, std::back_inserter(address.urls), is_url);
+    TreeAddress address = this->address();
     if (WireReader names(writers); !names.empty()) {
       address.unfinished = builder.unfinished().parent_path() / names.text() / "tree";
       address.catalog = builder.catalog().parent_path() / names.text();
@@ -210,8 +235,12 @@ class Stager {
   void check_result(const Staged& staged) const {
     if (early_.check) all_.together([&] { early_.check(*staged.manifest); });
     sources_->warn_of_vain_patterns(staged.reused || copied_from_, label_);
-    if (options_.include.empty() || all_.any(staged.manifest->header().files > 0)) return;
-    all_.together([&] { fail("no file is left by --include ", join_some(options_.include)); });
+    if (all_.any(staged.manifest->header().files > 0)) return;
+    all_.together([&] {
+      if (!options_.include.empty()) fail("no file is left by --include ", join_some(options_.include));
+      fail("it has no files",
+           options_.exclude.empty() ? ". Is it mounted, and has it been filled?" : " that --exclude leaves");
+    });
   }
 
   void report(const Staged& staged) const {
@@ -223,15 +252,14 @@ class Stager {
           concat(links, " of the ", header.files, " files of ", label_, " are links, as scratch had no room",
                  staged.reused ? ". If it has now, run ddpnode cache clean, and stage again" : ""));
     }
-    if (header.files == 0) all_.log().write(LogLevel::warning, concat(label_, " has no files"));
     all_.log().write(
         LogLevel::info,
-        concat(describe_staging(cold_count() == 0, label_, since(start_), *staged.manifest),
+        concat(describe_staging(builders_.empty(), label_, since(start_), *staged.manifest),
                options_.shard ? " in this node's share" : "",
                listing.is_folder() || listing.files().size() == 1 ? ""
                                                                   : concat(", from ", listing.files().size(), " parts"),
                header.skipped == 0 ? "" : concat(", skipped ", header.skipped, " (devices, FIFOs, macOS metadata)"),
-               writer_count_ == 1 ? "" : concat("; written to ", cold_count(), " of ", writer_count_, " disks"),
+               writer_count_ == 1 ? "" : concat("; written to ", builders_.size(), " of ", writer_count_, " disks"),
                copied_from_ ? ", from the tree of " + all_.topology().name_of(*copied_from_) : ""));
   }
 
@@ -248,6 +276,7 @@ class Stager {
   StageOptions options_;
   EarlyReading early_;
   std::string label_ = request_.label();
+  std::string recipe_ = Recipe{request_, options_, shard()}.encode();
   Clock::time_point start_ = Clock::now();
   std::vector<int> cores_;
   std::optional<Sources<>> sources_;
@@ -256,8 +285,11 @@ class Stager {
   std::vector<int> owners_;  // each rank's writer
   std::size_t writer_count_ = 0;
   bool writer_ = false;
-  std::vector<Finding> findings_;  // of each rank
+  std::vector<Finding> findings_;   // of each rank
+  std::set<std::size_t> builders_;  // the ranks that had no sound tree
   std::optional<int> copied_from_;
+  std::shared_ptr<void> cleaners_out_;
+  std::shared_ptr<void> use_lock_;
 };
 
 }  // namespace ddpnode::detail

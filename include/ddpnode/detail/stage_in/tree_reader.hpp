@@ -1,36 +1,28 @@
-// Reads a tree's files while it is being built. It knows only paths, so it works in any process of the node.
+// Reads a tree's files, from scratch where they are sound, else from the source. It needs only a TreeAddress, so it
+// works in any process of the node.
 #pragma once
 
-#include <ddpnode/detail/scratch/cache.hpp>
-#include <ddpnode/detail/source/fetcher.hpp>
-#include <ddpnode/detail/source/mixed.hpp>
-#include <ddpnode/detail/stage_in/catalog.hpp>
+#include <ddpnode/detail/stage_in/source_reader.hpp>
+#include <ddpnode/detail/unpack/tree/checked_read.hpp>
 
 namespace ddpnode::detail {
-
-/// All that a TreeReader is made from.
-struct TreeAddress {
-  fs::path tree;          ///< once it is whole
-  fs::path unfinished{};  ///< until then
-  fs::path catalog{};     ///< removed once the tree is whole. Empty if the tree was whole already
-  bool is_local = true;
-  Words urls{};  ///< as the user gave them
-  Seconds timeout = usual_stall_timeout;
-  bool is_shard = false;
-  bool owns_catalog = false;  ///< whether this rank must remove it at its end, if staging has failed
-};
 
 /// Thread-safe, and usable in the child of a fork.
 template <class = WhenUsed>
 class TreeReader {
  public:
+  using Meanwhile = std::function<void(const Activity&)>;
+
   TreeReader(TreeAddress address, LogSink log) : address_(std::move(address)), log_(std::move(log)) {
-    if (const File file = open_if_there(address_.catalog, 0)) {
+    if (const File file = open_if_there(address_.catalog)) {
       catalog_.emplace(map_or_read(file, address_.is_local));
-    } else if (status_of(address_.tree)) {
-      manifest_.emplace(Cache::manifest_beside(address_.tree, address_.is_local));
-    } else {
-      fail("there is no ", address_.tree, ": staging it has failed or was cancelled, or it has been removed");
+      return;
+    }
+    try {
+      manifest_ = open_manifest(address_);
+    } catch (const TreeDamage& damage) {
+      if (address_.recipe.empty()) fail("cannot read the names in ", address_.tree, ": ", damage.what());
+      catalog_ = remake_catalog(address_, log_);
     }
   }
   TreeReader(const TreeReader&) = delete;
@@ -52,25 +44,17 @@ class TreeReader {
   }
 
   /// `meanwhile` runs while it waits for the source, and may throw.
-  [[nodiscard]] std::string read(std::string_view wanted,
-                                 const std::function<void(const Activity&)>& meanwhile = {}) const {
-    const std::size_t index = index_of(wanted);
-    const std::optional<Location> location = catalog_ ? std::optional((*catalog_)[index].second) : std::nullopt;
-    if (auto content = read_finished(address_.tree / wanted, location, meanwhile)) return std::move(*content);
-    if (!location) throw SystemError(concat("cannot read ", address_.tree / wanted), ENOENT);
-    // A file grows from its start, so on its writer's host it is whole once it has its size.
-    if (address_.is_local && !location->is_written_twice) {
-      if (auto content = read_if_whole(open_if_there(address_.unfinished / wanted, O_NOFOLLOW), location)) {
-        return std::move(*content);
-      }
+  [[nodiscard]] std::string read(std::string_view wanted, const Meanwhile& meanwhile = {}) const {
+    const auto index = find_name(0, size(), wanted, [&](std::size_t at) { return name(at); });
+    if (!index) fail("there is no file ", abridged(wanted), " among the staged ones");
+    Opened& own = opened();
+    try {
+      if (auto content = read_staged(own, *index, meanwhile)) return std::move(*content);
+    } catch (const TreeDamage& damage) {
+      return read_despite(damage, own, *index, meanwhile);
     }
     if (address_.is_local) ::utimensat(AT_FDCWD, address_.catalog.c_str(), nullptr, 0);  // so that staging gives way
-    const Opened& own = opened();
-    const auto from_source = [files = own.files, catalog = *catalog_, location = *location,
-                              name = std::string(wanted)](Activity& activity) {
-      return decode_extent(location, files->read(catalog, location, activity), name);
-    };
-    return run_watched(own.log, address_.timeout, from_source, meanwhile);
+    return read_source(own, *index, meanwhile);
   }
 
   /// Throws if the finished tree does not have the files that were announced.
@@ -83,122 +67,129 @@ class TreeReader {
   }
 
  private:
-  /// Keeps archives open between reads. Thread-safe.
-  class SourceFiles {
-   public:
-    explicit SourceFiles(SourceHandle source) : source_(std::move(source)) {}
-
-    std::string read(const Catalog& catalog, const Location& location, Activity& activity) {
-      std::string bytes(location.extent, '\0');
-      std::uint64_t offset = location.offset;
-      std::span<char> rest(bytes);
-      for (std::size_t index = location.file; !rest.empty(); ++index) {
-        const auto [view, identity, access] = catalog.source_file(index);
-        const std::uint64_t start = std::min(offset, identity.size);
-        const std::size_t size = std::min<std::uint64_t>(rest.size(), identity.size - start);
-        offset -= start;
-        if (size == 0) continue;
-        const std::string path(view);
-        auto file =
-            activity.step("open", path, [&, listed = identity] { return open(path, listed, size == listed.size); });
-        constexpr std::size_t step = 4U << 20U;
-        for (std::size_t done = 0; done < size; done += step) {
-          const auto piece = rest.subspan(done, std::min(step, size - done));
-          if (activity.step("read", path, [&] { return file->read_at(piece, start + done); }) != piece.size())
-            refuse_changed(path);
-        }
-        activity.step("close", path, [&] { file.reset(); });
-        if (access == Access::file &&
-            activity.step("stat", path, [&] { return source_->identity(path); }) != identity) {
-          refuse_changed(path);
-        }
-        rest = rest.subspan(size);
-      }
-      return bytes;
-    }
-
-   private:
-    std::shared_ptr<const SourceFile> open(const std::string& path, const Identity& identity, bool for_all_of_it) {
-      if (for_all_of_it) return source_->open(path, identity, false);
-      constexpr std::size_t most_open = 64;
-      std::shared_ptr<const SourceFile> dropped;  // closed after the lock is released, since that can hang
-      std::unique_lock lock(mutex_);
-      if (const auto found = open_.find(path); found != open_.end()) return found->second;
-      lock.unlock();
-      std::shared_ptr<const SourceFile> file = source_->open(path, identity, true);
-      lock.lock();
-      if (open_.size() >= most_open) dropped = open_.extract(open_.begin()).mapped();
-      open_.emplace(path, file);
-      lock.unlock();
-      return file;
-    }
-
-    SourceHandle source_;
-    std::mutex mutex_;
-    std::map<std::string, std::shared_ptr<const SourceFile>> open_;
-  };
-
+  /// What one process has opened since the reader was made, each when it was first needed.
   struct Opened {
-    pid_t process;
+    explicit Opened(LogSink own_log) : log(std::move(own_log)) {}
+
+    /// The mutex is not held while `make` runs, since that can hang. Of two results, the first is kept.
+    template <class Value, class Make>
+    std::shared_ptr<Value> once(std::shared_ptr<Value>& slot, Make make) {
+      if (const std::scoped_lock lock(mutex); slot) return slot;
+      const std::shared_ptr<Value> made = make();
+      const std::scoped_lock lock(mutex);
+      if (!slot) slot = made;
+      return slot;
+    }
+
+    pid_t process = ::getpid();
     LogSink log;
-    std::shared_ptr<SourceFiles> files;
+    std::atomic<bool> knows_of_damage = false;
+    std::mutex mutex;
+    std::shared_ptr<const Manifest> manifest;
+    std::shared_ptr<const Catalog> catalog;
+    std::shared_ptr<SourceFiles<>> files;
+    std::shared_ptr<const std::string> no_catalog;  ///< why there can be none
   };
 
   /// The child of a fork makes its own, without a lock: it can trust neither its parent's locks nor its connections.
-  const Opened& opened() const {
+  Opened& opened() const {
     Opened* seen = opened_.load();
     if (seen != nullptr && seen->process == ::getpid()) return *seen;
-    const LogSink log = ::getpid() == maker_ ? log_ : LogSink();
-    auto own = std::make_unique<Opened>(
-        Opened{::getpid(), log, std::make_shared<SourceFiles>(open_sources(address_.urls, log, address_.timeout))});
+    auto own = std::make_unique<Opened>(::getpid() == maker_ ? log_ : LogSink());
     return opened_.compare_exchange_strong(seen, own.get()) ? *own.release() : *seen;
   }
 
-  [[nodiscard]] std::size_t index_of(std::string_view wanted) const {
-    for (std::size_t first = 0, end = size(); first < end;) {
-      const std::size_t middle = first + (end - first) / 2;
-      if (name(middle) == wanted) return middle;
-      name(middle) < wanted ? first = middle + 1 : end = middle;
-    }
-    fail("there is no file ", abridged(wanted), " among the staged ones");
+  static std::shared_ptr<const Manifest> open_manifest(const TreeAddress& address) {
+    auto manifest = std::make_shared<const Manifest>(Cache::manifest_beside(address.tree, address.is_local));
+    manifest->check_integrity();
+    return manifest;
   }
 
-  static File open_if_there(const fs::path& path, int flags) {
-    std::string name = path;  // first, so that errno is that of the open
-    return {uninterrupted([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | flags); }), std::move(name)};
+  /// Runs `work()`, which owns what it touches.
+  template <class Work>
+  auto watching(const Opened& own, const fs::path& path, Work work, const Meanwhile& meanwhile) const {
+    const auto step = [path, work](Activity& activity) { return activity.step("read", path.native(), work); };
+    return run_watched(own.log, address_.timeout, step, meanwhile);
   }
 
-  static std::optional<std::string> read_if_whole(const File& file, const std::optional<Location>& location) {
-    if (!file) return std::nullopt;
-    const auto size = static_cast<std::uint64_t>(file.status().st_size);
-    if (location && size != location->size) return std::nullopt;
-    std::string content(size, '\0');
+  /// Null until the tree is whole.
+  std::shared_ptr<const Manifest> manifest(Opened& own, const Meanwhile& meanwhile) const {
+    if (manifest_) return manifest_;
+    return own.once(own.manifest, [&] {
+      const auto open = [](const TreeAddress& at) { return status_of(at.tree) ? open_manifest(at) : nullptr; };
+      if (address_.is_local) return open(address_);
+      return watching(own, address_.tree, [open, at = address_] { return open(at); }, meanwhile);
+    });
+  }
+
+  /// Nothing if the file has not come yet. Throws TreeDamage.
+  std::optional<std::string> read_staged(Opened& own, std::size_t index, const Meanwhile& meanwhile) const {
+    const auto whole = manifest(own, meanwhile);
+    if (!whole) return address_.is_local ? read_unfinished(index) : std::nullopt;
+    if (index >= whole->header().files || (*whole)[index].path != name(index))
+      throw TreeDamage(concat(name(index), " is not in its manifest"));
+    const TreeRecord record = (*whole)[index];
+    if (address_.is_local && record.kind == EntryKind::file) return read_checked_file(address_.tree, record);
+    // A network scratch may hang, and so may the source that a link leads to.
+    const auto work = [tree = address_.tree, whole, record] { return read_checked(tree, *whole, record); };
+    std::string content = watching(own, address_.tree / record.path, work, meanwhile);
+    if (catalog_ && !(*catalog_)[index].second.is_intact(content)) return std::nullopt;  // that source has changed
+    return content;
+  }
+
+  /// A file grows from its start, so on its writer's host it is whole once it has its size.
+  std::optional<std::string> read_unfinished(std::size_t index) const {
+    const auto [path, location] = (*catalog_)[index];
+    if (address_.unfinished.empty() || location.is_written_twice) return std::nullopt;
+    const File file = open_if_there(address_.unfinished / path, O_NOFOLLOW);
+    if (!file || static_cast<std::uint64_t>(file.status().st_size) != location.size) return std::nullopt;
+    std::string content(location.size, '\0');
     content.resize(file.read_at(content, 0));
-    return !location || location->is_intact(content) ? std::optional(std::move(content)) : std::nullopt;
+    return location.is_intact(content) ? std::optional(std::move(content)) : std::nullopt;
   }
 
-  /// A network scratch may hang, and so may the source that a link leads to.
-  [[nodiscard]] std::optional<std::string> read_finished(const fs::path& path, const std::optional<Location>& location,
-                                                         const std::function<void(const Activity&)>& meanwhile) const {
-    if (address_.is_local) {
-      if (const File file = open_if_there(path, O_NOFOLLOW); file || errno == ENOENT)
-        return read_if_whole(file, location);
+  std::string read_despite(const TreeDamage& damage, Opened& own, std::size_t index, const Meanwhile& meanwhile) const {
+    const std::string problem = concat("the tree ", address_.tree, " is damaged: ", damage.what());
+    if (!own.knows_of_damage.exchange(true)) {
+      const fs::path entry = address_.tree.parent_path();
+      watching(own, entry, [entry] { Baseline::forget(entry); }, meanwhile);
+      own.log.write(LogLevel::warning, problem + ". Staging it again repairs it");
     }
-    const auto work = [path, location](Activity& activity) {
-      return activity.step("read", path.native(), [&] {
-        const File file = open_if_there(path, 0);
-        if (!file && errno != ENOENT) fail_errno("cannot open ", path);
-        return read_if_whole(file, location);
-      });
+    if (address_.recipe.empty()) fail(problem);
+    try {
+      return read_source(own, index, meanwhile);
+    } catch (const NoRandomAccess& reason) {
+      own.once(own.no_catalog, [&] { return std::make_shared<const std::string>(reason.what()); });
+      fail(problem, ", and ", reason.what());
+    }
+  }
+
+  std::string read_source(Opened& own, std::size_t index, const Meanwhile& meanwhile) const {
+    if (const std::scoped_lock lock(own.mutex); own.no_catalog) throw NoRandomAccess(*own.no_catalog);
+    const auto remake = [&] {
+      const auto work = [at = address_, log = own.log](Activity&) { return remake_catalog(at, log); };
+      return std::make_shared<const Catalog>(run_watched(own.log, address_.timeout, work, meanwhile));
     };
-    return run_watched(opened().log, address_.timeout, work, meanwhile);
+    const Catalog catalog = catalog_ ? *catalog_ : *own.once(own.catalog, remake);
+    if (index >= catalog.size() || catalog[index].first != name(index))
+      fail("cannot find ", abridged(name(index)), " in the source");
+    const auto files = own.once(own.files, [&] {
+      const Recipe recipe = Recipe::decode(address_.recipe);
+      return std::make_shared<SourceFiles<>>(open_sources(recipe.request.sources, own.log, address_.timeout));
+    });
+    const auto work = [files, catalog, index](Activity& activity) {
+      const auto [path, location] = catalog[index];
+      return decode_extent(location, files->read(catalog, location, activity), path);
+    };
+    return run_watched(own.log, address_.timeout, work, meanwhile);
   }
 
   TreeAddress address_;
   LogSink log_;
   pid_t maker_ = ::getpid();
+  // One of these two gives the names.
   std::optional<Catalog> catalog_;
-  std::optional<Manifest> manifest_;
+  std::shared_ptr<const Manifest> manifest_;
   mutable std::atomic<Opened*> opened_{nullptr};
 };
 

@@ -4,6 +4,7 @@
 #include <ddpnode/detail/group/group_call.hpp>
 #include <ddpnode/detail/scratch/cache.hpp>
 #include <ddpnode/detail/scratch/link.hpp>
+#include <ddpnode/detail/stage_in/tree_address.hpp>
 #include <ddpnode/stage_options.hpp>
 #include <memory>
 #include <vector>
@@ -16,7 +17,7 @@ struct Staged {
   std::string name;
   bool is_writer = false;  ///< whether this is the one rank of its disk that wrote or checked the tree
   bool reused = false;
-  bool is_shard = false;
+  TreeAddress address{};  ///< of the finished tree
   std::shared_ptr<const Manifest> manifest{};
   /// Its locks and claims. They end with the last copy of these.
   std::vector<std::shared_ptr<void>> holds{};
@@ -73,7 +74,7 @@ void open_tree(const GroupCall& call, Staged& staged) {
   if (!staged.is_writer) return;
   staged.holds.push_back(on_tree("lock", [](const Cache& cache, const auto& name) {
     cache.mark_used(name);
-    return std::make_shared<FileLock>(cache.use(name));
+    return cache.use(name);
   }));
 }
 
@@ -105,11 +106,29 @@ void link_everywhere(const GroupCall& call, Staged& staged, const fs::path& path
   call.together([&] { call.run_io([link](Activity& activity) { link.require_pointed(activity); }); });
 }
 
-/// Collective. Writers must hold the entry's build lock.
+/// What unpacking has warned of, and the files that programs have added. Every use repeats it. Not collective.
 template <class = WhenUsed>
-void take_into_use(const GroupCall& call, Staged& staged, const StageOptions& options) {
+void warn_of_content(const GroupCall& call, const Staged& staged, const std::string& label) {
+  const auto [warnings, added] = call.run_io([cache = staged.cache, name = staged.name](Activity& activity) {
+    return activity.step("read", cache.root().native(),
+                         [&] { return std::pair(cache.warnings_of(name), Baseline::of(cache.folder_of(name)).added); });
+  });
+  // The nodes' trees are the same, unless they are shards.
+  if (call.rank() == 0 || staged.address.is_shard) {
+    for (const std::string& line : split_words(warnings, "\n"))
+      call.log().write(LogLevel::warning, concat("staging ", label, ": it has ", line));
+  }
+  if (added.empty()) return;
+  call.log().write(LogLevel::warning, concat(staged.tree(), " holds what is not from ", label, ": ", join_some(added),
+                                             ". A program that lists the folder will find it"));
+}
+
+/// Collective. Writers must hold the entry's build lock or its use lock.
+template <class = WhenUsed>
+void take_into_use(const GroupCall& call, Staged& staged, const StageOptions& options, const std::string& label) {
   call.together([&] {
     open_tree(call, staged);
+    if (staged.is_writer) warn_of_content(call, staged, label);
     if (staged.is_writer && options.cache_limit) enforce_limit(call, staged, *options.cache_limit);
   });
   if (!options.link.empty()) link_everywhere(call.uncancellable(), staged, options.link);

@@ -30,13 +30,16 @@ class Destination {
   [[nodiscard]] const StageLimits& limits() const { return limits_; }
   [[nodiscard]] Activity& activity() const { return activity_; }
   [[nodiscard]] std::uint64_t bytes_out() const { return bytes_out_; }
+  /// Above 0 once it has refused for lack of room: the least that the tree needs.
+  [[nodiscard]] std::uint64_t refused_bytes() const { return refused_bytes_; }
 
   /// Refuses at once a file that says it is too large.
-  void expect(std::string_view path, std::uint64_t size) const {
+  void expect(std::string_view path, std::uint64_t size) {
     if (size > limits_.bytes) {
       fail(abridged(path), " has ", human_bytes(size), "; the limit is ", human_bytes(limits_.bytes));
     }
     if (size > room_) {
+      refused_bytes_ = size;
       fail("no space on scratch: ", path_of(path), " needs ", human_bytes(size), ", and ", human_bytes(room_),
            " are free");
     }
@@ -48,6 +51,7 @@ class Destination {
       fail("it unpacks to more than the limit of ", human_bytes(limits_.bytes));
     }
     if (room_is_binding_ && pages_.fetch_add(pages) + pages > room_ / 4096) {
+      refused_bytes_ = room_ + 1;
       fail("no space on scratch: ", root_.path(), " is in memory, and the job's memory limit leaves ",
            human_bytes(room_));
     }
@@ -61,6 +65,7 @@ class Destination {
   Activity& activity_;
   std::atomic<std::uint64_t> bytes_out_ = 0;
   std::atomic<std::uint64_t> pages_ = 0;
+  std::atomic<std::uint64_t> refused_bytes_ = 0;
 };
 
 /// One file to write. Most are whole in `first` and `second`. The rest of a large one follows, up to an empty slice.

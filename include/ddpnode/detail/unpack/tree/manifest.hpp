@@ -98,6 +98,18 @@ ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std:
   return header;
 }
 
+/// The number of `wanted` among the sorted names from `first` to before `end`.
+template <class NameAt>
+std::optional<std::size_t> find_name(std::size_t first, std::size_t end, std::string_view wanted, NameAt name_at) {
+  while (first < end) {
+    const std::size_t middle = first + (end - first) / 2;
+    const int order = name_at(middle).compare(wanted);
+    if (order == 0) return middle;
+    order < 0 ? first = middle + 1 : end = middle;
+  }
+  return std::nullopt;
+}
+
 /// Immutable, and so thread-safe. Throws TreeDamage wherever it finds any.
 class Manifest {
  public:
@@ -139,6 +151,13 @@ class Manifest {
       if (const TreeRecord record = (*this)[index]; record.kind == EntryKind::folder) paths.push_back(record.path);
     }
     return paths;
+  }
+
+  [[nodiscard]] std::optional<TreeRecord> find(std::string_view path) const {
+    const auto path_at = [&](std::size_t index) { return (*this)[index].path; };
+    auto index = find_name(0, header_.files, path, path_at);
+    if (!index) index = find_name(header_.files, header_.records, path, path_at);
+    return index ? std::optional((*this)[*index]) : std::nullopt;
   }
 
   /// `index` is below header().records.

@@ -32,16 +32,27 @@ class RewrittenFiles {
   [[nodiscard]] bool contains(std::string_view path) {
     // Python compiles a module again when its time differs, and staging gives every file a new one.
     if (path.ends_with(".pyc") && base_name(folder_of(path)) == "__pycache__") return true;
-    const std::scoped_lock lock(mutex_);
-    for (std::string_view folder = path; !folder.empty();) {
-      folder = folder_of(folder);
-      if (listed_in(folder).contains(path.substr(folder.empty() ? 0 : folder.size() + 1))) return true;
-    }
-    return false;
+    return any_list_above(path, [](const Paths& list, std::string_view below) { return list.contains(below); });
+  }
+
+  /// Whether using an environment explains that `path` is new.
+  [[nodiscard]] bool may_be_added(std::string_view path) {
+    if (base_name(path) == "__pycache__" || base_name(folder_of(path)) == "__pycache__") return true;
+    return any_list_above(path, [](const Paths& list, std::string_view) { return !list.empty(); });
   }
 
  private:
   using Paths = std::set<std::string, std::less<>>;
+
+  template <class Test>
+  bool any_list_above(std::string_view path, Test test) {
+    const std::scoped_lock lock(mutex_);
+    for (std::string_view folder = path; !folder.empty();) {
+      folder = folder_of(folder);
+      if (test(listed_in(folder), path.substr(folder.empty() ? 0 : folder.size() + 1))) return true;
+    }
+    return false;
+  }
 
   /// By the conda-unpack of the environment at `folder`, if there is one. The script is itself checked like any file.
   const Paths& listed_in(std::string_view folder) {
