@@ -55,7 +55,34 @@ for damage in 'rm a/aaaa' 'rm -r d' 'truncate -s 1 b/aaaa' 'rm ../manifest' 'tru
   contains err 'warning: staging .* anew'
 done
 
-step "other content is found by --verify, by cache verify, and after a reboot"
+step "so is one that changed in any other way, with its sizes and times as they were"
+ln -s aaaa set/a/link
+tar -C set -cf set.tar .
+is staged set.tar
+swap() { mv "$1" swapped && mv "$2" "$1" && mv swapped "$2"; }
+for damage in 'overwrite a/aaaa 5; rm stamp' 'cp -p a/aaab new; mv new a/aaaa' 'swap a/aaaa b/aaaa' 'swap b c' \
+  'ln -f b/aaaa c/aaaa' 'ln -sfn aaab a/link' "ln a/aaaa $WORK/outside; (cd $WORK; overwrite outside 5; rm outside)"; do
+  (cd "$tree" && eval "$damage")
+  is staged set.tar
+  contains err 'warning: staging .* anew: .* has changed'
+done
+rm set/a/link
+
+step "what a program adds stays, and each reuse names it"
+is reused set
+mkdir "$tree/a/new" "$tree/b/__pycache__"
+touch "$tree/a/new/file" "$tree/index"
+for _ in 1 2; do
+  succeeds ddpnode stage set
+  contains err "warning: $tree holds what is not from $WORK/set: a/new, index\. "
+  contains err 'info: reused'
+  touch "$tree/c"
+done
+rm -r "$tree/a/new" "$tree/index" "$tree/b/__pycache__"
+is reused set
+lacks err warning
+
+step "other content is found by --verify and by cache verify too"
 overwrite "$tree/a/aaaa" 5
 is staged set --verify
 contains err 'a/aaaa has changed'
@@ -64,9 +91,29 @@ overwrite "$tree/a/aaaa" 5
 fails ddpnode cache verify
 contains out 'damaged: a/aaaa has changed'
 is staged set
-overwrite "$tree/a/aaaa" 5
-echo earlier >"$tree/../boot"
+
+step "a source that has changed leaves no tree behind, unless that is in use or has other options"
+trees_of_set() { ddpnode cache list | cut -f3 | grep -c '/set$'; }
+equal "$(trees_of_set)" 1
+succeeds ddpnode stage set --exclude a
+exec 9>"$(dirname "$tree" | sed 's|/cache/|/locks/|').use"
+flock -s 9
+overwrite set/c/aaab 0
 is staged set
+equal "$(trees_of_set)" 3
+exec 9>&-
+is reused set
+equal "$(trees_of_set)" 2
+
+step "a warning of unpacking is repeated on reuse"
+mkdir broken
+echo 1 >broken/file
+ln -s nowhere broken/link
+tar -cf broken.tar broken
+for _ in 1 2; do
+  succeeds ddpnode stage broken.tar
+  contains err 'warning: staging .*: it has symbolic links that lead nowhere: 1'
+done
 
 step "cache list and clean"
 succeeds ddpnode cache list --json
@@ -76,6 +123,25 @@ prints_nothing find scratch -type f
 fails ddpnode cache list --scratch nowhere
 contains err 'nowhere: No such file'
 
+step "and so are the folders of jobs that have ended, but for a save that is nowhere else"
+jobs=$(echo "$WORK"/scratch/ddpnode-*)/jobs
+mkdir -p "$jobs"/{ended/deep,running,killed-outbox/{whole,torn}}
+for file in ended/deep/result running/result killed-outbox/{whole/last.pt,torn/part}; do echo 123 >"$jobs/$file"; done
+printf /lustre/last.pt >"$jobs/killed-outbox/whole/.ddpnode-destination"
+exec 9>"$jobs/../locks/running.use"
+flock -s 9
+succeeds ddpnode cache list --json
+contains out '/jobs/ended","source":"","files":1,"bytes":4,"in_use":false[^}]*"kind":"job"'
+contains out '/whole/last.pt","source":"/lustre/last.pt","files":1,"bytes":4,[^}]*"kind":"save"'
+left() { find "$jobs" -type f ! -name '.*' -printf '%P\n' | sort | xargs; }
+succeeds ddpnode cache clean "$jobs/ended"
+equal "$(left)" "killed-outbox/torn/part killed-outbox/whole/last.pt running/result"
+succeeds ddpnode cache clean
+equal "$(left)" "killed-outbox/whole/last.pt running/result"
+exec 9>&-
+succeeds ddpnode cache clean --discard-checkpoints
+prints_nothing find "$jobs" -mindepth 1
+
 step "a tree that is in use is repaired where it stands, and keeps what is sound or was added"
 is staged set
 exec 9>"$(dirname "$tree" | sed 's|/cache/|/locks/|').use"
@@ -84,7 +150,7 @@ echo index >"$tree/index"
 inodes() { stat -c %i "$tree" "$tree/a" "$tree/a/aaab" "$tree/index" | xargs; }
 before=$(inodes)
 for damage in 'rm a/aaaa' 'rm -r d' 'rm -r c; echo file >c' 'rm b/aaaa; mkdir -p b/aaaa/folder' 'rm -r b; ln -s a b' \
-  'truncate -s 1 b/aaaa; truncate -s 0 c/aaaa; truncate -s 10000 c/aaaa' 'rm ../manifest'; do
+  'truncate -s 1 b/aaaa; truncate -s 0 c/aaaa; truncate -s 10000 c/aaaa' 'rm ../manifest' 'swap b c'; do
   (cd "$tree" && eval "$damage")
   succeeds ddpnode stage set
   contains err 'warning: staging .* anew'
@@ -124,10 +190,10 @@ succeeds ddpnode cache clean
 contains out 'three.*kept: in use'
 exec 9>&-
 
-step "a limit evicts nothing for a source that cannot fit"
+step "nothing is evicted for a source that cannot fit"
 truncate -s 15T huge
 fails ddpnode stage huge --cache-limit 1G
-contains err 'no space on scratch.*ddpnode cache clean.*--cache-limit'
+contains err 'no space on scratch.*ddpnode cache list'
 equal "$(sources)" three
 
 step "a link replaces only a link to a staged tree, and nothing is made inside the source"

@@ -15,16 +15,23 @@ struct CachedTree {
   [[nodiscard]] fs::path path() const { return cache.tree_of(entry.name); }
 };
 
-/// The trees of this user in all of this node's scratch places. Reclaims what killed jobs left, on the way.
-inline std::vector<CachedTree> find_cached_trees(const GroupCall& call, const fs::path& scratch) {
+/// Those of this user in all of this node's scratch places.
+inline std::vector<Cache> find_own_caches(const GroupCall& call, const fs::path& scratch) {
   return call.run_io([scratch](Activity& activity) {
-    std::vector<CachedTree> trees;
     const ScratchPlace first = scratch_candidates(scratch, current_environment()).front();
     if (first.forced && !activity.step("stat", first.path.native(), [&] { return status_of(first.path); })) {
       if (!scratch.empty()) fail(scratch, ": No such file or directory");
-      return trees;  // staging would make it
+      return std::vector<Cache>();  // staging would make it
     }
-    for (const Cache& cache : find_caches(find_scratch_places(scratch, activity), activity)) {
+    return find_caches(find_scratch_places(scratch, activity), activity);
+  });
+}
+
+/// Reclaims what killed jobs left, on the way.
+inline std::vector<CachedTree> find_cached_trees(const GroupCall& call, const std::vector<Cache>& caches) {
+  return call.run_io([caches](Activity& activity) {
+    std::vector<CachedTree> trees;
+    for (const Cache& cache : caches) {
       cache.reclaim(activity);
       for (const CacheEntry& entry : cache.entries(activity)) {
         const auto lock = cache.try_build_lock(entry.name);
