@@ -19,7 +19,7 @@ struct StageOutOptions {
   std::optional<Seconds> stall_timeout{};
   /// How often a call is repeated after an error that may pass. The default waits 25 s in all.
   int retries = 8;
-  /// What `{rank}` stands for. Default: the rank that the launcher gave this process.
+  /// What `{rank}` stands for. Default: the rank that the launcher gave this process. With neither, it is an error.
   std::optional<int> rank{};
   /// A request makes the call fail and remove its copy, unless that has its name already.
   std::stop_token stop{};
@@ -39,7 +39,8 @@ class PendingStageOut {
   /// Stands for no work, like one that was moved from.
   PendingStageOut() = default;
   /// For the library's own use.
-  explicit PendingStageOut(std::future<std::filesystem::path> result) : result_(std::move(result)) {}
+  PendingStageOut(std::future<std::filesystem::path> result, std::stop_token stop)
+      : result_(std::move(result)), stop_(std::move(stop)) {}
   PendingStageOut(const PendingStageOut&) = delete;
   PendingStageOut& operator=(const PendingStageOut&) = delete;
   PendingStageOut(PendingStageOut&&) noexcept = default;
@@ -47,9 +48,12 @@ class PendingStageOut {
   PendingStageOut& operator=(PendingStageOut&& other) noexcept {
     finish();
     result_ = std::move(other.result_);
+    stop_ = std::move(other.stop_);
+    has_waited_ = other.has_waited_;
     return *this;
   }
-  /// Waits, under the stall time-out. A failure is in the log, but only wait() throws it.
+  /// Waits, under the stall time-out. After a failure that wait() has not thrown, the process cannot exit with 0,
+  /// unless it was cancelled.
   ~PendingStageOut() { finish(); }
 
   /// Whether wait() would return or throw at once.
@@ -58,18 +62,21 @@ class PendingStageOut {
   }
 
   /// Returns or throws what stage_out() would, as often as it is called. With no work, the path is empty.
-  std::filesystem::path wait() { return result_.valid() ? result_.get() : std::filesystem::path(); }
-
- private:
-  void finish() const {
-    if (result_.valid()) result_.wait();
+  std::filesystem::path wait() {
+    has_waited_ = true;
+    return result_.valid() ? result_.get() : std::filesystem::path();
   }
 
+ private:
+  void finish() const noexcept;
+
   std::shared_future<std::filesystem::path> result_;
+  std::stop_token stop_;
+  bool has_waited_ = false;
 };
 
 /// Starts stage_out() on threads of its own, and returns without touching a file system. Leave `local` as it is
-/// until the work is done. Throws Error for bad arguments.
+/// until the work is done. A SIGTERM that would end the process waits for it. Throws Error for bad arguments.
 [[nodiscard]] PendingStageOut stage_out_in_background(const std::filesystem::path& local,
                                                       const std::filesystem::path& destination,
                                                       const StageOutOptions& options = {});

@@ -56,7 +56,7 @@ class Checkpoints {
       Group::Numbers votes{};
       const auto failure = failure_of([&] {
         store_->check_for_rivals();
-        votes = schedule_->vote(all.rank(), step, all.rank() == 0 ? std::optional(store_->save_time()) : std::nullopt);
+        votes = schedule_->vote(all.rank(), step, save_time(all));
       });
       all.agree(concat(all.name(), " at step ", step), failure);
       is_due = schedule_->is_due(all.group().minimum(votes), step, all.topology(), all.log());
@@ -76,8 +76,7 @@ class Checkpoints {
                               state.size(),
                               [state](char* memory) { state.copy(memory, state.size()); }};
       });
-      schedule_->note_save(step);
-      message = schedule_->take_stop_message();
+      message = schedule_->after_save(all, step, save_time(all));
       if (message && all.rank() == 0) store_->skip_older();
     });
     failure_.reset();
@@ -134,6 +133,10 @@ class Checkpoints {
   }
 
  private:
+  std::optional<SaveTime> save_time(const GroupCall& all) {
+    return all.rank() == 0 ? std::optional(store_->save_time()) : std::nullopt;
+  }
+
   void call(const char* name, const std::function<void(const GroupCall&)>& work) {
     collectively(*job_, name, timeout_, [&](const GroupCall& all) {
       const auto turn = take_turn([&] { all.keep_in_touch(true); });

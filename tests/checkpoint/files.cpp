@@ -275,6 +275,28 @@ TEST_CASE("while the directory fails, scratch holds a bounded number, and they d
   CHECK(rig.steps_in(rig.folder / "in-the-way/shared") == Steps{9, 10, 11, 12});
 }
 
+TEST_CASE("saves that outrun a healthy directory wait, so all that it would keep arrive") {
+  Rig rig({"shared"}, 100);
+  for (std::int64_t step = 1; step <= 12; ++step) rig.save(step);
+  rig.drain();
+  CHECK(rig.steps_in(rig.folder / "shared").size() == 12);
+}
+
+TEST_CASE("a checkpoint that must give way on scratch is reported, if the directory would have kept it") {
+  const auto lost_with = [](int keep) {
+    Backlog backlog(1, {keep});
+    Steps lost;
+    for (std::int64_t step = 1; step <= 6; ++step) {
+      CHECK(backlog.threatened(false).size() == (keep > 4 && step > 4 ? 1U : 0U));
+      backlog.add({.summary = {concat(step), step}, .folder = concat(step)});
+      for (const Backlog::Entry& one : backlog.release_unneeded(false)) lost.insert(one->summary.step);
+    }
+    return lost;
+  };
+  CHECK(lost_with(100) == Steps{1, 2});
+  CHECK(lost_with(3).empty());
+}
+
 TEST_CASE("a copy that goes bad on scratch is never published, and displaces nothing") {
   Rig rig({"way/shared"}, 1);
   rig.save(1);

@@ -54,7 +54,7 @@ struct Cluster {
         if (groups.all->rank() == 0 && level == LogLevel::warning) warnings += concat(text, '\n');
       });
       const GroupCall call(log, Seconds(60), "the call", {}, groups);
-      Rank rank{call, {call, {directory}, Retention{2}, folder / groups.topology->hostname()}};
+      Rank rank{call, {call, directories, Retention{2}, folder / groups.topology->hostname()}};
       work(rank);
       if (const auto failure = rank.store.close()) fail(*failure);
     });
@@ -89,6 +89,7 @@ struct Cluster {
 
   test::TemporaryFolder folder;
   fs::path directory = folder / "shared" / "caf\xe9";
+  std::vector<fs::path> directories{directory};
 };
 
 TEST_CASE("a job keeps the last ones and the best, and all ranks of the next one resume from the newest") {
@@ -210,6 +211,32 @@ TEST_CASE("a checkpoint that is only on scratch fails all ranks, and the next jo
   CHECK(cluster.steps_in("host0").empty());
 }
 
+TEST_CASE("what is gone from the first directory does not come back from the second in silence") {
+  Cluster cluster;
+  cluster.directories.push_back(cluster.folder / "second");
+  const auto resumed = [&] {
+    std::string outcome;
+    const auto resume = [&](Rank& rank) {
+      if (const auto failure = failure_of([&] { outcome = rank.resume(); })) outcome = *failure;
+    };
+    cluster.run(resume, {0});
+    return outcome;
+  };
+  cluster.run([](Rank& rank) {
+    rank.save(1);
+    rank.save(2);
+  });
+  fs::remove_all(cluster.checkpoints_in("shared").at(2));
+  CHECK(resumed() == Containing{"that of step 2 is gone from "});
+  fs::remove_all(cluster.checkpoints_in("second").at(2));
+  CHECK(resumed() == "state of 1 from rank 0");
+
+  fs::remove_all(cluster.directory);
+  for (int run = 0; run < 2; ++run) CHECK(resumed() == Containing{"that of step 1 is gone from "});
+  fs::copy(cluster.checkpoints_in("second").at(1), cluster.directory / "copy");
+  CHECK(resumed() == "state of 1 from rank 0");
+}
+
 TEST_CASE("what fails on one rank is thrown on all, and the store goes on") {
   const Cluster cluster;
   cluster.run([](Rank& rank) {
@@ -236,18 +263,56 @@ TEST_CASE("all ranks save and stop at the same steps") {
     }
     CHECK(due == Steps{3, 6, 7});
     SaveSchedule other(3, std::nullopt, false);
-    const auto early = other.vote(0, 3, ddpnode::Seconds(0));
+    const auto early = other.vote(0, 3, SaveTime());
     other.note_save(3);
     CHECK_FALSE(other.is_due(early, 3, rank.call.topology(), rank.call.log()));
     CHECK(schedule.take_stop_message().value_or("") == Containing{" got SIGUSR2"});
   });
 }
 
+TEST_CASE("a program that never asks whether a save is due stops at its next one") {
+  Cluster().run([](Rank& rank) {
+    SaveSchedule schedule(0, std::nullopt, true);
+    CHECK_FALSE(schedule.after_save(rank.call, 1, std::nullopt));
+    if (rank.call.rank() == 2) CHECK(std::raise(SIGUSR1) == 0);
+    CHECK(schedule.after_save(rank.call, 2, std::nullopt).value_or("") == Containing{"preempted at step 2: "});
+  });
+}
+
+TEST_CASE("a run whose end is near saves once to measure how long that takes") {
+  const auto is_due = [](int seconds_left, bool has_saved) {
+    ::setenv("DDPNODE_END_TIME", concat(std::time(nullptr) + seconds_left).c_str(), 1);
+    SaveSchedule schedule(0, std::nullopt, true);
+    ::unsetenv("DDPNODE_END_TIME");
+    const Topology alone(0, {{0, "host"}});
+    const bool due = schedule.is_due(schedule.vote(0, 1, SaveTime{.has_saved = has_saved}), 1, alone, LogSink());
+    CHECK_FALSE(schedule.take_stop_message());
+    return due;
+  };
+  CHECK(is_due(3000, false));
+  CHECK_FALSE(is_due(3000, true));
+  CHECK_FALSE(is_due(9000, false));
+}
+
+TEST_CASE("SIGTERM still reaches the program's own handler while saves are under way") {
+  static std::atomic<int> calls;
+  const auto before = std::signal(SIGTERM, [](int) { ++calls; });
+  const auto asked = std::make_shared<Completion>();
+  {
+    const Grace grace({[asked] { return asked->after([] {}), std::string(); }, [] {}});
+    CHECK(std::raise(SIGTERM) == 0);
+    asked->wait();
+  }
+  CHECK(std::raise(SIGTERM) == 0);
+  CHECK(calls == 2);
+  static_cast<void>(std::signal(SIGTERM, before));
+}
+
 TEST_CASE("SIGURG is a warning, unless the program has a use of its own for it") {
   const auto caught = [] {
-    const SignalCatcher catcher;
+    const StopSignals::Catcher catcher;
     CHECK(std::raise(SIGURG) == 0);
-    return SignalCatcher::take();
+    return StopSignals::Catcher::take();
   };
   CHECK(caught() == SIGURG);
   const auto before = std::signal(SIGURG, [](int) {});

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <ddpnode/detail/stage_out/placeholders.hpp>
 #include <ddpnode/detail/stage_out/publish.hpp>
 #include <ddpnode/pack.hpp>
@@ -197,6 +198,30 @@ TEST_CASE("{rank} and {host} expand") {
   const test::TemporaryFolder t;
   put(t / "{rank}", "x");
   CHECK(stage_out(t / "{rank}", t / "{host}/{rank}/", {.rank = 3}) == t / ddpnode::detail::host_name() / "3/{rank}");
+  CHECK(error_of([&] { stage_out(t / "{rank}", t / "all-{rank}"); }) == Containing{"no launcher has given"});
+  CHECK_FALSE(fs::exists(t / "all-0"));
+}
+
+TEST_CASE("a file is no more open than the one that it replaces") {
+  const test::TemporaryFolder t;
+  put(t / "new", "new");
+  put(t / "private", "old");
+  fs::permissions(t / "new", fs::perms(0755));
+  fs::permissions(t / "private", fs::perms(0600));
+  CHECK(fs::status(stage_out(t / "new", t / "private")).permissions() == fs::perms(0700));
+}
+
+TEST_CASE("an earlier request never overwrites a later one, under whatever name") {
+  const test::TemporaryFolder t;
+  put(t / "older", "older");
+  put(t / "newer", "newer");
+  fs::create_symlink("run7", t / "latest");
+  const out::Settings earlier{.delivery = std::make_shared<out::Delivery>()};
+  stage_out(t / "newer", t / "latest/file");
+  ddpnode::detail::Activity activity;
+  out::publish(activity, ddpnode::detail::LogSink(), t / "older", t / "run7/file", earlier);
+  CHECK(read_file(t / "run7/file") == "newer");
+  CHECK(names(t / "run7") == "file");
 }
 
 TEST_CASE("a folder that was set aside comes back, even if the next call fails") {
@@ -242,7 +267,10 @@ TEST_CASE("a copy that differs, or an original that changes, is noticed") {
   const auto copy_while = [&](const std::function<void()>& meddle) {
     fs::remove(t / "copy");
     return error_of([&] {
-      out::FileCopier(activity, Seconds(1), meddle).copy(inventory.items()[1], t / "run/file", t / "copy", "copy");
+      out::FileCopier copier(activity, Seconds(1), meddle);
+      std::uint64_t done = 0;
+      copier.copy(inventory.items()[1], t / "run/file", t / "copy", "copy", 0600);
+      copier.check(inventory.items()[1], t / "run/file", t / "copy", "copy", done, [] { return false; });
     });
   };
   const auto write_at = [](const fs::path& path, std::uint64_t offset) {
@@ -373,6 +401,27 @@ TEST_CASE("eight threads that replace one folder leave one whole version") {
     CHECK(names(t / "shared") == "out");
     CHECK(names(t / "shared/out") == "a b c");
     CHECK(read_file(t / "shared/out/a") == read_file(t / "shared/out/c"));
+  }
+}
+
+// stage_out_faults.sh runs these, each in a process of its own, and looks at how that ends.
+TEST_SUITE("exit" * doctest::skip()) {
+  TEST_CASE("a failure is left to the destructor") {
+    CHECK_NOTHROW(static_cast<void>(ddpnode::stage_out_in_background("/mnt/scratch/missing", "/mnt/shared/never")));
+  }
+
+  TEST_CASE("a cancelled one is left to the destructor") {
+    std::stop_source source;
+    source.request_stop();
+    CHECK_NOTHROW(static_cast<void>(
+        ddpnode::stage_out_in_background("/mnt/scratch/missing", "/mnt/shared/never", {.stop = source.get_token()})));
+  }
+
+  TEST_CASE("SIGTERM comes while one is under way") {
+    put("/mnt/scratch/last", "last words");
+    static_cast<void>(std::signal(SIGTERM, SIG_DFL));  // doctest has a handler
+    const auto pending = ddpnode::stage_out_in_background("/mnt/scratch/last", "/mnt/shared/last");
+    CHECK(std::raise(SIGTERM) == 0);
   }
 }
 

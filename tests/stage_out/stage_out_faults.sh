@@ -214,3 +214,13 @@ step "a program that gives up on a stall goes on, and its abandoned copy is neve
 meter set latency_us 0
 succeeds on node1 "$BUILD/tests/stage_out/test_stage_out" --no-skip --test-suite=cluster
 contains out 'test cases: +2 \| +2 passed'
+
+step "a failure that nobody waited for is no success, and SIGTERM waits for what is under way"
+exit_case() { on node1 "$BUILD/tests/stage_out/test_stage_out" --no-skip --test-suite=exit "--test-case=$1*"; }
+exits_with 1 exit_case 'a failure'
+contains out 'test cases: +1 \| +1 passed'
+succeeds exit_case 'a cancelled'
+contains out 'test cases: +1 \| +1 passed'
+meter set latency_us 20000
+exits_with 143 exit_case SIGTERM
+equal "$(cat "$BACKING/last")" "last words"

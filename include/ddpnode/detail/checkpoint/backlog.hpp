@@ -32,7 +32,8 @@ class Backlog {
   using Entry = std::shared_ptr<PendingCheckpoint>;
   static constexpr int most_on_scratch = 4;  ///< beside the best, and those that are being read or written
 
-  Backlog(std::size_t directories, Retention retention) : directories_(directories), retention_(retention) {
+  Backlog(std::size_t directories, Retention retention)
+      : directories_(directories), retention_(retention), asked_(retention) {
     keep_at_most(most_on_scratch);
   }
 
@@ -58,20 +59,42 @@ class Backlog {
     });
   }
 
+  /// Those that are on their way, and that no directory has yet.
+  [[nodiscard]] std::vector<Entry> unsafe() const {
+    std::vector<Entry> found = entries_;
+    std::erase_if(found, [](const Entry& one) { return !one->wanted || !one->safe_in.empty(); });
+    return found;
+  }
+
   /// The newest, else the best, if no directory has it.
   [[nodiscard]] Entry at_risk() const {
     const std::set<std::string> vital = Retention{1, retention_.higher_is_better}.kept(summaries(false));
     return first([&](const PendingCheckpoint& one) { return vital.contains(one.summary.name) && one.safe_in.empty(); });
   }
 
+  /// Those that a directory lacks and would keep, but that must give way to one more checkpoint, or with
+  /// `short_of_space`, right now.
+  [[nodiscard]] std::vector<Entry> threatened(bool short_of_space) const {
+    if (!short_of_space && asked_.keep == retention_.keep) return {};
+    const auto kept = kept_of(short_of_space ? 1 : retention_.keep - 1);
+    std::vector<Entry> found = entries_;
+    std::erase_if(found, [&](const Entry& one) {
+      return !one->wanted || !one->has_folder() || kept.contains(one->summary.name);
+    });
+    return found;
+  }
+
   /// Lets go of the copies that are no longer needed. Only whole checkpoints displace older ones. `short_of_space`
-  /// spares just the newest whole one and the best.
-  void release_unneeded(bool short_of_space) {
-    const Retention retention{short_of_space ? 1 : retention_.keep, retention_.higher_is_better};
-    const std::set<std::string> kept = retention.kept(summaries(true));
+  /// spares just the newest whole one and the best. Returns those that are lost by it, against the user's retention.
+  std::vector<Entry> release_unneeded(bool short_of_space) {
+    const std::set<std::string> kept = kept_of(short_of_space ? 1 : retention_.keep);
+    const std::set<std::string> asked_for = kept_of(asked_.keep);
+    std::vector<Entry> lost;
     for (const Entry& one : entries_) {
       const bool is_displaced = one->is_whole() && !kept.contains(one->summary.name);
       const bool is_in_all_directories = one->safe_in.size() == directories_;
+      if (is_displaced && one->readers == 0 && one->safe_in.empty() && asked_for.contains(one->summary.name))
+        lost.push_back(one);
       one->wanted = !is_displaced && !is_in_all_directories;
       if (!one->wanted || one->has_folder()) one->memory.reset();
       if (!one->wanted && one->readers == 0) release_folder(*one);
@@ -81,6 +104,7 @@ class Backlog {
       const bool is_in_use = one->memory || one->has_folder() || one->readers > 0;
       return !is_in_use && !kept.contains(one->summary.name) && one != latest;
     });
+    return lost;
   }
 
   void release_folder(PendingCheckpoint& checkpoint) {
@@ -108,8 +132,13 @@ class Backlog {
     return all;
   }
 
+  [[nodiscard]] std::set<std::string> kept_of(int newest) const {
+    return Retention{newest, retention_.higher_is_better}.kept(summaries(true));
+  }
+
   std::size_t directories_;
-  Retention retention_;
+  Retention retention_;         // on scratch
+  Retention asked_;             // in the directories
   std::vector<Entry> entries_;  // newest first
   std::vector<fs::path> discarded_;
 };

@@ -56,7 +56,7 @@ class JsonShapeCheck : public nlohmann::json_sax<nlohmann::json> {
     const auto first = names_.begin() + starts_.back();
     std::sort(first, names_.end());
     const auto twice = std::adjacent_find(first, names_.end());
-    if (twice != names_.end()) fail("its JSON has the name '", twice->substr(0, 200), "' twice");
+    if (twice != names_.end()) fail("its JSON has the name '", cut_to(*twice, 200), "' twice");
   }
 
   std::size_t max_depth_;

@@ -1,6 +1,7 @@
 // Where a job's checkpoints go: one or two directories, and each node's scratch.
 #pragma once
 
+#include <ddpnode/detail/checkpoint/arrival_note.hpp>
 #include <ddpnode/detail/checkpoint/job_marker.hpp>
 #include <ddpnode/detail/checkpoint/scratch.hpp>
 #include <ddpnode/detail/group/group_call.hpp>
@@ -15,6 +16,7 @@ struct OpenDirectory {
   std::string series{};
   bool is_new = false;
   bool has_checkpoints = false;
+  std::int64_t last_arrival = 0;
 };
 
 /// The series is the name of an empty file, made with the directory. When a user removes the directory to start
@@ -27,6 +29,7 @@ inline OpenDirectory open_directory(const fs::path& path, Activity& activity) {
   remove_unfinished(directory.path, true, activity);
   for (const std::string& name : watched::list_if_exists(activity, directory.path)) {
     if (is_checkpoint_name(name)) directory.has_checkpoints = true;
+    if (name == arrival_note_name) directory.last_arrival = last_arrival(directory.path, activity);
     if (name.starts_with(mark) && is_hex_number(name.substr(mark.size()))) directory.series = name;
   }
   directory.is_new = directory.series.empty();
@@ -55,11 +58,13 @@ struct CheckpointLocations {
   std::vector<fs::path> directories;
   std::string series;                               ///< of the first directory; empty if that could not be opened
   bool is_new = false;                              ///< the first directory
+  std::int64_t last_arrival = 0;                    ///< in the first directory
   CheckpointScratch scratch;                        ///< on node masters only
   std::vector<std::shared_ptr<JobMarker>> markers;  ///< on rank 0 only
   bool had_checkpoints = false;                     ///< on rank 0 only
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(CheckpointLocations, directories, series, is_new)  // what rank 0 tells the others
+  // What rank 0 tells the others.
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(CheckpointLocations, directories, series, is_new, last_arrival)
 
  private:
   void open_directories(const GroupCall& call, const std::vector<fs::path>& given) {
@@ -89,6 +94,7 @@ struct CheckpointLocations {
     if (directories.empty()) {
       series = opened.series;
       is_new = opened.is_new;
+      last_arrival = opened.last_arrival;
     }
     directories.push_back(opened.path);
     markers.push_back(opened.marker);

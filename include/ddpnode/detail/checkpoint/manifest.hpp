@@ -84,7 +84,7 @@ inline CheckpointFile checkpoint_file_from_json(JsonView value, std::int64_t ran
                       json_text(fields, "xxh3"), json_count(fields, "rank"),
                       entries_from_json(value.member("tensors"))};
   if (!is_plain_name(file.name, true) || file.name == checkpoint_manifest_name) {
-    fail("'", file.name.substr(0, 200), "' cannot be a file of a checkpoint");
+    fail("'", cut_to(file.name, 200), "' cannot be a file of a checkpoint");
   }
   if (!is_hex_number(file.checksum)) {
     fail("the checksum of ", file.name, " is not 16 hexadecimal digits");

@@ -1,75 +1,14 @@
-// When a job must stop early: signals, and the end of its wall time.
+// When a job must stop before the end of its wall time.
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <csignal>
 #include <ddpnode/detail/base/fail.hpp>
 #include <ddpnode/detail/base/system.hpp>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 namespace ddpnode::detail {
-
-/// SIGURG is the usual warning under LSF, since it ends no process.
-inline constexpr std::array stop_signals{SIGUSR1, SIGUSR2, SIGURG, SIGTERM};
-
-inline const char* stop_signal_name(int signal) {
-  return signal == SIGUSR1 ? "SIGUSR1" : signal == SIGUSR2 ? "SIGUSR2" : signal == SIGURG ? "SIGURG" : "SIGTERM";
-}
-
-/// While any exists, the stop signals are noted instead of ending the process.
-class SignalCatcher {
- public:
-  SignalCatcher() {
-    const std::scoped_lock lock(mutex);
-    owner = ::getpid();
-    if (users++ > 0) return;
-    caught = 0;
-    struct sigaction action{};
-    action.sa_handler = on_signal;
-    action.sa_flags = SA_RESTART;
-    sigemptyset(&action.sa_mask);
-    for (std::size_t i = 0; i < stop_signals.size(); ++i) {
-      ::sigaction(stop_signals[i], nullptr, &previous[i]);
-      // A library written in Go sends itself SIGURG all the time, so one that has a handler is no warning.
-      const bool has_handler = previous[i].sa_handler != SIG_DFL && previous[i].sa_handler != SIG_IGN;
-      if (stop_signals[i] != SIGURG || !has_handler) ::sigaction(stop_signals[i], &action, nullptr);
-    }
-  }
-  SignalCatcher(const SignalCatcher&) = delete;
-  SignalCatcher& operator=(const SignalCatcher&) = delete;
-  ~SignalCatcher() {
-    const std::scoped_lock lock(mutex);
-    if (--users > 0) return;
-    for (std::size_t i = 0; i < stop_signals.size(); ++i) ::sigaction(stop_signals[i], &previous[i], nullptr);
-  }
-
-  /// The signal that came since the last call, or 0.
-  static int take() { return caught.exchange(0); }
-
- private:
-  /// The child of a fork saves nothing, and a pool that ends its workers with SIGTERM would wait for them for ever.
-  static void on_signal(int signal) {
-    if (signal == SIGTERM && owner != ::getpid()) {
-      static_assert(stop_signals.back() == SIGTERM);
-      ::sigaction(SIGTERM, &previous.back(), nullptr);
-      static_cast<void>(::raise(SIGTERM));
-    } else {
-      caught = signal;
-    }
-  }
-
-  static_assert(std::atomic<int>::is_always_lock_free);
-  static inline std::atomic<pid_t> owner{0};
-  static inline std::atomic<int> caught{0};
-  static inline std::mutex mutex;
-  static inline int users = 0;
-  static inline std::array<struct sigaction, stop_signals.size()> previous{};
-};
 
 /// When the job ends, in seconds since the Unix epoch, if that is known.
 inline std::optional<Seconds> job_end_time(const Environment& env) {
@@ -90,6 +29,15 @@ inline Seconds expected_save_time(const std::deque<Seconds>& measured, std::uint
   std::ranges::sort(sorted);
   return sorted[sorted.size() / 2];
 }
+
+/// What the rank that saves knows of that.
+struct SaveTime {
+  Seconds expected{0};
+  bool has_saved = false;  ///< in this run. Until then, neither the file system's speed nor perhaps the size is known
+};
+
+/// A run that has not saved when its end is this near saves once, to measure how long that takes.
+inline constexpr Seconds measure_save_within{3600};
 
 /// Another step is begun only with time left for it, for a save that is under way, for the last save and to exit.
 inline Seconds time_needed_to_go_on(Seconds step, Seconds save) { return 2 * step + 2 * save + Seconds(5); }

@@ -1,6 +1,7 @@
 // When to save, and when to stop. The ranks decide together, so all act at the same step.
 #pragma once
 
+#include <ddpnode/detail/base/stop_signals.hpp>
 #include <ddpnode/detail/checkpoint/preemption.hpp>
 #include <ddpnode/detail/group/group_call.hpp>
 #include <optional>
@@ -21,14 +22,8 @@ class SaveSchedule {
 
   /// This rank's reasons to save `step`: a signal, the wall time, and the options. The lowest of all ranks' go to
   /// is_due(). The rank that saves passes how long that takes, and its clock counts.
-  Group::Numbers vote(int rank, std::int64_t step, std::optional<Seconds> save_time) {
-    if (last_call_) longest_step_ = std::max(longest_step_, since(*last_call_));
-    last_call_ = Clock::now();
-    const int signal = signals_ ? SignalCatcher::take() : 0;
-    const Seconds left = end_time_ ? std::max(*end_time_ - Seconds(since_epoch()), Seconds(0)) : Seconds::max();
-    const bool is_late = save_time && left < time_needed_to_go_on(longest_step_, *save_time);
-    return {signal != 0 ? std::int64_t{rank} * NSIG + signal : none,
-            is_late ? static_cast<std::int64_t>(left.count()) : none, save_time && is_regular(step) ? 0 : none};
+  Group::Numbers vote(int rank, std::int64_t step, std::optional<SaveTime> save_time) {
+    return vote_after(Seconds(0), rank, step, save_time);
   }
 
   bool is_due(const Group::Numbers& votes, std::int64_t step, const Topology& job, const LogSink& log) {
@@ -57,8 +52,32 @@ class SaveSchedule {
     return concat("preempted at step ", last_step_, ": ", *reason, ". The checkpoint is safe; run again to resume");
   }
 
+  /// note_save() and take_stop_message(), with a vote between them, for a program may save without ever asking whether
+  /// that is due. Its steps are then the times between its saves. Collective.
+  std::optional<std::string> after_save(const GroupCall& call, std::int64_t step, std::optional<SaveTime> save_time) {
+    const Seconds first_step = last_call_ ? Seconds(0) : since(last_save_);
+    note_save(step);
+    const Group::Numbers own = vote_after(first_step, call.rank(), step, save_time);
+    is_due(call.group().minimum(own), step, call.topology(), call.log());
+    return take_stop_message();
+  }
+
  private:
   static constexpr std::int64_t none = std::numeric_limits<std::int64_t>::max();
+
+  /// `first_step` counts this once: it includes the program's start.
+  Group::Numbers vote_after(Seconds first_step, int rank, std::int64_t step, std::optional<SaveTime> save_time) {
+    if (last_call_) longest_step_ = std::max(longest_step_, since(*last_call_));
+    last_call_ = Clock::now();
+    const int signal = signals_ ? StopSignals::Catcher::take() : 0;
+    const Seconds left = end_time_ ? std::max(*end_time_ - Seconds(since_epoch()), Seconds(0)) : Seconds::max();
+    const bool is_late =
+        save_time && left < time_needed_to_go_on(std::max(longest_step_, first_step), save_time->expected);
+    const bool must_measure = save_time && !save_time->has_saved && left < measure_save_within;
+    return {signal != 0 ? std::int64_t{rank} * NSIG + signal : none,
+            is_late ? static_cast<std::int64_t>(left.count()) : none,
+            must_measure || (save_time && is_regular(step)) ? 0 : none};
+  }
 
   [[nodiscard]] bool is_regular(std::int64_t step) const {
     if (step == last_step_) return false;
@@ -67,7 +86,7 @@ class SaveSchedule {
 
   std::int64_t every_steps_;
   std::optional<Seconds> every_;
-  std::optional<SignalCatcher> signals_;
+  std::optional<StopSignals::Catcher> signals_;
   std::optional<Seconds> end_time_;
   std::optional<std::string> stop_reason_;
   std::optional<Clock::time_point> last_call_;

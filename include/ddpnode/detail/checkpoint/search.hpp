@@ -50,7 +50,7 @@ inline void from_json(const nlohmann::json& json, CheckpointSummary& summary) {
              json.at("time_us").get<std::int64_t>()};
   if (json.contains("score")) summary.score = json.at("score").get<double>();
 }
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FoundCheckpoint, folder, summary, problem, is_unreadable)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FoundCheckpoint, folder, summary, series, problem, is_unreadable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LocationReport, rank, directory, found, failure, is_vital)
 
 /// Every rank goes through the same candidates and comes to the same result.
@@ -77,6 +77,7 @@ class CheckpointSearch {
   /// Collective.
   std::optional<CheckpointCandidate> read_newest(LoadedCheckpoint& loaded) {
     if (may_miss_newest_) throw CollectiveError("cannot tell which checkpoint to resume from: " + unanswered_);
+    refuse_if_removed();
     std::string problems;
     const CheckpointCandidate* unread = nullptr;
     for (CheckpointCandidate& candidate : candidates_) {
@@ -186,6 +187,28 @@ class CheckpointSearch {
     return reports;
   }
 
+  /// A user goes back, or starts afresh, by removing checkpoints. If the second directory still has one, that looks
+  /// just like a loss in the first, so only the user can say which it is.
+  void refuse_if_removed() const {
+    if (locations_.series.empty() || !first_has_answered_) return;
+    for (const CheckpointCandidate& one : candidates_) {
+      const FoundCheckpoint& found = one.found;
+      const auto is_as_new = [&](const CheckpointCandidate& other) {
+        return other.directory == 0 && other.found.summary.step >= found.summary.step;
+      };
+      if (one.directory != 1 || !found.problem.empty()) continue;
+      if (std::ranges::any_of(candidates_, is_as_new)) return;
+      const bool is_of_other_series = !found.series.empty() && found.series != locations_.series;
+      if (!is_of_other_series && found.summary.time_us > locations_.last_arrival) continue;
+      const fs::path& first = locations_.directories.front();
+      throw CollectiveError(concat("cannot tell which checkpoint to resume from: that of step ", found.summary.step,
+                                   " is gone from ", first,
+                                   ", but the second directory has it. To go on from it, copy ", found.folder, " into ",
+                                   first, ". To go back or start afresh, remove from ", locations_.directories.back(),
+                                   " too what you have removed from the first"));
+    }
+  }
+
   bool pass_over_if_earlier(const FoundCheckpoint& found) {
     const bool differs = !found.series.empty() && !locations_.series.empty() && found.series != locations_.series;
     const bool predates = locations_.is_new && !found.problem.empty();  // so its series cannot be read
@@ -198,6 +221,7 @@ class CheckpointSearch {
 
   void take(const LocationReport& report) {
     for (const FoundCheckpoint& found : report.found) candidates_.push_back({found, report.directory, report.rank});
+    if (report.directory == 0) first_has_answered_ = report.failure.empty();
     if (report.failure.empty()) return;
     const std::string host = where({.directory = report.directory, .rank = report.rank});
     if (!report.is_vital) warn(concat("cannot look for checkpoints", host, ": ", report.failure));
@@ -227,6 +251,7 @@ class CheckpointSearch {
   std::vector<fs::path> of_earlier_series_;
   std::string unanswered_;  // why a location that may hold some could not be looked at
   bool may_miss_newest_ = false;
+  bool first_has_answered_ = false;
 };
 
 }  // namespace ddpnode::detail

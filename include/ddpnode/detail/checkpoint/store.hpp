@@ -70,7 +70,7 @@ class CheckpointStore {
     bytes_ = bytes;
     writer().reserve(bytes);
   }
-  [[nodiscard]] Seconds save_time() { return writer().save_time(bytes_); }
+  [[nodiscard]] SaveTime save_time() { return {writer().save_time(bytes_), has_saved_}; }
 
   /// Returns once rank 0 has copied to memory what `capture()` gives there.
   void save(const GroupCall& call, std::int64_t step, std::optional<double> score,
@@ -87,6 +87,7 @@ class CheckpointStore {
       const SnapshotSource source = capture();
       writer().save({step, time_us, call.size(), score, locations_.series}, source, keeping_in_touch(call));
       bytes_ = source.bytes;
+      has_saved_ = true;
     });
     last_ = {.step = step, .time_us = time_us};
     needs_wait_ = true;
@@ -200,6 +201,7 @@ class CheckpointStore {
   std::vector<fs::path> stale_;
   std::set<fs::path> damaged_;
   std::size_t bytes_ = 0;
+  bool has_saved_ = false;
   bool needs_wait_ = false;
   bool has_rival_ = false;
   bool resumed_with_scores_ = false;  // on rank 0, until the next wait()

@@ -4,10 +4,12 @@
 
 #include <bit>
 #include <condition_variable>
+#include <ddpnode/detail/checkpoint/arrival_note.hpp>
 #include <ddpnode/detail/checkpoint/backlog.hpp>
 #include <ddpnode/detail/checkpoint/best_link.hpp>
 #include <ddpnode/detail/checkpoint/preemption.hpp>
 #include <ddpnode/detail/checkpoint/scratch.hpp>
+#include <ddpnode/detail/fs/grace.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/detail/stage_out/publish.hpp>
 
@@ -37,6 +39,8 @@ class CheckpointWriter {
       run_detached([writer, directory] { writer->serve_directory(directory); });
     }
     writer->watcher_.emplace(Seconds(0.1), [watched = writer.get()] { watched->watch(); });
+    writer->grace_.emplace(
+        Grace::Sender{[writer] { return writer->unsafe(); }, [writer] { writer->drain([] {}, Grace::longest_stall); }});
     return handle;
   }
 
@@ -45,14 +49,16 @@ class CheckpointWriter {
     run_detached([memory = memory_, bytes] { memory->warm(bytes); });  // if it fails, so will save()
   }
 
-  /// Copies `source` to memory. First waits while the last snapshot is being written, unless that stalls or fails.
+  /// Copies `source` to memory. First waits while the last snapshot is being written, or a checkpoint that would have
+  /// to give way on scratch is being drained, unless that stalls or fails.
   void save(const CheckpointManifest& manifest, const SnapshotSource& source, const Meanwhile& meanwhile) {
-    wait_until([&] { return try_to_free_memory(); }, meanwhile);
+    wait_until([&] { return !is_draining(backlog_.threatened(false)) && try_to_free_memory(); }, meanwhile);
     const auto start = Clock::now();
     Snapshot snapshot{manifest, source.files, memory_, memory_->overwrite(source.bytes, source.copy_to)};
     add({.summary = {new_checkpoint_name(manifest.step), manifest.step, manifest.time_us, manifest.score},
          .memory = std::make_shared<Snapshot>(std::move(snapshot)),
          .saved_at = start});
+    grace_->accept();
   }
 
   void add(PendingCheckpoint checkpoint) {
@@ -101,13 +107,13 @@ class CheckpointWriter {
 
   /// Waits until each directory has all that it should, has failed once more, or has stalled for the time-out.
   /// Throws if then the newest or the best checkpoint is in none of them.
-  void drain(const Meanwhile& meanwhile) {
+  void drain(const Meanwhile& meanwhile, Seconds longest_stall = Seconds::max()) {
     const auto start = Clock::now();
     Lock lock(mutex_);
     for (Worker& worker : directories_) worker.pause = Seconds(0);
     update();
     lock.unlock();
-    wait_until([&] { return has_drained(start); }, meanwhile);
+    wait_until([&] { return has_drained(start, longest_stall); }, meanwhile);
   }
 
  private:
@@ -134,11 +140,19 @@ class CheckpointWriter {
 
   void stop() {
     watcher_.reset();
+    grace_.reset();
     Lock lock(mutex_);
     stopped_ = true;
     for (const Worker* worker : busy_workers()) worker->activity->cancel();
     update();
     unlock_and_log(lock);
+  }
+
+  [[nodiscard]] std::string unsafe() const {
+    const Lock lock(mutex_);
+    std::string text;
+    for (const Backlog::Entry& one : backlog_.unsafe()) text += concat(text.empty() ? "" : "; ", whereabouts(*one));
+    return text;
   }
 
   template <class Done>
@@ -174,6 +188,7 @@ class CheckpointWriter {
       const Backlog::Entry entry = backlog_.next_for_scratch();
       if (!entry) continue;
       auto failure = write_to_scratch(lock, *entry);
+      while (failure && !stopped_ && is_draining(backlog_.threatened(true))) changed_.wait_for(lock, Seconds(0.1));
       if (failure) update(true);
       if (failure && backlog_.has_discarded()) {
         remove_discarded(lock);
@@ -250,10 +265,12 @@ class CheckpointWriter {
     const auto began = Clock::now();
     std::optional<std::string> damage;
     bool published = false;
+    const bool notes_arrival = directory == 0 && directories_.size() > 1;
     ++checkpoint.readers;
     const auto failure = attempt(lock, worker, [&, copy = checkpoint](Activity& activity) {
       try {
         publish(copy, target, activity);
+        if (notes_arrival) note_arrival(target.parent_path(), copy.summary, activity);
         published = true;
       } catch (const Damaged& error) {
         damage = error.what();
@@ -284,7 +301,8 @@ class CheckpointWriter {
     const Span span("checkpoint", "drain");
     const out::Settings sending{.replace = true,
                                 .stall_timeout = settings_.stall_timeout,
-                                .sweep = Sweep::never};  // open_directory() has swept
+                                .sweep = Sweep::never,  // open_directory() has swept
+                                .is_save = true};
     if (checkpoint.has_folder()) {
       CheckpointReader(activity, settings_.log, settings_.stall_timeout).verify(checkpoint.folder);
       out::publish(activity, settings_.log, checkpoint.folder, target, sending);
@@ -345,28 +363,33 @@ class CheckpointWriter {
     changed_.notify_all();
   }
 
+  /// Whether a directory that neither stalls nor fails has yet to get one of these.
+  [[nodiscard]] bool is_draining(const std::vector<Backlog::Entry>& entries) const {
+    for (std::size_t directory = 0; directory < directories_.size(); ++directory) {
+      const Worker& worker = directories_[directory];
+      if (worker.is_pausing() || worker.stalled_for() >= patience()) continue;
+      if (std::ranges::any_of(entries, [&](const auto& one) { return !one->safe_in.contains(directory); })) return true;
+    }
+    return false;
+  }
+
   /// False while the last snapshot is still needed by a thread that makes progress.
   bool try_to_free_memory() {
     const Backlog::Entry entry = backlog_.in_memory();
     if (!entry) return true;
-    if (!entry->bypasses_scratch()) return false;
-    for (std::size_t directory = 0; directory < directories_.size(); ++directory) {
-      const Worker& worker = directories_[directory];
-      const bool is_stuck = worker.is_pausing() || worker.stalled_for() >= patience();
-      if (!entry->safe_in.contains(directory) && !is_stuck) return false;
-    }
-    if (entry->summary.score && !entry->is_whole())
+    if (!entry->bypasses_scratch() || is_draining({entry})) return false;
+    if ((entry->summary.score || settings_.retention.keep > 1) && !entry->is_whole())
       warn(whereabouts(*entry), ". A newer one takes its place, whatever its score");
     entry->memory.reset();
     return true;
   }
 
   /// Whether a drain() that began at `start` is over. Throws what that throws.
-  bool has_drained(Clock::time_point start) {
+  bool has_drained(Clock::time_point start, Seconds longest_stall) {
     const bool is_removing = scratch_.activity || backlog_.has_discarded();
     if (backlog_.next_for_scratch() || (is_removing && scratch_.stalled_for() < patience())) return false;
     const Backlog::Entry at_risk = backlog_.at_risk();
-    const Seconds timeout = at_risk ? settings_.stall_timeout : std::min(settings_.stall_timeout, Seconds(30));
+    const Seconds timeout = std::min(settings_.stall_timeout, at_risk ? longest_stall : Seconds(30));
     std::string problems;
     for (std::size_t directory = 0; directory < directories_.size(); ++directory) {
       const Worker& worker = directories_[directory];
@@ -386,7 +409,10 @@ class CheckpointWriter {
 
   /// Follows each change to the backlog.
   void update(bool short_of_space = false) {
-    backlog_.release_unneeded(short_of_space);
+    for (const Backlog::Entry& lost : backlog_.release_unneeded(short_of_space)) {
+      warn(lost->title(), " is skipped: it has not reached ", settings_.directories.front(), ", and ",
+           short_of_space ? "scratch is full" : "newer ones are waiting");
+    }
     changed_.notify_all();
   }
 
@@ -430,6 +456,7 @@ class CheckpointWriter {
   const WriterSettings settings_;
   const std::shared_ptr<SnapshotMemory> memory_ = std::make_shared<SnapshotMemory>();
   std::optional<Ticker> watcher_;  // started and joined by the training thread
+  std::optional<Grace> grace_;     // likewise; it shares this object until stop()
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -18,22 +18,35 @@ class FileCopier {
       : activity_(activity), between_calls_(std::move(between_calls)), writer_(activity, timeout), read_(timeout) {}
 
   /// Copies `item` from `original` to the new file `copy`, which messages call `shown`.
-  void copy(const Item& item, const fs::path& original, const fs::path& copy, const std::string& shown) {
-    const File from = open(original, original.native(), O_RDONLY | O_NONBLOCK);
-    if (file_item(item.name, from.status()) != item) throw Changed(original);
-    File to = open(copy, shown, O_WRONLY | O_CREAT | O_EXCL, (item.mode & 0777) | S_IRUSR);
+  void copy(const Item& item, const fs::path& original, const fs::path& copy, const std::string& shown, mode_t mode) {
+    const File from = open_unchanged(item, original);
+    File to = open(copy, shown, O_WRONLY | O_CREAT | O_EXCL, mode | S_IRUSR);
     close_after(to, [&] { send(from, to, item.size); });
+  }
+
+  /// Reads the copy back from byte `done` on, and throws EIO if it differs. False if `enough()` has stopped it early.
+  bool check(const Item& item, const fs::path& original, const fs::path& copy, const std::string& shown,
+             std::uint64_t& done, const std::function<bool()>& enough) {
+    if (enough()) return false;
+    const File from = open_unchanged(item, original);
     File back = open(copy, shown, O_RDONLY);
     close_after(back, [&] {
-      if (reads_back_equal(from, back, item.size)) return;
+      if (reads_back_equal(from, back, item.size, done, enough)) return;
       if (file_item(item.name, from.status()) != item) throw Changed(original);
       throw SystemError(concat(shown, " reads back differently from ", original), EIO);
     });
+    return done == item.size;
   }
 
  private:
   File open(const fs::path& path, const std::string& shown, int flags, mode_t mode = 0) {
     return activity_.step("open", shown, [&] { return File(path, flags, mode, shown); });
+  }
+
+  File open_unchanged(const Item& item, const fs::path& original) {
+    File file = open(original, original.native(), O_RDONLY | O_NONBLOCK);
+    if (file_item(item.name, file.status()) != item) throw Changed(original);
+    return file;
   }
 
   /// A close can hang too, so it is a step also after a failure.
@@ -67,10 +80,11 @@ class FileCopier {
     writer_.finish(to);
   }
 
-  bool reads_back_equal(const File& from, const File& back, std::uint64_t size) {
+  bool reads_back_equal(const File& from, const File& back, std::uint64_t size, std::uint64_t& done,
+                        const std::function<bool()>& enough) {
     const auto advise = [&](int advice) { ::posix_fadvise(back.descriptor(), 0, 0, advice); };
     activity_.step("fadvise", back.path(), [&] { advise(POSIX_FADV_DONTNEED); });  // ask the server, not our cache
-    for (std::uint64_t done = 0; done < size; between_calls_()) {
+    for (; done < size && !enough(); between_calls_()) {
       const std::uint64_t count = std::min(read_.bytes(), size - done);
       advise(read_.bytes() < CallSize::large ? POSIX_FADV_RANDOM : POSIX_FADV_NORMAL);  // read-ahead enlarges a call
       const auto start = Clock::now();

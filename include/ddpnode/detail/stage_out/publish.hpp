@@ -3,6 +3,7 @@
 
 #include <ddpnode/detail/base/words.hpp>
 #include <ddpnode/detail/fs/pending_path.hpp>
+#include <ddpnode/detail/fs/permissions.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/detail/stage_out/replacement.hpp>
 #include <ddpnode/detail/stage_out/tree_copy.hpp>
@@ -44,13 +45,15 @@ class Attempt {
     if (!leftovers_) leftovers_.emplace(activity_, log_, target_, settings_.sweep);
 
     const Inventory inventory(activity_, original_);
+    if (is_overtaken(inventory, existing)) return name;
+    if (is_saved_file() && existing) watched::require_writable(activity_, target_);
     if (is_folder(existing)) check_replacement(activity_, local, inventory, target_, *existing);
     // A file that is sent to "run7/" goes inside, so the user may expect the same of a folder.
     const bool may_surprise = is_folder(existing) && spells_folder(destination);
     const std::string replaced = may_surprise ? join_some(watched::list_if_exists(activity_, target_), 5) : "";
     leftovers_->remove_abandoned();
     watched::make_folders(activity_, target_.parent_path());
-    copy_and_rename(inventory);
+    if (!copy_and_rename(inventory, existing)) return name;
     const Activity::Uncancellable once_published;
     patiently([&] { watched::sync_folder(activity_, target_.parent_path()); });
     for (const std::string& remark : inventory.remarks()) log_.write(LogLevel::warning, remark);
@@ -95,18 +98,69 @@ class Attempt {
     with_retries(activity_, log_, settings_.retries, work, [](const Error& e) { return !needs_fresh_start(e); });
   }
 
-  void copy_and_rename(const Inventory& inventory) {
+  [[nodiscard]] bool is_saved_file() const { return settings_.is_save && !folder_; }
+
+  /// Runs `rename`, if there is one, unless a later request has published the target. False then.
+  bool in_turn(const std::function<void()>& rename) {
+    if (settings_.delivery && (!folder_ || settings_.replace))
+      return settings_.delivery->in_turn(activity_, target_, rename);
+    if (rename) rename();
+    return true;
+  }
+
+  /// Whether the target, which has this `status`, holds a newer version than ours.
+  bool is_overtaken(const Inventory& inventory, const std::optional<struct stat>& status) {
+    if (!in_turn({})) return true;
+    if (!is_saved_file() || !settings_.delivery->sees_newer_file(status, inventory.items().front())) return false;
+    log_.write(LogLevel::warning,
+               concat(target_, " was written while an older save was on its way there, so it stays"));
+    return true;
+  }
+
+  /// Nobody may read a copy who could not read the file that it replaces.
+  ModeRule modes_over(const std::optional<struct stat>& existing) {
+    if (existing && !folder_) return {.at_most = settings_.is_save ? 0600 : (existing->st_mode & 0077) | 0700};
+    return {.is_open = settings_.is_save && watched::has_default_acl(activity_, target_.parent_path())};
+  }
+
+  /// False if a newer version has come first.
+  bool copy_and_rename(const Inventory& inventory, const std::optional<struct stat>& existing) {
     const PendingPath part(target_);
+    const ModeRule modes = modes_over(existing);
+    bool is_published = false;
     retried_ = true;
     try {
       leave_note();
-      TreeCopy(activity_, log_, settings_, original_, part.path(), target_).run(inventory.items());
+      const bool is_checked =
+          TreeCopy(activity_, log_, settings_, original_, part.path(), target_, modes).run(inventory.items());
       patiently([&] { inventory.check_unchanged(activity_); });
-      patiently([&] { rename_into_place(part); });
+      patiently([&] {
+        if (is_saved_file() && !make_like_saved(part.path(), inventory, existing, is_checked)) return;
+        is_published = in_turn([&] { rename_into_place(part); });
+      });
     } catch (...) {
       clean_up(part);
       throw;
     }
+    if (!is_published) clean_up(part);
+    return is_published;
+  }
+
+  /// Gives the copy the time and the permissions that a write in place would have left. False if it is overtaken.
+  bool make_like_saved(const fs::path& copy, const Inventory& inventory, const std::optional<struct stat>& existing,
+                       bool is_checked) {
+    const auto now = watched::symlink_status(activity_, target_);
+    if (is_overtaken(inventory, now)) return false;
+    // Just before the original's, so that any later write changes it, even within one tick of the kernel's clock.
+    const Item& original = inventory.items().front();
+    const timespec time{original.modified_s, std::max<std::int64_t>(original.modified_ns - 1000, 0)};
+    const std::array times{time, time};
+    activity_.step("utimensat", target_.native(), [&] { ::utimensat(AT_FDCWD, copy.c_str(), times.data(), 0); });
+    if (const auto old = now && S_ISREG(now->st_mode) ? now : existing)
+      watched::inherit_permissions(activity_, log_, copy, target_, *old);
+    const auto made = is_checked ? std::nullopt : watched::symlink_status(activity_, copy);
+    settings_.delivery->unchecked = made ? std::optional(Delivery::version_of(*made)) : std::nullopt;
+    return true;
   }
 
   void rename_into_place(const PendingPath& part) {

@@ -1,6 +1,8 @@
 // The bodies of stage_out.hpp.
 #pragma once
 
+#include <ddpnode/detail/base/exit_code.hpp>
+#include <ddpnode/detail/fs/grace.hpp>
 #include <ddpnode/detail/stage_out/placeholders.hpp>
 #include <ddpnode/detail/stage_out/publish.hpp>
 #include <ddpnode/stage_out.hpp>
@@ -15,8 +17,11 @@ class Request {
       : rank_(options.rank ? options.rank : launcher_rank(current_environment())),
         log_(LogSink(rank_), options.on_log),
         stop_(options.stop),
-        settings_{options.replace, options.retries, stall_timeout_or_default(options.stall_timeout),
-                  rank_.value_or(0) == 0 ? Sweep::always : Sweep::if_noted_or_small} {
+        settings_{.replace = options.replace,
+                  .retries = options.retries,
+                  .stall_timeout = stall_timeout_or_default(options.stall_timeout),
+                  .sweep = rank_.value_or(0) == 0 ? Sweep::always : Sweep::if_noted_or_small,
+                  .delivery = std::make_shared<Delivery>()} {
     if (local.empty() || destination.empty()) fail("cannot stage out: a path is empty");
     if (options.retries < 0) fail("cannot stage out: retries must be 0 or more, not ", options.retries);
     const std::string& text = destination.native();
@@ -30,13 +35,18 @@ class Request {
       log_.write(LogLevel::warning, concat(word, " stays as it is in ", text, ": only {rank} and {host} expand"));
     }
     if (!rank_ && text.find("{rank}") != std::string::npos) {
-      log_.write(LogLevel::warning, concat("no launcher has given this process a rank, so {rank} is 0 in ", text));
+      fail("cannot stage out to ", text, ": no launcher has given this process a rank, so {rank} would be the same ",
+           "for every sender. Set RANK, or pass the option `rank`");
     }
     local_ = fs::absolute(local);
     destination_ = fs::absolute(expand_placeholders(text, rank_.value_or(0), log_.host()));
   }
 
   [[nodiscard]] const LogSink& log() const { return log_; }
+
+  [[nodiscard]] std::string whereabouts() const {
+    return concat(destination_, " is only on scratch, as ", local_, " on ", log_.host());
+  }
 
   [[nodiscard]] fs::path run() const {
     const std::string context = concat("cannot stage out ", local_, " to ", destination_, ": ");
@@ -76,16 +86,34 @@ DDPNODE_INLINE std::filesystem::path stage_out(const std::filesystem::path& loca
 DDPNODE_INLINE PendingStageOut stage_out_in_background(const std::filesystem::path& local,
                                                        const std::filesystem::path& destination,
                                                        const StageOutOptions& options) {
-  auto send = [given = std::make_unique<detail::out::Request>(local, destination, options)]() mutable {
+  using namespace detail;
+  auto given = std::make_unique<out::Request>(local, destination, options);
+  std::promise<bool> success;
+  const auto ended = success.get_future().share();
+  const auto unsafe = [ended, text = given->whereabouts()] { return is_ready(ended) && ended.get() ? "" : text; };
+  auto grace = std::make_shared<Grace>(Grace::Sender{unsafe, [ended] { ended.wait(); }});
+  auto send = [given = std::move(given), success = std::move(success), grace]() mutable {
     const auto request = std::move(given);  // so that it lets go of the callback before the result is there
+    const auto claim = std::move(grace);
     try {
-      return request->run();
+      fs::path name = request->run();
+      success.set_value(true);
+      return name;
     } catch (const std::exception& error) {
       request->log().write(LogLevel::error, error.what());  // now, since wait() may come hours later or never
+      success.set_value(false);
       throw;
     }
   };
-  return PendingStageOut(std::async(std::launch::async, std::move(send)));
+  PendingStageOut pending(std::async(std::launch::async, std::move(send)), options.stop);
+  grace->accept();
+  return pending;
+}
+
+DDPNODE_INLINE void PendingStageOut::finish() const noexcept {
+  if (!result_.valid() || has_waited_) return;
+  if (detail::failure_of([&] { static_cast<void>(result_.get()); }) && !stop_.stop_requested())
+    detail::forbid_exit_code_0();
 }
 
 }  // namespace ddpnode

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <ddpnode/detail/base/thread_pool.hpp>
 #include <ddpnode/detail/fs/leftovers.hpp>
+#include <ddpnode/detail/stage_out/delivery.hpp>
 #include <ddpnode/detail/stage_out/file_copy.hpp>
 #include <ddpnode/detail/stage_out/retry.hpp>
 #include <vector>
@@ -15,21 +16,36 @@ struct Settings {
   int retries = 8;
   Seconds stall_timeout = usual_stall_timeout;  ///< the watcher's; calls are sized to stay well below it
   Sweep sweep = Sweep::always;
+  /// The original only stands in for a write to the destination, so the result gets the permissions of such a write.
+  bool is_save = false;
+  std::shared_ptr<Delivery> delivery{};  ///< a saved file needs one; none where no name is used twice
+};
+
+/// How the mode that a copy is made with follows from its original's.
+struct ModeRule {
+  bool is_open = false;  ///< ask for all rights, and let a default ACL choose
+  mode_t at_most = 0777;
+
+  [[nodiscard]] mode_t of(const Item& item) const {
+    return (is_open ? (S_ISDIR(item.mode) ? 0777 : 0666) : item.mode) & at_most;
+  }
 };
 
 class TreeCopy {
  public:
   /// Messages name files as they will be called under `destination`.
   TreeCopy(Activity& activity, const LogSink& log, const Settings& settings, fs::path original, fs::path part,
-           fs::path destination)
+           fs::path destination, ModeRule modes)
       : activity_(activity),
         log_(log),
         settings_(settings),
         original_(std::move(original)),
         part_(std::move(part)),
-        destination_(std::move(destination)) {}
+        destination_(std::move(destination)),
+        modes_(modes) {}
 
-  void run(const std::vector<Item>& items) {
+  /// False if the read-back is left to the caller, as the delivery is urgent.
+  bool run(const std::vector<Item>& items) {
     std::vector<const Item*> files;
     for (const Item& item : items) {
       if (S_ISREG(item.mode)) {
@@ -42,6 +58,7 @@ class TreeCopy {
     for (const Item& item : items) {
       if (S_ISDIR(item.mode)) patiently([&] { watched::sync_folder(activity_, item.under(part_)); });
     }
+    return is_checked_;
   }
 
  private:
@@ -57,7 +74,7 @@ class TreeCopy {
     const fs::path path = item.under(part_);
     const fs::path shown = item.under(destination_);
     activity_.step(S_ISDIR(item.mode) ? "mkdir" : "symlink", shown.native(), [&] {
-      const int result = S_ISDIR(item.mode) ? ::mkdir(path.c_str(), (item.mode & 0777) | S_IRWXU)
+      const int result = S_ISDIR(item.mode) ? ::mkdir(path.c_str(), modes_.of(item) | S_IRWXU)
                                             : ::symlink(item.link.c_str(), path.c_str());
       if (result != 0 && errno != EEXIST) fail_errno("cannot create ", shown);  // EEXIST: a failed try took effect
     });
@@ -86,7 +103,11 @@ class TreeCopy {
     bool tried = false;
     patiently([&] {
       if (std::exchange(tried, true)) watched::remove_all(activity_, item.under(part_));
-      copier.copy(item, item.under(original_), item.under(part_), item.under(destination_).native());
+      const fs::path from = item.under(original_), to = item.under(part_), shown = item.under(destination_);
+      copier.copy(item, from, to, shown, modes_.of(item));
+      std::uint64_t done = 0;
+      const auto is_urgent = [&] { return settings_.delivery && settings_.delivery->is_urgent; };
+      if (!copier.check(item, from, to, shown, done, is_urgent)) is_checked_ = false;
     });
   }
 
@@ -103,6 +124,8 @@ class TreeCopy {
   fs::path original_;
   fs::path part_;
   fs::path destination_;
+  ModeRule modes_;
+  std::atomic<bool> is_checked_{true};
   std::atomic<bool> failed_{false};
   std::atomic<Clock::time_point> touched_{Clock::now()};
 };
