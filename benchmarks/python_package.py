@@ -90,6 +90,7 @@ def save_in_cluster(rounds: str) -> None:
         "torch.save": lambda step: torch.save(state, "/mnt/shared/torch.pt"),
         "dcp.async_save": lambda step: dcp.async_save(state, checkpoint_id="/mnt/shared/dcp", no_dist=True),
         "ddpnode.save": lambda step: ddpnode.save(state, "/mnt/shared/ddpnode.pt"),
+        "ddpnode.save(background=True)": lambda step: ddpnode.save(state, "/mnt/shared/ddpnode.pt", background=True),
         "Checkpointer.save": lambda step: checkpoints.save(step, state),
     }
     times: dict[str, list[tuple[float, float]]] = {way: [] for way in ways}
@@ -101,6 +102,16 @@ def save_in_cluster(rounds: str) -> None:
             pause = time.perf_counter() - start
             getattr(future, "result", ddpnode.wait)()
             times[way].append((pause, time.perf_counter() - start))
+    for way in "torch.save", "ddpnode.save":  # with no wait between them, so that a read-back could get in the way
+        runs = times[f"{way}, three in a row"] = []
+        for step in range(1 + int(rounds)):
+            touch_memory(1.5)
+            start = time.perf_counter()
+            for _ in range(3):
+                ways[way](step)
+            pause = time.perf_counter() - start
+            ddpnode.wait()
+            runs.append((pause / 3, (time.perf_counter() - start) / 3))
     print(json.dumps({way: [*map(statistics.median, zip(*runs[1:], strict=True))] for way, runs in times.items()}))
 
 
@@ -108,9 +119,15 @@ def saving(rounds: int) -> None:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as shared:
         call = ["on", "node0", *SCRIPT.split(), "--call", "save_in_cluster", str(rounds)]
         times = json.loads(within_cluster(["-n", "1", "--shared", shared], call))
-    head("400 MB in 100 tensors", "Pause, seconds", "Shorter than torch.save's by", "Seconds until it is written")
+    head("400 MB in 100 tensors", "Pause, seconds", "Pause / torch.save's", "Seconds until it is written and checked")
     for way, (pause, whole) in times.items():
-        row(f"`{way}`", f"{pause:.3f}", f"{times['torch.save'][0] / pause:.1f}x", f"{whole:.1f}")
+        name, comma, manner = way.partition(",")
+        row(
+            f"`{name}`{comma}{manner}",
+            f"{pause:.3f}",
+            f"{pause / times[f'torch.save{comma}{manner}'][0]:.3f}",
+            f"{whole:.1f}",
+        )
 
 
 def step_as_rank() -> None:

@@ -13,5 +13,5 @@ for epoch in range(3):
     optimizer.zero_grad()
     model(torch.ones(8)).square().backward()
     optimizer.step()
-    ddpnode.save({"epoch": epoch, "model": model.state_dict()}, sys.argv[1])  # returns once it is on the node's disk
+    ddpnode.save({"epoch": epoch, "model": model.state_dict()}, sys.argv[1])  # waits out a hang for 10 s at most
     print(f"epoch {epoch} is done", flush=True)

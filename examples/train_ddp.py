@@ -79,7 +79,7 @@ def main() -> None:
         x, y = dataset[:10000]
         right = (model(x.to(device) / 255).argmax(1) == y.to(device)).sum().item()
         print(f"began at step {done}; {right / len(y):.1%} of the first training images are classified right")
-        ddpnode.save(model.state_dict(), arguments.model)  # the process waits at its end until this is safe
+        ddpnode.save(model.state_dict(), arguments.model)
     dist.destroy_process_group()
 
 

@@ -9,6 +9,17 @@ namespace ddpnode::detail {
 inline void bind_outbox(nb::module_& module) {
   nb::class_<Outbox>(module, "Outbox")
       .def("send", &Outbox::send, nb::call_guard<WithoutGil>())
+      .def("save",
+           [](Outbox& outbox, const fs::path& local, const fs::path& destination) {
+             interruptibly([&](const Interruption& call) { outbox.save(local, destination, call.stop.get_token()); });
+           })
+      .def("has_saves", &Outbox::has_saves)
+      .def("wait_for_path",
+           [](Outbox& outbox, const fs::path& path, const fs::path& real, bool replaces) {
+             if (!outbox.has_saves_for(path, real)) return;
+             interruptibly(
+                 [&](const Interruption& call) { outbox.wait_for_path(path, real, replaces, call.stop.get_token()); });
+           })
       .def("remove", &Outbox::remove, nb::call_guard<WithoutGil>())
       .def("is_sending", &Outbox::is_sending)
       .def("wait",
@@ -55,6 +66,7 @@ inline void bind_checkpoints(nb::module_& module) {
 inline void bind_saving(nb::module_& module) {
   bind_outbox(module);
   bind_checkpoints(module);
+  module.def("leave_stop_signals_to", &StopSignals::leave_to);
 }
 
 }  // namespace ddpnode::detail

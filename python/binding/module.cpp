@@ -1,5 +1,5 @@
 // ddpnode._core. The package checks the arguments, and has the documentation.
-#include <cstdlib>
+#include <ddpnode/detail/base/exit_code.hpp>
 
 #include "bind_background.hpp"
 #include "bind_job.hpp"
@@ -31,17 +31,7 @@ void bind_process(nb::module_& module) {
       },
       nb::call_guard<WithoutGil>());
 
-  // Python's exit handlers cannot change the exit code, and to exit from one would lose what files have buffered.
-  module.def("forbid_exit_code_0", [] {
-    static pid_t failed = 0;
-    failed = ::getpid();
-    const auto replace_0 = [](int code, void*) {
-      if (code != 0 || ::getpid() != failed) return;
-      static_cast<void>(std::fflush(nullptr));
-      exit_at_once(1);
-    };
-    ::on_exit(replace_0, nullptr);
-  });
+  module.def("forbid_exit_code_0", [] { forbid_exit_code_0(); });  // Python's exit handlers cannot change the code
 }
 
 }  // namespace ddpnode::detail

@@ -1,102 +1,182 @@
 // Files on scratch that are on their way to the shared file system, while the program goes on.
 #pragma once
 
-#include <ddpnode/detail/stage_out/publish.hpp>
+#include <ddpnode/detail/fs/grace.hpp>
 #include <list>
+
+#include "outbox_item.hpp"
 
 namespace ddpnode::detail {
 
-/// Sends one file at a time, in order, but passes those that stall or fail. Thread-safe. Its threads own all that they
-/// touch, and no lock is held during a file call, so any of them may hang for good.
+/// Sends one file at a time, in order, but passes those that stall or fail. A file that somebody waits for gets its
+/// name first, and is read back when there is nothing to send. Thread-safe. Its threads own all that they touch, and no
+/// lock is held during a file call, so any of them may hang for good.
 class Outbox {
  public:
   /// `log` must not block.
   Outbox(const LogSink& log, Seconds timeout, Sweep sweep)
       : queue_(std::make_shared<Queue>(log, out::Settings{.replace = true, .stall_timeout = timeout, .sweep = sweep})),
-        watcher_(Seconds(0.1), [this] { queue_->watch(); }) {}
+        watcher_(Seconds(0.1), [this] { queue_->watch(); }),
+        grace_({[queue = queue_] { return queue->report(); }, [queue = queue_] { queue->finish(); }}) {}
 
   /// Takes over the folder that `local` is in, and removes it once `local` is safe at `destination`, or superseded.
-  /// Both paths are absolute.
-  void send(const fs::path& local, const fs::path& destination) { queue_->add(local, destination); }
+  /// Both paths are absolute. With `is_save`, the file stands for a write to `destination`.
+  void send(const fs::path& local, const fs::path& destination, bool is_save = false) {
+    queue_->add(local, destination, is_save, false);
+    grace_.accept();
+  }
+
+  /// send() for a save, and waits until the file is there, the file system hangs, or `stop` asks. Throws if it fails.
+  void save(const fs::path& local, const fs::path& destination, const std::stop_token& stop = {}) {
+    const std::uint64_t number = queue_->add(local, destination, true, true);
+    grace_.accept();
+    queue_->wait_for_save(number, destination, stop);
+  }
+
+  /// Waits for the saves to `path`, or into that folder, which the program is about to use. `real` is `path` without
+  /// links. Throws if one fails or stalls, unless it has failed and the program `replaces` what is there.
+  void wait_for_path(const fs::path& path, const fs::path& real, bool replaces, const std::stop_token& stop = {}) {
+    queue_->wait_for_path(path, real, replaces, stop);
+  }
+  /// Whether that may have anything to do. These touch no file system.
+  [[nodiscard]] bool has_saves() const {
+    return queue_->has([](const Item& item) { return item.is_save; });
+  }
+  [[nodiscard]] bool has_saves_for(const fs::path& path, const fs::path& real) const {
+    return queue_->has([&](const Item& item) { return item.concerns(path, real) || item.may_concern(real); });
+  }
 
   /// Gives up sending to `path`, and removes it once all that was sent before is safe: it may be the only older
   /// version.
-  void remove(const fs::path& path) { queue_->add({}, path); }
+  void remove(const fs::path& path) { queue_->add({}, path, false, false); }
 
   /// Whether something is still on its way to `destination`.
-  [[nodiscard]] bool is_sending(const fs::path& destination) const { return queue_->is_sending(destination); }
+  [[nodiscard]] bool is_sending(const fs::path& destination) const {
+    return queue_->has([&](const Item& item) { return item.is_send() && item.is_for(destination); });
+  }
 
   /// Waits until each file is safe, has failed once more or has stalled for the time-out, or until `stop` asks.
   void wait(const std::stop_token& stop = {}) { queue_->wait(stop); }
 
-  /// Where the files are that are not safe, and why. Empty if all are.
+  /// Where the files are that have not arrived, and why. Empty if all have.
   [[nodiscard]] std::string report() const { return queue_->report(); }
 
  private:
-  struct Item {
-    fs::path local;  ///< empty for a removal
-    fs::path destination;
-    ActivityClock clock;
-    std::uint64_t number = 0;              ///< of a send; for a removal, that of the last send that it waits for
-    bool is_given_up = false;              ///< its thread goes on, but its copy is gone
-    std::shared_ptr<Activity> activity{};  ///< while a thread works on it
-    std::string failure{};                 ///< of the last try
-    Clock::time_point failed_at{};
-    Seconds pause{0};  ///< from then until the next try
-
-    [[nodiscard]] bool is_send() const { return !local.empty(); }
-    [[nodiscard]] bool is_for(const fs::path& path) const {
-      return destination.lexically_normal() == path.lexically_normal();
-    }
-  };
+  using Item = OutboxItem;
 
   class Queue : public std::enable_shared_from_this<Queue> {
    public:
-    Queue(LogSink log, const out::Settings& settings) : log_(std::move(log)), settings_(settings) {}
+    Queue(LogSink log, out::Settings settings) : log_(std::move(log)), settings_(std::move(settings)) {}
 
-    void add(const fs::path& local, const fs::path& destination) {
+    /// Returns the number of the last send.
+    std::uint64_t add(const fs::path& local, const fs::path& destination, bool is_save, bool is_waited_for) {
       std::unique_lock lock(mutex_);
-      if (!local.empty()) ++sends_;
+      const std::uint64_t number = local.empty() ? sends_ : ++sends_;
       std::vector<fs::path> dropped;
       if (local.empty()) dropped.push_back(give_up_sending_to(destination));
       const auto waiting =
           std::ranges::find_if(items_, [&](const Item& item) { return !item.activity && item.is_for(destination); });
       // In the older one's place, or a path that is saved at each step would never have its turn.
-      items_.insert(waiting, {local, destination, ActivityClock(settings_.stall_timeout), sends_});
-      if (waiting != items_.end()) {
-        dropped.push_back(waiting->local);
-        put_off_removals_after(*waiting);
-        items_.erase(waiting);
-      }
+      const auto added =
+          items_.insert(waiting, {local, destination, ActivityClock(settings_.stall_timeout), number, is_save});
+      added->delivery->yields_to_writers = !is_waited_for;
+      if (is_waited_for) added->hurry();
+      if (waiting != items_.end()) dropped.push_back(drop(waiting));
       start_next();
       lock.unlock();
       for (const fs::path& copy : dropped) discard_copy(copy);
+      return number;
     }
 
-    bool is_sending(const fs::path& destination) {
+    bool has(const std::function<bool(const Item&)>& test) {
       const std::scoped_lock lock(mutex_);
-      return std::ranges::any_of(items_, [&](const Item& item) { return item.is_send() && item.is_for(destination); });
+      return std::ranges::any_of(items_, test);
     }
 
-    void wait(const std::stop_token& stop) {
+    void wait(const std::stop_token& stop, Seconds longest_stall = Seconds::max()) {
+      const auto start = Clock::now();
       std::unique_lock lock(mutex_);
       for (Item& item : items_) item.pause = Seconds(0);
-      const auto is_moving = [](const Item& item) { return item.activity && !item.clock.expired(); };
-      for (start_next(); std::ranges::any_of(items_, is_moving) && !stop.stop_requested(); start_next()) {
-        changed_.wait_for(lock, Seconds(0.02));
+      const auto is_moving = [&](const Item& item) {
+        return item.activity && !item.clock.expired() &&
+               std::min(item.clock.idle(), since(start)) < (item.published ? patience() : longest_stall);
+      };
+      while (start_next(), std::ranges::any_of(items_, is_moving) && !stop.stop_requested()) nap(lock);
+    }
+
+    /// For a process that is short of time.
+    void finish() {
+      std::unique_lock lock(mutex_);
+      for (const Item& item : items_) item.hurry();
+      lock.unlock();
+      wait({}, Grace::longest_stall);
+    }
+
+    /// A newer save to the destination, from another thread, may take the place of save `number`.
+    void wait_for_save(std::uint64_t number, const fs::path& destination, const std::stop_token& stop) {
+      const auto start = Clock::now();
+      const auto is_it = [&](const Item& one) {
+        return one.is_awaited() && one.number >= number && one.is_for(destination);
+      };
+      std::unique_lock lock(mutex_);
+      auto item = items_.end();
+      while ((item = std::ranges::find_if(items_, is_it)) != items_.end()) {
+        if (item->has_failed() || stop.stop_requested() || (since(start) > second_look && hangs(*item))) break;
+        nap(lock);
       }
+      if (item == items_.end()) return;
+      item->delivery->yields_to_writers = true;
+      if (stop.stop_requested()) return;
+      if (!item->has_failed()) {
+        return log_.write(LogLevel::warning, concat("the file system hangs, so the save goes on in the background. ",
+                                                    "Meanwhile ", item->whereabouts(log_.host())));
+      }
+      item->was_raised = true;
+      if (!item->is_refused) fail("cannot save: ", item->whereabouts(log_.host()));
+      const std::string failure = item->failure;
+      const fs::path copy = drop(item);
+      lock.unlock();
+      discard_copy(copy);
+      fail("cannot save ", destination, ": ", failure);
+    }
+
+    void wait_for_path(const fs::path& path, const fs::path& real, bool replaces, const std::stop_token& stop) {
+      const auto start = Clock::now();
+      std::unique_lock lock(mutex_);
+      const auto concerns = [&](const Item& item) {
+        return item.concerns(path, real) ||
+               (item.may_concern(real) && !item.has_failed() && (since(start) < second_look || !hangs(item)));
+      };
+      for (Item& item : items_) {
+        if (!concerns(item)) continue;
+        item.hurry();
+        if (!item.was_raised && !replaces) item.pause = Seconds(0);
+        if (replaces && item.published && item.activity) item.activity->cancel();
+      }
+      // A file that is open for its read-back would keep its folder from being removed on NFS.
+      const auto is_in_the_way = [&](const Item& item) {
+        if (item.published) return replaces && item.activity && !hangs(item) && concerns(item);
+        return (item.is_awaited() || replaces) && !item.has_failed() && concerns(item);
+      };
+      const auto is_moving = [](const Item& item) { return item.activity && !item.clock.expired(); };
+      while (start_next(), std::ranges::any_of(items_, is_in_the_way) && std::ranges::any_of(items_, is_moving)) {
+        if (stop.stop_requested()) return;
+        nap(lock);
+      }
+      std::vector<fs::path> dropped;
+      for (auto next = items_.begin(); next != items_.end();) {
+        const auto item = next++;
+        if (replaces && !item->activity && item->concerns(path, real)) dropped.push_back(drop(item));
+      }
+      const std::string missing = report_of([&](const Item& item) { return item.concerns(path, real); });
+      lock.unlock();
+      for (const fs::path& copy : dropped) discard_copy(copy);
+      if (!missing.empty()) fail("cannot use ", path, " yet: ", missing);
     }
 
     std::string report() {
       const std::scoped_lock lock(mutex_);
-      std::string text;
-      for (const Item& item : items_) {
-        if (!item.is_send() || has_successor(item)) continue;
-        text += concat(text.empty() ? "" : "; ", whereabouts(item), item.failure.empty() ? "" : ": ", item.failure);
-      }
-      const auto stalled =
-          std::ranges::find_if(items_, [](const Item& item) { return item.activity && item.clock.expired(); });
-      return text.empty() || stalled == items_.end() ? text : concat(text, "; ", stall_of(*stalled));
+      return report_of([](const Item&) { return true; });
     }
 
     void watch() {
@@ -107,7 +187,8 @@ class Outbox {
         if (!item.clock.warning_is_due()) continue;
         const Item& newest = *std::ranges::find_if(items_.rbegin(), items_.rend(),
                                                    [&](const Item& one) { return one.is_for(item.destination); });
-        log_.write(LogLevel::warning, stall_of(item) + (newest.is_send() ? "; meanwhile " + whereabouts(newest) : ""));
+        log_.write(LogLevel::warning,
+                   stall_of(item) + (newest.is_awaited() ? "; meanwhile " + newest.whereabouts(log_.host()) : ""));
       }
       start_next();
     }
@@ -115,23 +196,70 @@ class Outbox {
    private:
     static constexpr int most_threads = 16;
 
-    /// With the lock held, like those below.
+    /// How long a caller waits for a file system that is known to hang: it may just have come back.
+    static constexpr Seconds second_look{0.5};
+
+    /// After this long without progress, a file system hangs.
+    [[nodiscard]] Seconds patience() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
+
+    // With the lock held, down to serve().
+
+    void nap(std::unique_lock<std::mutex>& lock) { changed_.wait_for(lock, Seconds(0.02)); }
+
+    /// Whether `item` stands still, or all that it waits behind. In a folder where another hangs, that is soon known.
+    [[nodiscard]] bool hangs(const Item& item) const {
+      const auto is_stuck = [&](const Item& one) { return one.activity && one.clock.idle() >= patience(); };
+      if (!item.activity)
+        return std::ranges::all_of(items_, [&](const Item& one) { return !one.activity || is_stuck(one); });
+      return is_stuck(item) || (item.clock.idle() >= second_look && std::ranges::any_of(items_, [&](const Item& one) {
+                                  return is_stuck(one) && !one.published &&
+                                         one.destination.parent_path() == item.destination.parent_path();
+                                }));
+    }
+
+    [[nodiscard]] std::string report_of(const std::function<bool(const Item&)>& counts) const {
+      std::string text;
+      for (const Item& item : items_) {
+        if (item.is_awaited() && !has_successor(item) && counts(item))
+          text += concat(text.empty() ? "" : "; ", item.whereabouts(log_.host()));
+      }
+      const auto stalled =
+          std::ranges::find_if(items_, [](const Item& item) { return item.activity && item.clock.expired(); });
+      return text.empty() || stalled == items_.end() ? text : concat(text, "; ", stall_of(*stalled));
+    }
+
+    /// Of an item that no thread works on. Returns its copy, to be discarded without the lock.
+    fs::path drop(std::list<Item>::iterator item) {
+      fs::path copy = item->local;
+      put_off_removals_after(*item);
+      items_.erase(item);
+      return copy;
+    }
+
     void start_next() {
-      const Seconds patience = std::min(Seconds(10), settings_.stall_timeout / 4);
+      const auto is_ready = [&](const Item& item) {
+        return !item.activity && since(item.failed_at) >= item.pause && !is_early_removal(item);
+      };
+      has_more_to_send_ = std::ranges::any_of(items_, [&](const Item& item) {
+        const auto holds_it_up = [&](const Item& one) {
+          return one.activity && !one.published && one.is_for(item.destination);
+        };
+        return !item.published && is_ready(item) && std::ranges::none_of(items_, holds_it_up);
+      });
       std::vector<const Item*> busy;
       for (const Item& item : items_) {
-        if (item.activity && item.clock.idle() < patience) return;
+        if (item.activity && item.clock.idle() < patience()) return;
         if (item.activity) busy.push_back(&item);
       }
       const auto next = std::ranges::find_if(items_, [&](const Item& item) {
-        return since(item.failed_at) >= item.pause && !is_early_removal(item) &&
+        return is_ready(item) && !(item.published && has_more_to_send_) &&
                std::ranges::none_of(busy, [&](const Item* other) { return other->is_for(item.destination); });
       });
       if (next == items_.end() || busy.size() >= most_threads) return;
       next->activity = std::make_shared<Activity>();
       next->clock = ActivityClock(settings_.stall_timeout);
       const auto work = [self = shared_from_this(), next] { self->serve(next); };
-      if (const auto failure = failure_of([&] { run_detached(work); })) note_failure(*next, *failure);
+      if (const auto failure = failure_of([&] { run_detached(work); })) next->note_failure(*failure);
     }
 
     [[nodiscard]] bool is_early_removal(const Item& item) const {
@@ -161,20 +289,9 @@ class Outbox {
       return {};
     }
 
-    void note_failure(Item& item, const std::string& failure) const {
-      item.activity.reset();
-      item.failure = failure;
-      item.failed_at = Clock::now();
-      item.pause = std::clamp(2 * item.pause, Seconds(30), Seconds(600));
-    }
-
     [[nodiscard]] bool has_successor(const Item& item) const {
       return item.activity &&
              std::ranges::count_if(items_, [&](const Item& one) { return one.is_for(item.destination); }) > 1;
-    }
-
-    [[nodiscard]] std::string whereabouts(const Item& item) const {
-      return concat(item.destination, " is only on scratch, as ", item.local, " on ", log_.host());
     }
 
     [[nodiscard]] std::string stall_of(const Item& item) const {
@@ -183,40 +300,86 @@ class Outbox {
 
     /// A thread's work. Meanwhile no other thread removes the item, or changes its paths.
     void serve(std::list<Item>::iterator item) {
-      const fs::path local = item->local;
-      const auto failure = failure_of([&] { carry_out(local, item->destination, *item->activity); });
       std::unique_lock lock(mutex_);
-      if (failure && item->is_send() && !has_successor(*item)) {
-        note_failure(*item, *failure);
-        log_.write(LogLevel::error, concat(whereabouts(*item), ": ", *failure, ". The next try is in ",
-                                           human_seconds(item->pause.count())));
+      Item own = *item;
+      lock.unlock();
+      out::ReadBack reading = out::ReadBack::over;
+      const auto failure = failure_of([&] {
+        if (own.published) {
+          reading = out::read_back(*own.activity, log_, settings_of(own), own.local, own.target, *own.published,
+                                   own.read_back, [&] { return has_more_to_send_.load(); });
+        } else {
+          own.is_send() ? send(own, *item) : own.remove();
+        }
+      });
+      lock.lock();
+      const bool goes_on = item->is_send() && !item->is_given_up && !has_successor(*item);
+      if (goes_on && own.published && reading != out::ReadBack::over) {
+        item->activity.reset();
+        item->read_back = own.read_back;
+        if (reading == out::ReadBack::damaged) send_again(*item);
+      } else if (goes_on && !own.published && failure) {
+        item->note_failure(*failure);
+        item->is_refused = own.is_refused;
+        if (own.delivery->yields_to_writers) {  // else the caller waits, and throws it
+          log_.write(LogLevel::error, concat(item->whereabouts(log_.host()), ". The next try is in ",
+                                             human_seconds(item->pause.count())));
+        }
+      } else if (goes_on && !own.published && own.delivery->unchecked) {
+        item->activity.reset();
+        item->failure.clear();
+        item->pause = Seconds(0);
+        item->published = own.delivery->unchecked;
       } else {
-        if (failure && !item->is_given_up) log_.write(LogLevel::warning, *failure);
-        if (!failure && item->is_send()) log_.write(LogLevel::info, concat(item->destination, " is safe"));
-        const bool has_copy = !std::exchange(item->is_given_up, true);
-        lock.unlock();
-        if (has_copy) discard_copy(local);
-        lock.lock();
-        if (failure) put_off_removals_after(*item);
-        items_.erase(item);
+        retire(lock, item, own.published ? std::nullopt : failure);
       }
       start_next();
       changed_.notify_all();
     }
 
-    // These need no lock.
+    static void send_again(Item& item) {
+      item.published.reset();
+      item.was_damaged = true;
+      item.delivery = std::make_shared<out::Delivery>();
+      item.delivery->yields_to_writers = true;
+    }
 
-    void carry_out(const fs::path& local, const fs::path& destination, Activity& activity) const {
-      if (local.empty()) {
-        if (watched::symlink_status(activity, destination)) discard(activity, destination, destination);
-        return;
+    /// Lets go of the lock while it frees scratch.
+    void retire(std::unique_lock<std::mutex>& lock, std::list<Item>::iterator item,
+                const std::optional<std::string>& failure) {
+      if (failure && !item->is_given_up) log_.write(LogLevel::warning, *failure);
+      if (!failure && item->is_send()) log_.write(LogLevel::info, concat(item->destination, " is safe"));
+      const fs::path copy = std::exchange(item->is_given_up, true) ? fs::path() : item->local;
+      lock.unlock();
+      discard_copy(copy);
+      lock.lock();
+      if (failure) put_off_removals_after(*item);
+      items_.erase(item);
+    }
+
+    // Without the lock.
+
+    /// A save's calls are kept so short that a slow file system is not taken for one that hangs.
+    [[nodiscard]] out::Settings settings_of(const Item& item) const {
+      out::Settings settings = settings_;
+      if (item.is_save) settings.stall_timeout = std::min(settings.stall_timeout, Seconds(10));
+      settings.is_save = item.is_save;
+      settings.delivery = item.delivery;
+      return settings;
+    }
+
+    void send(Item& own, Item& shared) {
+      try {
+        own.delivery->unchecked.reset();
+        own.target = watched::real_path(*own.activity, own.destination);
+        std::unique_lock lock(mutex_);
+        shared.target = own.target;
+        lock.unlock();
+        own.publish(log_, settings_of(own));
+      } catch (const Error& error) {
+        own.is_refused = out::retries_for(error, 1) == 0;
+        throw;
       }
-      const fs::path target = watched::real_path(activity, destination);
-      if (is_folder(watched::symlink_status(activity, target)) &&
-          !is_folder(watched::symlink_status(activity, local))) {
-        fail(destination, " is a folder");  // stage-out would put the file inside
-      }
-      out::publish(activity, log_, local, destination, settings_);
     }
 
     void discard_copy(const fs::path& local) const {
@@ -231,11 +394,13 @@ class Outbox {
     std::mutex mutex_;
     std::condition_variable changed_;
     std::uint64_t sends_ = 0;
+    std::atomic<bool> has_more_to_send_{false};  // so a read-back must make way
     std::list<Item> items_;  // for each destination, at most one that is being worked on, and one after it that waits
   };
 
   std::shared_ptr<Queue> queue_;
   Ticker watcher_;
+  Grace grace_;
 };
 
 }  // namespace ddpnode::detail

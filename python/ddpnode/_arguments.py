@@ -25,7 +25,7 @@ def path(name: str, value: object) -> str:
         raise wrong_type(name, "a path", value)
     encoded = os.fsencode(value)
     if not encoded or b"\0" in encoded:
-        raise ValueError(f"{name} must be a path, not {value!r}")
+        raise ValueError(f"{name} must be a path, but it {'has a NUL in it' if encoded else 'is empty'}")
     return os.fsdecode(encoded)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, SupportsFloat
 
-from ddpnode import _arguments, _core, _job, _outbox, _process, _saving
+from ddpnode import _arguments, _core, _job, _outbox, _process, _saving, _state, _workers
 from ddpnode._arguments import AnyPath, Duration
 from ddpnode._errors import CollectiveError, Error, Preempted, describe, import_torch
 
@@ -56,6 +56,9 @@ class Checkpointer:
             _arguments.flag("preemption", preemption),
         )
         self._membership = _job.membership()
+        self._serialiser = _state.Serialiser(self._membership.place.size)
+        if preemption:
+            _workers.shield_those_to_come()
         with self._membership.turn("Checkpointer") as job:
             self._store = _core.open_checkpoints(job, directories, *options)
         _outbox.waits[self._store] = self._store.drain
@@ -72,6 +75,7 @@ class Checkpointer:
         torch = import_torch("Checkpointer.resume")
         if not (isinstance(map_location, str | dict | torch.device | None) or callable(map_location)):
             raise _arguments.wrong_type("map_location", "a device, a dict or a function", map_location)
+        self._serialiser.note_resume(weights_only)
         with self._turn("resume") as store:
             found = store.resume()
         if found is None:
@@ -93,22 +97,23 @@ class Checkpointer:
     def save(self, step: int, state: object, score: SupportsFloat | None = None) -> None:
         """Copies rank 0's `state` to memory and returns; threads do the rest. `state` is what `torch.save` takes.
 
-        A `score` makes it a candidate for the best. If `due` found that the job must stop, this waits until all that
-        any rank has saved is safe, and raises `Preempted`.
+        A `score` makes it a candidate for the best. If the job must stop, this waits until all that any rank has saved
+        is safe, and raises `Preempted`. It refuses sharded state, and state that `resume` could not load in the way
+        that it was called.
         """
         number = _arguments.whole("step", step)
         if score is not None and not isinstance(score, SupportsFloat):
             raise _arguments.wrong_type("score", "a number", score)
         rating = None if score is None else float(score)
         with self._turn("save") as store:
-            file, cause = io.BytesIO(), None
+            serialised, cause = b"", None
             try:
                 if self._membership.place.is_global_master:
-                    import_torch("Checkpointer.save").save(state, file)
+                    serialised = self._serialiser.serialise(state)
             except Exception as error:
                 cause = error
             try:
-                message = store.save(number, rating, file.getvalue(), None if cause is None else describe(cause))
+                message = store.save(number, rating, serialised, None if cause is None else describe(cause))
             except CollectiveError as error:
                 raise error from cause
         if message is not None:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ddpnode import _core, _job, _process
+from ddpnode import _audit, _core, _job, _process
 from ddpnode._errors import Error
 
 waits: dict[object, Callable[[], None]] = {}
@@ -21,7 +21,8 @@ def _open() -> tuple[_core.Outbox, Path]:
     """Looks for scratch only once: later on, one of the candidates may be on the very file system that hangs."""
     _process.start()
     root = _core.make_job_folder(f"{os.urandom(8).hex()}-outbox")
-    outbox = _core.open_outbox(_job.known_rank() or _core.read_launcher()[1])
+    rank = _job.known_rank()
+    outbox = _core.open_outbox(_core.read_launcher()[1] if rank is None else rank)
     waits[outbox] = functools.partial(_wait, outbox)
     _process.at_end(functools.partial(_core.remove_job_folder_if_empty, root))
     _process.at_end(functools.partial(_wait_at_end, outbox))
@@ -39,22 +40,40 @@ def new_folder() -> Path:
 
 
 @contextlib.contextmanager
-def sending(destination: str | os.PathLike[str]) -> Iterator[Path]:
+def sending(destination: str | os.PathLike[str], *, is_save: bool = False, blocks: bool = False) -> Iterator[Path]:
     """Gives a path on scratch, at which to make a file or a folder. Unless the block raises, that is then sent on.
 
     It takes the place of whatever is at `destination`, whole or not at all, and of one that still waits to go there.
+
+    Args:
+        is_save: It is a file that stands for a write to `destination`. It gets the permissions of such a write, and
+            this process's own use of the path waits for it.
+        blocks: For a save: return once it is there or the file system hangs, and raise if it fails.
     """
     target = Path(destination).absolute()
     folder = new_folder()
+    part, local = folder / ".ddpnode-part", folder / target.name
     try:
-        yield folder / target.name
+        yield part
+        try:
+            part.rename(local)
+            (folder / ".ddpnode-destination").write_bytes(os.fsencode(target))  # for `ddpnode cache`, after a kill
+        except OSError as error:
+            raise Error(f"cannot save {target}: {error}") from error
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    outbox = _open()[0]
-    outbox.send(folder / target.name, target)
-    if _process.has_ended:
-        _process.run_unasked(functools.partial(_wait_at_end, outbox))
+    outbox, root = _open()
+    if is_save:
+        _audit.watch(outbox, root)
+    try:
+        if blocks:
+            outbox.save(local, target)
+        else:
+            outbox.send(local, target, is_save)
+    finally:
+        if _process.has_ended:
+            _process.run_unasked(functools.partial(_wait_at_end, outbox))
 
 
 def remove(path: str | os.PathLike[str]) -> None:

@@ -1,5 +1,6 @@
-"""`torch.save`, without the wait for the shared file system."""
+"""`torch.save`, but whole or not at all, and not stopped by a file system that hangs."""
 
+import errno
 import os
 import shutil
 from typing import Any
@@ -9,32 +10,52 @@ from ddpnode._arguments import AnyPath
 from ddpnode._errors import Error, import_torch
 
 
-def save(obj: object, path: AnyPath, **options: Any) -> None:
-    """Like `torch.save`, but returns once `obj` is on this node's own disk. `options` go to `torch.save`.
+def save(obj: object, path: AnyPath, *, background: bool = False, **options: Any) -> None:
+    """Like `torch.save`, to which `options` go: returns once the file is at `path`, and raises if it cannot be written.
 
-    Later changes to `obj` do not reach the file. It is sent on in the background, and appears at `path` whole or not at
-    all. While the file system hangs, the program goes on, warnings name the path, and a newer save to a path takes the
-    place of one that waits. Not collective: save on one rank, or give each rank a path of its own.
+    The file appears whole or not at all, with the permissions that `torch.save` would leave. It goes by way of this
+    node's own disk, so when the file system has hung for 10 s, the call returns with a warning, and the file follows
+    in the background. Not collective: save on one rank, or give each rank a path of its own.
 
-    In a daemon process, such as a worker of a `multiprocessing.Pool`, it also waits until the file is safe.
+    With `background=True` it returns as soon as `obj` is on this node's disk. This process's own attempt to open, copy,
+    rename or remove the path then waits for the file. Before anybody else looks at it, call `wait()`.
+
+    In a daemon process, such as a worker of a `multiprocessing.Pool`, it always waits until the file is safe.
     """
     name = _arguments.path("path", path)
     if os.path.basename(name) in ("", ".", "..") or "://" in name:
         raise ValueError(f"path must name a file, not {name!r}")
+    blocks = not _arguments.flag("background", background)
     torch = import_torch("ddpnode.save")
-    with _outbox.sending(name) as local:
-        try:
-            with open(local, "wb") as file:  # given a name, PyTorch would not say why a write fails
-                torch.save(obj, file, **options)
-        except Exception as error:
-            raise explain(error, name, local) from error
+
+    def send() -> None:
+        with _outbox.sending(name, is_save=True, blocks=blocks) as local:
+            try:
+                with open(local, "wb") as file:  # given a name, PyTorch would not say why a write fails
+                    torch.save(obj, file, **options)
+            except Exception as error:
+                raise explain(error, name, local) from error
+
+    try:
+        send()
+    except Error as error:
+        cause = _system_error(error.__cause__)
+        if cause is None or cause.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        _outbox.wait()  # the copies of earlier saves make room as they arrive
+        send()
     if _process.is_daemon():
         _outbox.wait()
 
 
+def _system_error(error: BaseException | None) -> OSError | None:
+    """PyTorch raises an error of its own while it handles that of a write."""
+    return next((one for one in (error, error and error.__context__) if isinstance(one, OSError)), None)
+
+
 def explain(error: Exception, name: str, local: os.PathLike[str]) -> Exception:
     """What to raise when the object for `name` could not be written to `local`."""
-    cause = next((one for one in (error, error.__context__) if isinstance(one, OSError)), None)
+    cause = _system_error(error)
     if cause is None:
         kind = next((one for one in (TypeError, ValueError) if isinstance(error, one)), Error)
         return kind(f"cannot save {name}: {error}")

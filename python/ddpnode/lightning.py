@@ -20,7 +20,7 @@ __all__ = ["CheckpointIO"]
 
 
 class CheckpointIO(TorchCheckpointIO):
-    """Saves with `ddpnode.save`, so that training does not wait for the shared file system.
+    """Saves with `ddpnode.save` in the background, so that training does not wait for the shared file system.
 
     Use it as `Trainer(plugins=[CheckpointIO()])`, with `lightning` or with `pytorch_lightning`.
     """
@@ -35,7 +35,7 @@ class CheckpointIO(TorchCheckpointIO):
         """Returns once the checkpoint is safe, or for a `ModelCheckpoint`, once it is on scratch."""
         if storage_options is not None:
             raise TypeError("ddpnode.lightning.CheckpointIO takes no storage_options")
-        _saving.save(checkpoint, path)
+        _saving.save(checkpoint, path, background=True)
         callback = _calling_callback()
         if callback is None:
             _saving.wait()  # the script may load it next, and `load_from_checkpoint` knows no plug-in

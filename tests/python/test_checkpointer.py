@@ -10,6 +10,7 @@ import shutil
 import signal
 import threading
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -78,7 +79,7 @@ def train_until_stopped(directory):
             if checkpoints.due(step):
                 if ddpnode.job().rank == 1:
                     meter("rate", 1_000_000)  # so this takes far longer than the checkpoint
-                    ddpnode.save(bytes(3_000_000), f"{directory}/result.pt")
+                    ddpnode.save(bytes(3_000_000), f"{directory}/result.pt", background=True)
                 with contextlib.suppress(Exception):
                     checkpoints.save(step, {"step": step})
                 pytest.fail("save has not stopped the job")
@@ -99,6 +100,57 @@ def test_a_signal_on_one_rank_and_then_the_wall_time_stop_all(shared, backing):
 
     again = python(train_until_stopped, shared, host=2, DDPNODE_END_TIME=int(time.time())).ends(75)
     assert again.told == [{"start": step}, {"stopped": step + 1}] and "the job's wall time ends" in again.err
+
+
+def load_until_stopped(directory):
+    import torch
+
+    def batches(method):
+        loader = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1, multiprocessing_context=method))
+        next(loader)
+        return loader
+
+    loaders = [batches("fork")]
+    checkpoints = ddpnode.Checkpointer(directory, preemption=True)
+    loaders += [batches(method) for method in ("fork", "spawn", "forkserver")]
+    tell(ready=True)
+    eventually(Path(directory, "signalled").exists)
+    for loader in loaders:
+        assert [next(loader).item() for _ in range(5)] == [1, 2, 3, 4, 5]  # more than were fetched ahead
+    checkpoints.save(5, {})  # without due()
+
+
+def test_loader_workers_outlast_signals_to_the_whole_job(tmp_path):
+    process = python(load_until_stopped, tmp_path)
+    eventually(lambda: process.told or process.popen.poll() is not None)
+    for number in signal.SIGUSR1, signal.SIGTERM:
+        os.killpg(process.popen.pid, number)
+    (tmp_path / "signalled").touch()
+    assert "preempted at step 5" in process.ends(75).err and steps_in(tmp_path) == [5]
+
+
+def save_shards(directory):
+    import torch
+    import torch.distributed as dist
+    from torch.distributed._shard import sharded_tensor, sharding_spec
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+
+    dist.init_process_group("gloo")
+    mesh = init_device_mesh("cpu", (2,))
+    shard, whole = (distribute_tensor(torch.arange(4.0), mesh, [place]) for place in (Shard(0), Replicate()))
+    chunks = sharded_tensor.ones(sharding_spec.ChunkShardingSpec(0, ["rank:0/cpu", "rank:1/cpu"]), 4)
+    with ddpnode.Checkpointer(directory) as checkpoints:
+        for state in {"model": {"w": shard}}, [types.SimpleNamespace(w=torch.nn.Parameter(shard))], (chunks,):
+            with pytest.raises(ddpnode.CollectiveError, match=r"holds a sharded \w+Tensor.* track\(\).*StorageWriter"):
+                checkpoints.save(1, state)
+        checkpoints.save(2, whole)
+        tell(found=checkpoints.resume()[1].to_local().tolist())
+    dist.destroy_process_group()
+
+
+def test_sharded_state_is_refused(shared, backing):
+    assert succeed(ranks([0, 1], save_shards, shared)) == [{"found": [0, 1, 2, 3]}] * 2
+    assert steps_in(backing) == [2]
 
 
 def close_during_a_wait(directory):
@@ -156,11 +208,19 @@ def test_after_a_hang_the_next_job_resumes_from_another_ranks_scratch(shared, ba
     assert steps_in(backing)[-1] == 8
 
 
-def test_loading_defaults_to_weights_only(tmp_path):
+def test_loading_defaults_to_weights_only(tmp_path, caplog):
+    import torch
+
     with ddpnode.Checkpointer(tmp_path / "run", second_directory=tmp_path / "copy") as checkpoints:
         checkpoints.save(1, fractions.Fraction(1, 3))
+        eventually(lambda: "resume() cannot load this state" in caplog.text)
         with pytest.raises(ddpnode.Error, match=r"state.pt with weights_only. If you trust it, call resume\("):
             checkpoints.resume()
+        with pytest.raises(ddpnode.CollectiveError, match=r"(?s)resume\(\) cannot load this state.*Fraction"):
+            checkpoints.save(2, {"weights": torch.ones(2), "share": fractions.Fraction(1, 3)})
+        with torch.serialization.safe_globals([fractions.Fraction]):
+            checkpoints.resume()
+        checkpoints.save(1, fractions.Fraction(1, 3))
         assert checkpoints.resume(weights_only=False) == (1, fractions.Fraction(1, 3))
         with pytest.raises(TypeError, match="score must be a number"):
             checkpoints.save(2, {}, "0.5")

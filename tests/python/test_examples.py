@@ -21,7 +21,7 @@ def test_save_model(shared, backing):
     import torch
 
     meter("stall", 1)
-    process = Process(sys.executable, EXAMPLES / "save_model.py", shared / "last.pt", host=0)
+    process = Process(sys.executable, EXAMPLES / "save_model.py", shared / "last.pt", host=0, DDPNODE_STALL_TIMEOUT=12)
     eventually(lambda: "epoch 2 is done" in process.out)
     meter("stall", 0)
     process.ends()

@@ -106,6 +106,7 @@ def test_a_missing_pytorch_is_named():
         ("pack('a', 'b.tar.zst', level=20)", ValueError, "level must be at most 19"),
         ("once_per_node(None)", TypeError, "work must be a function"),
         ("save(1, __import__('io').BytesIO())", TypeError, "path must be a path, not BytesIO"),
+        ("save(1, 'a.pt', background=1)", TypeError, "background must be True or False"),
         ("save(1, 'folder/')", ValueError, "path must name a file"),
         ("save(1, 's3://bucket/a.pt')", ValueError, "path must name a file"),
         ("Checkpointer('a', keep=0)", ValueError, "keep must be at least 1"),
