@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import json
 import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -106,12 +107,7 @@ class Checkpointer:
             raise _arguments.wrong_type("score", "a number", score)
         rating = None if score is None else float(score)
         with self._turn("save") as store:
-            serialised, cause = b"", None
-            try:
-                if self._membership.place.is_global_master:
-                    serialised = self._serialiser.serialise(state)
-            except Exception as error:
-                cause = error
+            serialised, cause = self._serialise(state)
             try:
                 message = store.save(number, rating, serialised, None if cause is None else describe(cause))
             except CollectiveError as error:
@@ -159,6 +155,23 @@ class Checkpointer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _serialise(self, state: object) -> tuple[bytes, Exception | None]:
+        """Rank 0's bytes, or this rank's error, which all have yet to agree on. Collective."""
+        place, samples = self._membership.place, {}
+        cause: Exception | None = None
+        try:
+            samples = _state.sample_optimizers(state) if place.size > 1 else {}
+        except Exception as error:
+            cause = error
+        gathered = self._membership.core.all_gather("Checkpointer.save", json.dumps(samples).encode())
+        if cause is not None or not place.is_global_master:
+            return b"", cause
+        try:
+            _state.require_equal([json.loads(one) for one in gathered])
+            return self._serialiser.serialise(state), None
+        except Exception as error:
+            return b"", error
 
     @contextlib.contextmanager
     def _turn(self, method: str) -> Iterator[_core.Checkpoints]:

@@ -88,10 +88,12 @@ def choose(
 ) -> None: ...
 
 class FileList:
+    is_shard: bool
     def __len__(self) -> int: ...
     def at(self, index: int, /) -> str: ...
 
 class Tree:
+    address: bytes
     path: Path
     files: FileList
     bytes: int
@@ -103,9 +105,9 @@ def stage(job: Job, sources: list[str], options: StageOptions, stop: Stop | None
 def stage_alone(sources: list[str], options: StageOptions, stop: Stop | None) -> Tree: ...
 
 class Reader:
-    address: tuple[str, str, str, list[str], float]
+    address: bytes
     files: FileList
-    def __init__(self, tree: str, unfinished: str, catalog: str, urls: list[str], timeout: float, /) -> None: ...
+    def __init__(self, address: bytes, /) -> None: ...
     def read(self, name: bytes, /) -> bytes: ...
 
 class Background:

@@ -1,9 +1,12 @@
 """Turns a Checkpointer's state into bytes, and refuses what would not come back as it is."""
 
 import contextlib
+import functools
+import hashlib
 import io
 import pickle
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from ddpnode import _process
@@ -15,6 +18,14 @@ _SHARDED_TYPES = {"DTensor", "FlatParameter", "LocalShardsWrapper", "ShardedTens
 _SHARD_MARKS = "_fsdp_flattened", "ds_id"
 """What FSDP and DeepSpeed's ZeRO-3 set on a parameter that is divided among the ranks."""
 
+_PICKLED_BY_NAME = type, types.FunctionType, types.BuiltinFunctionType
+
+_ADVICE = (
+    "and save(step, state) would keep only rank 0's. Sharded state needs track(), which Python's Checkpointer does not "
+    "have yet. Save it with ddpnode.dcp.StorageWriter, or gather it first: torch.distributed.checkpoint.state_dict."
+    "get_state_dict(..., options=StateDictOptions(full_state_dict=True))"
+)
+
 
 class Serialiser:
     """For rank 0 of a job of this many `ranks`."""
@@ -23,31 +34,29 @@ class Serialiser:
         self._ranks = ranks
         self._weights_only: bool | None = None
         self._allowed: list[Any] = []
-        self._has_warned = False
+        self._checked: set[object] = set()
 
     def note_resume(self, weights_only: bool) -> None:
         """The next run will resume in the same way, and with the same classes allowed."""
         self._weights_only, self._allowed = weights_only, _allowed_classes()
+        self._checked.clear()
 
     def serialise(self, state: object) -> bytes:
-        ranks = self._ranks
+        ranks, kinds = self._ranks, set[object]()
 
         class Pickler(pickle.Pickler):
             def reducer_override(self, one: Any) -> Any:  # sees each object, however deep
                 if ranks > 1 and _is_sharded(one, ranks):
-                    raise Error(
-                        f"the state holds a sharded {type(one).__name__}, and save(step, state) would keep only rank "
-                        "0's shard. Sharded state needs track(), which Python's Checkpointer does not have yet. Save "
-                        "it with ddpnode.dcp.StorageWriter, or gather it first: torch.distributed.checkpoint."
-                        "state_dict.get_state_dict(..., options=StateDictOptions(full_state_dict=True))"
-                    )
+                    raise Error(f"the state holds a sharded {type(one).__name__}, {_ADVICE}")
+                kinds.add(one if isinstance(one, _PICKLED_BY_NAME) else type(one))
                 return NotImplemented
 
         file = io.BytesIO()
         module = types.SimpleNamespace(__name__="pickle", Pickler=Pickler)
         import_torch("Checkpointer.save").save(state, file, pickle_module=module)
-        if self._weights_only or (self._weights_only is None and not self._has_warned):
+        if self._weights_only is not False and not kinds <= self._checked:  # so most saves do not pay for it
             self._check_loading(file)
+            self._checked |= kinds
         return file.getvalue()
 
     def _check_loading(self, file: io.BytesIO) -> None:
@@ -65,18 +74,64 @@ class Serialiser:
             )
             if self._weights_only:
                 raise Error(problem) from None
-            self._has_warned = True  # the program has not said how it resumes
-            _process.log("warning", problem)
+            _process.log("warning", problem)  # the program has not said how it resumes
         except Exception:
             return
+
+
+def sample_optimizers(state: object) -> dict[str, str]:
+    """A digest of the state of each optimiser in `state`, by where it is. Every rank must have the same.
+
+    An optimiser of FSDP 1, or of a model that is split by hand, holds its shards as plain tensors. Only the other ranks
+    can tell them from whole ones. Buffers and random state differ for good reasons, so they are not compared.
+    """
+    return {where: _digest(found) for where, found in _optimizers_in(state, "state", depth=4)}
+
+
+def require_equal(samples: list[dict[str, str]]) -> None:
+    """`samples` has each rank's. A rank need not pass any state."""
+    for where, digest in samples[0].items():
+        for rank, theirs in enumerate(samples):
+            if theirs.get(where, digest) != digest:
+                problem = f"the optimiser in {where} differs between ranks 0 and {rank}: it is sharded or has drifted"
+                raise Error(f"{problem}, {_ADVICE}")
+
+
+def _optimizers_in(one: object, where: str, depth: int) -> Iterator[tuple[str, dict[Any, Any]]]:
+    if isinstance(one, dict) and isinstance(one.get("state"), dict) and "param_groups" in one:
+        yield where, one["state"]
+    elif depth > 0 and isinstance(one, dict | list | tuple):
+        for key, value in one.items() if isinstance(one, dict) else enumerate(one):
+            if isinstance(value, dict | list | tuple):
+                yield from _optimizers_in(value, f"{where}[{key!r}]", depth - 1)
+
+
+def _digest(state: dict[Any, Any]) -> str:
+    """Of few values from few tensors, since each read from a GPU is a wait."""
+    torch = import_torch("Checkpointer.save")
+    fields = [
+        value
+        for _, one in sorted(state.items(), key=lambda item: str(item[0]))
+        if isinstance(one, dict)
+        for value in one.values()
+    ]
+    tensors = [one for one in fields if type(one) is torch.Tensor and one.layout == torch.strided and one.dim() > 0]
+    values = [one.flatten()[:: one.numel() // 64 + 1].tolist() for one in tensors[:: len(tensors) // 32 + 1]]
+    return hashlib.sha256(repr([[one.shape for one in tensors], values]).encode()).hexdigest()
 
 
 def _allowed_classes() -> list[Any]:
     return list(getattr(import_torch("Checkpointer").serialization, "get_safe_globals", list)())
 
 
+@functools.cache
+def _pytorch_bases(kind: type) -> set[str]:
+    return {base.__name__ for base in kind.__mro__ if str(base.__module__).partition(".")[0] == "torch"}
+
+
 def _is_sharded(one: Any, ranks: int) -> bool:
-    kinds = {kind.__name__ for kind in type(one).__mro__ if str(kind.__module__).startswith("torch.")}
+    kind: type = type(one)
+    kinds = _pytorch_bases(kind)
     if "DTensor" in kinds:
         return one.device_mesh.size() < ranks or not all(place.is_replicate() for place in one.placements)
     is_marked = "Tensor" in kinds and any(vars(one).get(mark, False) is not False for mark in _SHARD_MARKS)

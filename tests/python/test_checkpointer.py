@@ -143,14 +143,25 @@ def save_shards(directory):
         for state in {"model": {"w": shard}}, [types.SimpleNamespace(w=torch.nn.Parameter(shard))], (chunks,):
             with pytest.raises(ddpnode.CollectiveError, match=r"holds a sharded \w+Tensor.* track\(\).*StorageWriter"):
                 checkpoints.save(1, state)
-        checkpoints.save(2, whole)
+        weight = torch.nn.Parameter(torch.zeros(1000))
+        optimizer = torch.optim.Adam([weight])
+        weight.grad = torch.ones(1000)
+        optimizer.step()
+        checkpoints.save(2, {"optimizers": [optimizer.state_dict()], "own": torch.tensor([dist.get_rank()])})
+        weight.grad += dist.get_rank()
+        optimizer.step()
+        with pytest.raises(
+            ddpnode.CollectiveError, match=r"in state\['optimizers'\]\[0\] differs between ranks 0 and 1"
+        ):
+            checkpoints.save(3, {"optimizers": [optimizer.state_dict()]})
+        checkpoints.save(2, whole if dist.get_rank() == 0 else None)
         tell(found=checkpoints.resume()[1].to_local().tolist())
     dist.destroy_process_group()
 
 
 def test_sharded_state_is_refused(shared, backing):
     assert succeed(ranks([0, 1], save_shards, shared)) == [{"found": [0, 1, 2, 3]}] * 2
-    assert steps_in(backing) == [2]
+    assert set(steps_in(backing)) == {2}
 
 
 def close_during_a_wait(directory):
