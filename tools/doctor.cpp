@@ -5,13 +5,19 @@
 
 namespace ddpnode::command {
 
-/// The other process of test_disk(). Before each call it prints the call's name and the seconds so far.
+/// The other process of test_disk(). Before each call it prints the call's name and the seconds that the
+/// calls so far have taken, without that printing.
 static int test_disk_here(const std::string& path) {
   std::string block(disk_test_block_bytes, '\0');
   std::minstd_rand bytes(std::random_device{}());
   for (char& byte : block) byte = static_cast<char>(bytes() >> 8U);
-  const auto start = Clock::now();
-  const auto announce = [&](const char* call) { print(concat(call, ' ', since(start).count())); };
+  Seconds spent(0);
+  auto resumed = Clock::now();
+  const auto announce = [&](const char* call) {
+    spent += since(resumed);
+    print(concat(call, ' ', spent.count()));
+    resumed = Clock::now();
+  };
   const std::string part = path + ".part";
   try {
     announce("open");

@@ -26,6 +26,21 @@ contains out 'node1: /mnt/shared .* FUSE, .* shared with node0'
 contains out 'node1: scratch is on a network file system'
 contains out '/mnt/scratch is not shared: node1 does not see what node0 writes'
 
+step "the time that a report waits for its reader counts for no call"
+python3 - <<'END'
+import fcntl, os, subprocess, time
+reader, writer = os.pipe()
+os.write(writer, b"\n" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+start = time.monotonic()
+test = subprocess.Popen(["ddpnode", "test-disk", "tested"], stdout=writer)
+os.close(writer)
+while len(os.listdir(f"/proc/{test.pid}/task")) < 2:  # the thread that prints
+    time.sleep(0.01)
+time.sleep(1)
+call, seconds = open(reader).read().split()[-2:]
+assert call == "done" and float(seconds) <= time.monotonic() - start - 1, seconds
+END
+
 step "a full quota, and a missing folder"
 meter set quota 1
 exits_with 1 "${doctor[@]}" /mnt/shared

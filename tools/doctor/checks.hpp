@@ -1,6 +1,7 @@
 // The checks of `ddpnode doctor`.
 #pragma once
 
+#include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/base/wire.hpp>
 #include <ddpnode/detail/mpi/launch_check.hpp>
 #include <ddpnode/detail/mpi/mpi_group.hpp>
@@ -42,7 +43,7 @@ class Doctor {
              concat("layout: ", counted(topology_.size(), "rank"), " on ", counted(topology_.node_count(), "node"),
                     ", per node ", compress_counts(ranks))});
     for (const auto& warning :
-         {forgotten_launcher_warning(env, shell_line(own_command()), OnEach::task), split_host_warning(topology_)}) {
+         {forgotten_launcher_warning(env, shown_line(own_command()), OnEach::task), split_host_warning(topology_)}) {
       if (warning) advice_.push_back(*warning);
     }
     if (!job_.context().threads_may_call_mpi) {
