@@ -12,7 +12,8 @@ namespace ddpnode::command {
 struct Program {
   CLI::App app;
   std::function<int()> chosen;
-  Words foreign;  ///< the arguments at the end that belong to another program, and are not parsed
+  Words foreign;                ///< the arguments at the end that belong to another program, and are not parsed
+  bool follows_dashes = false;  ///< `--` stands before those
 
   /// Adds a subcommand, at the top unless it has a `parent`. `run` returns the exit code.
   CLI::App& add(const std::string& name, const std::string& summary, const std::string& example,

@@ -1,7 +1,7 @@
 // The ddpnode command. Results go to stdout, all else to stderr. Exit codes: 0 done, 1 failed, 2 wrong usage.
 #include <ddpnode/detail/fs/trace_file.hpp>
 
-#include "command.hpp"
+#include "run/argparse.hpp"
 
 namespace ddpnode::command {
 
@@ -9,26 +9,19 @@ namespace ddpnode::command {
 static void protect_paths(Words& words) {
   for (std::size_t i = 0; i < words.size(); ++i) {
     if (words[i].empty()) {
-      throw CLI::ValidationError(concat("the argument after ", i == 0 ? "ddpnode" : printable(words[i - 1]),
+      throw CLI::ValidationError(concat("the argument after ",
+                                        i == 0 ? "ddpnode" : printable(without_secrets(words[i - 1])),
                                         " is empty, as from a variable that is not set"));
+    }
+    if (words[i].starts_with("--") &&
+        words[i].find('=') == words[i].size() - 1) {  // the parser would take the next word
+      throw CLI::ValidationError(
+          concat("the value of ", printable(words[i]), " is empty, as from a variable that is not set"));
     }
     // The parser would take these for lists. That of a pattern takes one word, and leaves it alone.
     if (i > 0 && matches_any(words[i - 1], "--include --exclude --everywhere --join")) continue;
     if ((words[i].starts_with('[') && words[i].ends_with(']')) || words[i] == "{}") words[i].insert(0, "./");
   }
-}
-
-/// Fills Program::foreign with the end of `words`, which belongs to the program that `run` starts. The parser must
-/// not see that: it would take its options.
-static void set_foreign_arguments_aside(Program& program, Words& words) {
-  const CLI::App& command = *program.app.get_subcommand(words.front());
-  auto own = words.begin() + 1;
-  while (own != words.end() && own->starts_with('-') && *own != "--") {
-    const CLI::Option* option = command.get_option_no_throw(*own++);
-    if (own != words.end() && option != nullptr && option->get_items_expected_min() > 0) ++own;
-  }
-  program.foreign.assign(own + (own != words.end() && *own == "--" ? 1 : 0), words.end());
-  words.erase(own, words.end());
 }
 
 /// Says which subcommands there are, if one is missing.
@@ -39,18 +32,20 @@ static std::string explain_usage(const CLI::App* app, const CLI::Error& error) {
   for (const CLI::App* one : last->get_subcommands([](const CLI::App* each) { return !each->get_group().empty(); })) {
     names.push_back(one->get_name());
   }
-  if (names.empty() || error.get_name() != "RequiredError") return CLI::FailureMessage::simple(app, error);
+  if (names.empty() || error.get_name() != "RequiredError")
+    return without_secrets(CLI::FailureMessage::simple(app, error));
   const Words unknown = app->remaining(/*recurse=*/true);
-  return concat(unknown.empty() ? "A subcommand is required" : "'" + printable(unknown.front()) + "' is no subcommand",
+  return concat(unknown.empty() ? "A subcommand is required"
+                                : "'" + printable(without_secrets(unknown.front())) + "' is no subcommand",
                 ": use one of ", join_words(names, ", "), "\nRun with --help for more information.\n");
 }
 
 /// Sets Program::chosen, or throws CLI::ParseError.
 static void parse(Program& program, Words words) {
   const bool starts_a_program = !words.empty() && matches_any(words.front(), "run keep-rank start-ranks");
+  program.app.failure_message(explain_usage);
   starts_a_program ? set_foreign_arguments_aside(program, words) : protect_paths(words);
   std::ranges::reverse(words);  // as the parser wants them
-  program.app.failure_message(explain_usage);
   program.app.parse(words);
 }
 
@@ -97,7 +92,7 @@ static int run_command(const Words& words) {
     const std::string host = host_name() + ": ";
     std::string_view message = error.what();
     if (message.starts_with(host)) message.remove_prefix(host.size());
-    write_to_stderr(concat("ddpnode on ", host, "error: ", printable(message), '\n'));
+    write_to_stderr(concat("ddpnode on ", host, "error: ", printable(without_url_secrets(message)), '\n'));
     return 1;
   }
 }

@@ -8,6 +8,7 @@
 #include "../../tools/launcher/launch.hpp"
 #include "../../tools/launcher/supervisor.hpp"
 #include "../../tools/logs/merge.hpp"
+#include "../../tools/run/rendezvous.hpp"
 #include "network_cases.hpp"
 
 using namespace test::launch;
@@ -209,6 +210,14 @@ TEST_CASE("the rank to blame, from what the keepers say and the launcher's exit 
   CHECK(verdict({"killed 3000\n", "killed 2000\n"}, 14) == killed);
   CHECK(verdict({"dismissed\n", ""}, 137) == killed);
 
+  // A launcher's exit code 0 is no rank's success.
+  CHECK(verdict({"0 1000\n", "0 2000\n"}, 0) == "0: ");
+  for (const char* other : {"", "dismissed\n", "killed 1000\n"}) {
+    CHECK(verdict({"0 1000\n0 1000\n", other}, 0) ==
+          "1: the launcher has ended with exit code 0, but no success was reported by 1 of 2 ranks, on a. "
+          "A host may be lost");
+  }
+
   // Ranks that the launcher killed with their keepers, as after MPI_Abort.
   CHECK(verdict({"killed 1000\n", ""}, 5) == "5: ");
   CHECK(verdict({"", "killed 1000\n"}, 137) == "137: the ranks were killed together. The first was rank 1 on a");
@@ -220,6 +229,78 @@ TEST_CASE("the rank to blame, from what the keepers say and the launcher's exit 
   CHECK(verdict({"killed 1000\n", "5 2000\n"}, 137) == aborted +
                                                            "; rank 0 on a ended with exit code 137 (signal 9, SIGKILL) "
                                                            "just before, with its keeper, and may be the cause");
+}
+
+TEST_CASE("receipts are taken out of a launcher's stderr, wherever a read cuts it") {
+  const std::string plain = concat("\036 b ", receipt_start, "7x\n");
+  const std::string stream = concat("a", receipt_start, "12\n", plain, receipt_start, "0\nc");
+  for (std::size_t cut = 0; cut <= stream.size(); ++cut) {
+    std::set<std::int64_t> ranks;
+    std::string unread = stream.substr(0, cut);
+    std::string text = take_receipts(unread, ranks);
+    unread += stream.substr(cut);
+    text += take_receipts(unread, ranks);
+    CHECK(text == concat("a", plain, "c"));
+    CHECK(ranks == std::set<std::int64_t>{0, 12});
+  }
+}
+
+TEST_CASE("what torchrun's rendezvous options say about rank 0's address") {
+  const auto master = [](const Rendezvous& given, bool standalone = false, bool is_master = true) {
+    const Endpoint named = named_master(given, standalone, is_master);
+    return concat(named.host, ' ', named.port);
+  };
+  CHECK(master({.master_address = "[::1]", .master_port = 5}) == "::1 5");
+  CHECK(master({.endpoint = "[::1]:7", .master_address = "a", .master_port = 5}) == "::1 7");
+  CHECK(master({.endpoint = "a:7"}, true) == " 0");
+  CHECK(master({.backend = "c10d", .endpoint = "a:7", .local_address = "b"}) == "b 0");
+  CHECK(master({.backend = "c10d", .local_address = "b"}, false, false) == " 0");
+}
+
+TEST_CASE("one launcher for each host, as torchrun needs, never runs a rank twice") {
+  const Launch first{.layout = {{{"a"}, 1}, {{"b"}, 1}}, .sees_whole_job = true};
+  const Launch later{.layout = first.layout, .is_on_later_host = true, .sees_whole_job = true};
+  const Launch alone{.layout = {first.layout[0]}};
+  const auto refusal = [](const Rendezvous& given, const Launch& launch, const char* nodes = "") {
+    return failure_of([&] { refuse_copies(given, {parse_layout_wish(nodes, "")}, launch, {}); }).value_or("none");
+  };
+  const Rendezvous elastic{.backend = "c10d", .endpoint = "a:29400", .id = random_token()};
+  CHECK(refusal({.node_rank = 0}, first) == "none");
+  CHECK(refusal(elastic, first, "1:4") == "none");
+  CHECK(refusal({}, later) == "none");
+  CHECK(refusal(elastic, alone, "1") == "none");
+  CHECK(refusal({.endpoint = "localhost:0"}, alone, "1:4") == "none");
+  CHECK(refusal({.node_rank = 1}, first) == Containing{"--node-rank is 1. torchrun is started on each host"});
+  CHECK(refusal({.node_rank = 0}, later) == Containing{"not the job's first host"});
+  CHECK(refusal(elastic, later) == Containing{"not the job's first host"});
+  CHECK(refusal(elastic, alone, "1:4") == Containing{"only 1 host can be seen from here"});
+  const File running = refuse_copies(elastic, {}, first, {});
+  CHECK(refusal(elastic, first) == Containing{"another `ddpnode run` on this host"});
+}
+
+TEST_CASE("the variables of another job are not believed") {
+  const Environment script{{"SLURM_JOB_ID", "8"}, {"ENVIRONMENT", "BATCH"}, {"SLURM_GTIDS", "0"}};
+  CHECK(read_launcher(step + script).launcher == Launcher::none);
+  CHECK(read_launcher(step + script + Environment{{"SLURM_UMASK", "0022"}}).count == 4);
+  const Environment parts{{"SLURM_JOB_ID_HET_GROUP_0", "7"}, {"SLURM_JOB_NODELIST_HET_GROUP_0", "x"}};
+  CHECK(read_allocation(batch + parts).hosts.front().name == "x");
+  CHECK(read_allocation(batch + parts + script).hosts.front().name == "n1");
+
+  const KeeperOrders orders{.ranks_per_host = {2}, .master_address = "a", .run_id = "id"};
+  const Environment rank = rank_environment(orders, lsf + prte + Environment{{"LSF_PM_TASKID", "2"}});
+  CHECK(without_other_jobs(rank) == rank);
+  Environment without_scheduler = rank;
+  without_scheduler.erase("LSB_JOBID");
+  CHECK(launcher_rank(without_scheduler) == 1);
+
+  const Environment next = rank + Environment{{"LSB_JOBID", "10"}};
+  CHECK(read_launcher(next).launcher == Launcher::none);
+  CHECK(launcher_rank(next) == std::nullopt);
+  CHECK_FALSE(has_any(without_other_jobs(next), "DDPNODE_RUN MASTER_ADDR"));
+  CHECK(launcher_rank(next + Environment{{"OMPI_COMM_WORLD_RANK", "0"}}) == 0);
+  CHECK(read_launcher(next + Environment{{"PMIX_NAMESPACE", "new"}}).launcher == Launcher::open_mpi);
+  CHECK(read_launcher(next + torchrun).launcher == Launcher::torchrun);
+  CHECK(launcher_rank(next + Environment{{"RANK", "3"}, {"WORLD_SIZE", "4"}}) == 3);
 }
 
 TEST_CASE("lines of several sources") {

@@ -26,14 +26,15 @@ equal "$(grep -c 'info: reused' err)" 2
 
 step "the same options give the variables, the lines and the files that torchrun gives"
 cat >speak.sh <<'END'
-env | grep -E '^(ROLE_|GROUP_|LOCAL_|RANK|WORLD|TORCH_NCCL|TORCHELASTIC_(RUN|RESTART|MAX|ERROR))' | sed 's/=.*attempt/=/'
+env | grep -E '^(ROLE_|GROUP_|LOCAL_|RANK|WORLD|TORCH_NCCL|TORCHELASTIC_(RUN|RESTART|MAX|ERROR|SIGNALS))' | sed 's/=.*attempt/=/'
+echo "$1"
 echo "to stderr" >&2
 END
 for launcher in torchrun 'ddpnode run'; do
   rm -rf logs
-  # shellcheck disable=SC2086
+  # shellcheck disable=SC2016,SC2086
   succeeds $launcher --nproc-per-node 2 --master-port 29511 --rdzv-id 7 --role trainer --log-dir logs \
-    -t 0:3,1:1 -r 1:2 --no-python sh speak.sh
+    -t 0:3,1:1 -r 1:2 --no-py sh speak.sh 'rank=${local_rank}'
   (cat out && grep 'to stderr' err && cd logs/7_*/ && grep -r .) | sort >"seen by $launcher"
 done
 contains 'seen by torchrun' '^attempt_0/1/stdout.log:ROLE_RANK=1'

@@ -33,6 +33,22 @@ check_run() {
   exits_with 127 "${run[@]}" ./missing
   contains err 'cannot start ./missing: No such file'
 
+  step "the others get SIGTERM and the time to finish a save, behind a shell too, and their helpers live on meanwhile"
+  cat >saver.sh <<'END'
+[ "$RANK" = 3 ] && until [ -e go ]; do sleep 0.05; done && exit 3
+sleep 600 &
+trap 'echo "told $RANK" >&2; [ "$RANK" = 0 ] || sleep 4; kill $! && echo "saved $RANK"; exit 1' TERM
+echo ready
+wait
+END
+  # shellcheck disable=SC2016
+  "${run[@]}" bash -c '[ $RANK = 2 ] || exec bash saver.sh; bash saver.sh; exit' >saving 2>&1 &
+  eventually has_lines saving ready 3
+  touch go
+  exits_with 3 wait $!
+  rm go
+  equal "$(grep -E '^(told|saved)' saving | sort | xargs)" "$(echo saved\ {0..2} told\ {0..2})"
+
   step "a rank that is killed is the one to blame, although its peers end of that"
   # shellcheck disable=SC2016
   "${run[@]}" sh -c 'echo $$ >pid.$RANK; exec "$0" signal' "$SCENARIOS" >killed 2>&1 &

@@ -28,19 +28,8 @@ succeeds ddpnode run --dry-run --nproc-per-node 2 -- touch 'made: by' :
 succeeds sh -c "$(cat out)"
 [[ -e : && -e 'made: by' ]] || fail "the line did not start the program"
 
-step "a script gets its interpreter"
-echo 'import os, sys; print(os.environ["PYTHONUNBUFFERED"], sys.argv[1:])' >script.py
-equal "$(ddpnode run script.py --dry-run)" "1 ['--dry-run']"
-equal "$(ddpnode run -m script x)" "1 ['x']"
-mkdir -p venv/bin
-cp "$BUILD/bin/ddpnode" venv/bin
-touch venv/pyvenv.cfg
-ln -s /bin/echo venv/bin/python
-equal "$(venv/bin/ddpnode run --mpi none script.py)" script.py
-equal "$(PYTHON_EXEC=/bin/cat venv/bin/ddpnode run --mpi none script.py)" "$(<script.py)"
-
-step "a C++ program of the first release, which would take a run id for torchrun's, gets none"
-equal "$(ddpnode run --rdzv-id 7 -- printenv TORCHELASTIC_RUN_ID)" ''
+step "a port that is named is the one to use"
+equal "$(ddpnode run --mpi none --master-port 20007 -- sh -c 'echo $MASTER_PORT; grep -c ddpnode-master-port /proc/net/unix; true' | xargs)" "20007 0"
 
 step "killing it takes the ranks along"
 ddpnode run --nproc-per-node 2 -- sh -c 'echo $$ >>pids; exec sleep 600' &
@@ -76,6 +65,16 @@ eventually has_lines complaint 'warning: no word after .* from 2 of 2 ranks, on 
 kill -s HUP $!
 exits_with 143 wait $!
 
+step "one that exits with 0 and has lost its ranks is no success"
+DDPNODE_MPIEXEC=/bin/true exits_with 1 ddpnode run --nproc-per-node 2 -- true
+contains err 'no success was reported by 2 of 2 ranks, on head'
+
+step "ranks that cannot reach ddpnode run report their success through the launcher"
+printf '#!/bin/sh\nDDPNODE_RUN_LINK="127.0.0.1 0 x" DDPNODE_RUN_OUTPUT= exec "%s" "$@"\n' "$MPIEXEC" >walled
+chmod +x walled
+DDPNODE_MPIEXEC=./walled succeeds ddpnode run --nproc-per-node 2 -- sh -c 'echo said >&2'
+equal "$(xargs <err)" "said said"
+
 step "one that outlives its ranks is ended, and the job has succeeded"
 printf '#!/bin/sh\n"%s" "$@"\nexec sleep 600\n' "$MPIEXEC" >stuck
 DDPNODE_MPIEXEC=./stuck DDPNODE_STALL_TIMEOUT=8 succeeds timeout 100 ddpnode run --nproc-per-node 2 -- echo result
@@ -86,6 +85,16 @@ step "PBS, and a host file"
 printf '%s\n' node1 node1 node0 >nodes
 equal "$(PBS_NODEFILE=nodes rank_variables)" "0/3,0/2,0,node1,node1 1/3,1/2,0,node1,node1 2/3,0/1,1,node0,node1"
 equal "$(on node0 ddpnode run --hostfile nodes -- sh -c 'echo $RANK $MASTER_ADDR $(hostname)' | grep ^0)" "0 node0 node0"
+
+step "the ranks share a new secret, which is in no log and on no command line, and the log has no argument"
+DDPNODE_LOG_LEVEL=debug succeeds ddpnode run --hostfile nodes -- sh -c 'echo $DDPNODE_SECRET
+  for pid in $(cut -d" " -f4 /proc/$PPID/stat) $PPID; do cat /proc/$pid/cmdline; done >>lines' sh -phunter2
+equal "$(sort out | uniq -c | awk '{print $1, length($2)}')" "3 32"
+contains err 'debug: starting .* command=sh and 4 arguments'
+lacks err "hunter2|$(head -1 out)"
+contains lines keep-rank
+lacks lines "$(head -1 out)"
+[[ $(ddpnode run --mpi none -- printenv DDPNODE_SECRET) != "$(head -1 out)" ]] || fail "the secret is the same again"
 
 step "hosts"
 equal "$(ddpnode hosts)" head

@@ -10,6 +10,17 @@ succeeds blaunch ddpnode run -- printenv RANK
 equal "$(sort out | xargs)" "0 1 2 3"
 equal "$(grep -c 'hands over' err)" 1
 
+step "a loop that starts it on each host, as for torchrun, runs no rank twice"
+for options in '--node-rank 1' '--rdzv-backend c10d --rdzv-endpoint node0:29400'; do
+  # shellcheck disable=SC2086
+  fails blaunch -z node1 ddpnode run --nnodes 2 $options printenv RANK
+  contains err 'starts the ranks of all hosts itself'
+  lacks out .
+done
+
+step "a job that a rank has submitted starts its own ranks"
+equal "$(ddpnode run --nnodes 1 --nproc-per-node 1 -- env LSB_JOBID=99 ddpnode run --mpi none printenv WORLD_SIZE | xargs)" "4 4 4 4"
+
 mkdir site
 ln -s "$TESTS/command/strict_blaunch" site/blaunch
 export PATH=$PWD/site:$PATH LSB_TEST_SITE=$PWD/site

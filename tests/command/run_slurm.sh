@@ -30,8 +30,35 @@ equal "$(allocated '-N2 --ntasks-per-node=2' 'layout --nproc-per-node 3; layout 
 
 step "under srun, where torchrun used to stand, it starts one job"
 equal "$(allocated '-N2 --gres=gpu:2' 'srun ddpnode run -- printenv WORLD_SIZE')" "4 4 4 4"
+equal "$(allocated '-N2 --gres=gpu:2 --ntasks-per-gpu=1' 'srun --ntasks-per-gpu=1 ddpnode run -- printenv CUDA_VISIBLE_DEVICES')" \
+  "0,1 0,1 0,1 0,1"
+equal "$(allocated '-N2 --gpus=8 --ntasks-per-node=1' 'srun ddpnode run --mpi none -- printenv CUDA_VISIBLE_DEVICES | uniq')" 0,1,2,3
+equal "$(allocated '-N2 -n2' 'srun sh -c "ddpnode run --mpi none --nnodes 2 --node_rank \$SLURM_NODEID printenv WORLD_SIZE"')" "2 2"
 
-step "and no task of that srun ends early, which a site's WaitTime would punish"
+step "--standalone is this node alone"
+equal "$(allocated '-N2 -n2' 'on node1 ddpnode run --mpi none --standalone --nproc-per-node 2 hostname')" "node1 node1"
+fails salloc --quiet -N2 ddpnode run --standalone hostname
+contains err "head is not one of the job's"
+fails srun -N2 ddpnode run --standalone hostname
+contains err 'would make each task of srun.* a job of its own'
+
+step "a job that a step, a rank or an mpiexec of another job has submitted is a job of its own"
+cat >next.sh <<'END'
+#!/bin/bash
+{
+  ddpnode run --mpi none -- hostname | sort
+  mkdir "to.$SLURM_JOB_ID" && srun -n2 ddpnode stage-out next.sh "to.$SLURM_JOB_ID/{rank}" && ls "to.$SLURM_JOB_ID"
+} | grep -v / | xargs >"result.$SLURM_JOB_ID.part"
+mv "result.$SLURM_JOB_ID.part" "result.$SLURM_JOB_ID"
+END
+for submitter in "srun --mpi=$(slurm_pmi)" 'salloc --quiet ddpnode run --' "$MPIEXEC -n 1"; do
+  next=$($submitter sbatch --parsable -N2 -n2 next.sh </dev/null)
+  eventually test -e "result.$next"
+  equal "$(<"result.$next")" "node0 node1 0 1"
+done
+equal "$(srun -n1 salloc --quiet -w node1 ddpnode run --mpi none hostname)" node1
+
+step "no task of 'srun ddpnode run' ends early, which a site's WaitTime would punish"
 equal "$(allocated '-N2 -n2' 'srun --wait=3 ddpnode run -- sh -c "sleep \$((6 * RANK)); echo \$RANK"')" "0 1"
 
 if [[ $(slurm_pmi) == pmix ]]; then
@@ -55,3 +82,11 @@ for target in '' --batch; do
   scancel --signal=USR1 $target "$job"
   eventually sh -c "scontrol show job $job | grep -q ExitCode=75:0"
 done
+
+step "after scancel, a rank that ends at once leaves the other its time to save"
+batch '-N2 --ntasks-per-node=1' 'exec ddpnode run -- bash -c "[ \$RANK = 0 ] && trap \"trap : TERM; sleep 2; sleep 2; echo saved; exit 75\" TERM
+  echo ready; while :; do sleep 0.05; done"'
+eventually has_lines batch.out ready 2
+scancel "$job"
+eventually has_left_queue "$job"
+contains batch.out saved

@@ -25,7 +25,7 @@ succeeds srun --mpi=cray_shasta -N2 ddpnode run --mpi none -- sh -c 'echo $RANK 
 contains err 'srun --mpi=cray_shasta started'
 equal "$(sort out | xargs)" "0 1"
 
-# Two chunks of 8 cores and 2 GPUs. The launcher does not go through PBS, so the second host shows all of its GPUs.
+# Two chunks of 8 cores and 2 GPUs. The launcher does not go through PBS, so the second host may show more.
 mkdir -p site/pals
 cat >site/qstat <<'END'
 #!/bin/sh
@@ -34,7 +34,7 @@ echo "Job Id: $2
     exec_vnode = (node0:ncpus=8:ngpus=2)+(node1:ncpus=8:ngpus=2)
     Resource_List.select = 2:ncpus=8:ngpus=2${THREADS-}"
 END
-printf '#!/bin/sh\nCUDA_VISIBLE_DEVICES=0,1,2,3 exec rsh "$@"\n' >site/ssh
+printf '#!/bin/sh\nCUDA_VISIBLE_DEVICES=${SHOWN-0,1} exec rsh "$@"\n' >site/ssh
 cat >site/pals/mpiexec <<'END'
 #!/bin/bash
 while [[ $1 == -* ]]; do
@@ -58,9 +58,16 @@ threads() { on node0 ddpnode run --mpi none -- sh -c 'echo $(hostname):$OMP_NUM_
 
 step "under PBS, ranks get the job's GPUs and divide its cores, unless the user has chosen the threads"
 equal "$(threads)" "node0:4 node0:4 node1:4 node1:4"
-contains err 'warning: more GPUs can be seen on node1 than PBS gave this job'
 equal "$(OMP_NUM_THREADS=3 threads)" "node0:3 node0:3 node1:3 node1:3"
 equal "$(THREADS=:ompthreads=2 NCPUS=2 OMP_NUM_THREADS=2 threads)" "node0:2 node0:2 node1:2 node1:2"
+
+step "no rank starts where it could take another job's GPU"
+for ranks in gpu 1; do
+  SHOWN=0,1,2,3 exits_with 1 on node0 ddpnode run --mpi none --nproc-per-node $ranks -- hostname
+  contains err 'more GPUs can be seen on node1 than PBS gave this job'
+  lacks out .
+done
+equal "$(SHOWN=0,1,2,3 on node0 ddpnode run --mpi none --nnodes 1 -- hostname | xargs)" "node0 node0"
 
 step "PALS tells a rank its number, but not the job's size"
 equal "$(DDPNODE_MPIEXEC=$PWD/site/pals/mpiexec rank_variables)" \

@@ -54,7 +54,7 @@ END
 equal "$(<typed)" 2
 
 step "what a failed rank has left running is ended, even if it ignores SIGTERM"
-exits_with 3 ddpnode run -- sh -c 'trap "" TERM; (sleep 600 & echo $! >left); exit 3'
+exits_with 3 ddpnode run --shutdown-timeout 1 -- sh -c 'trap "" TERM; (sleep 600 & echo $! >left); exit 3'
 eventually gone "$(<left)"
 
 step "blaunch, once for each other host, and also around ddpnode run"

@@ -14,6 +14,12 @@ exits_with '7|14' timeout 60 blaunch "$SCENARIOS" fail
 DDPNODE_LAUNCH_CHECK=off succeeds blaunch -z node1 "$SCENARIOS" arguments
 contains out 'rank 0 on node1 of 1 '
 
+step "an mpiexec that exits with 0 and has lost its ranks is no success"
+printf '#!/bin/sh\ncase "$*" in *gpus*) exec "%s" "$@" ;; esac\n' "$MPIEXEC" >losing
+chmod +x losing
+DDPNODE_MPIEXEC=$PWD/losing LSF_PM_TASKID=1 exits_with 1 "$SCENARIOS" arguments
+contains err 'no success was reported by 4 of 4 ranks, on node0, node1'
+
 step "there, LSF's warning reaches the ranks too"
 LSF_PM_TASKID=1 "$SCENARIOS" signal >ready &
 eventually has_lines ready ready 4

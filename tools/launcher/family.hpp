@@ -27,6 +27,14 @@ inline void reap_children_but(pid_t kept) {
   }
 }
 
+inline std::vector<pid_t> children_of(const ThreadId& id) {
+  std::vector<pid_t> children;
+  for (const std::string& child : split_words(read_if_possible(id.folder() / "children"))) {
+    children.push_back(std::stoi(child));
+  }
+  return children;
+}
+
 /// Those of this process, of its children, of theirs and so on.
 inline std::vector<ThreadId> family_threads() {
   std::vector<ThreadId> threads;
@@ -34,9 +42,7 @@ inline std::vector<ThreadId> family_threads() {
   for (std::size_t i = 0; i < processes.size(); ++i) {
     for (const std::string& name : list_if_possible(concat("/proc/", processes[i], "/task"))) {
       threads.push_back({processes[i], std::stoi(name)});
-      for (const std::string& child : split_words(read_if_possible(threads.back().folder() / "children"))) {
-        processes.push_back(std::stoi(child));
-      }
+      for (const pid_t child : children_of(threads.back())) processes.push_back(child);
     }
   }
   return threads;

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <ddpnode/detail/base/url.hpp>
+#include <ddpnode/detail/cluster/gpus.hpp>
+#include <ddpnode/detail/launch/receipts.hpp>
 
 #include "family.hpp"
 #include "keeper_link.hpp"
@@ -23,6 +25,8 @@ struct KeeperOrders {
   std::string role{};
   OutputOptions output{};
   std::optional<Seconds> stall_timeout{};  ///< after which a stalled call ends the job
+  bool fills_in_local_rank = false;        ///< for ${local_rank} in the arguments
+  bool hides_gpus = false;                 ///< any that a rank could see are another job's
 };
 
 /// The orders that are one text each, by name.
@@ -50,6 +54,8 @@ inline Words encode_orders(const KeeperOrders& orders) {
     if (!text->empty()) words.push_back(concat(name, '=', quoted(*text)));
   }
   if (orders.output.label) words.emplace_back("label=1");
+  if (orders.fills_in_local_rank) words.emplace_back("fill=1");
+  if (orders.hides_gpus) words.emplace_back("gpus=0");
   if (orders.stall_timeout) words.push_back(concat("stall=", orders.stall_timeout->count()));
   for (const std::string& word : orders.command) {
     const bool fits = words.back().starts_with("command=") && words.back().size() + word.size() < 16'000;
@@ -68,6 +74,8 @@ inline KeeperOrders decode_orders(const Words& words) {
       if (name == known) *text = values[0];
     }
     if (name == "label") orders.output.label = true;
+    if (name == "fill") orders.fills_in_local_rank = true;
+    if (name == "gpus") orders.hides_gpus = true;
     if (name == "stall") orders.stall_timeout = parse_duration(values[0]);
     if (name == "command") add_words(orders.command, values);
   }
@@ -114,10 +122,13 @@ inline Environment rank_environment(const KeeperOrders& orders, Environment env)
   env["TORCHELASTIC_RUN_ID"] = env["DDPNODE_RUN_ID"] = orders.run_id;
   env["TORCHELASTIC_RESTART_COUNT"] = env["TORCHELASTIC_MAX_RESTARTS"] = "0";
   env["TORCHELASTIC_USE_AGENT_STORE"] = "False";
+  env.try_emplace("TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
   env.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   env["PYTHONUNBUFFERED"] = "1";
   env["PWD"] = orders.folder;
-  env["DDPNODE_RUN"] = "1";
+  if (orders.hides_gpus && !own_gpus(env, Scheduler::pbs).empty()) env["CUDA_VISIBLE_DEVICES"] = "";
+  env["DDPNODE_RUN"] = rank_stamp(env);
+  env.erase("LSF_PM_TASKID");  // that of the launcher's daemon, which a job submitted from here would take for its own
   env.erase(rank_link_variable);
   env.erase(output_hub_variable);
   for (const char* name : search_variables) {
@@ -125,6 +136,19 @@ inline Environment rank_environment(const KeeperOrders& orders, Environment env)
     env.erase(saved_name(name));
   }
   return env;
+}
+
+inline bool names_local_rank(const std::string& word) {
+  return word.find("${local_rank}") != std::string::npos || word.find("$local_rank") != std::string::npos;
+}
+
+inline Words rank_command(const KeeperOrders& orders, const Environment& env) {
+  Words command = orders.command;
+  for (std::string& word : command) {
+    if (!orders.fills_in_local_rank || !names_local_rank(word)) continue;
+    word = fill_template(word, {{"local_rank", env.at("LOCAL_RANK")}});
+  }
+  return command;
 }
 
 /// For a script that starts workers of its own, as with mp.spawn: all ranks' workers then want one port.
@@ -151,14 +175,13 @@ class Keeper {
     adopt_orphans();
     const int refusal = start_program();
     const int code = refusal != 0 ? refusal : wait_for_program();
-    if (code != 0) report_failure(code);
-    while (program_ && !program_->exit_code()) link_.wait_for_signals();
-    if (code != 0) end_family();  // or they would keep their GPUs
+    if (code != 0) {
+      report_failure(code);
+      while (program_ && !program_->exit_code()) listen();
+      end_leftovers();
+    }
     output_.reset();
-    if (code == 0) link_.report(0);
-    const auto start = Clock::now();
-    while (code != 0 && link_.awaits_verdict() && !is_dismissed() && since(start) < Seconds(5))
-      link_.wait_for_signals();
+    code == 0 ? report_success() : await_release();
     return code;
   }
 
@@ -172,11 +195,11 @@ class Keeper {
         link_.say(LogLevel::error, *failure);
         return 1;
       }
-      program_.emplace(orders_.command, env_, output_->child_options());
+      program_.emplace(rank_command(orders_, env_), env_, output_->child_options());
       output_->start();
       return 0;
     } catch (const SystemError& error) {
-      link_.say(LogLevel::error, error.what());
+      link_.say(LogLevel::error, without_secrets(error.what()));
       if (error.code() == EACCES) refusal = 126;
     }
     return refusal;
@@ -197,7 +220,7 @@ class Keeper {
   int wait_for_program() {
     while (!program_->exit_code()) {
       if (is_being_killed(program_->id())) return killed_code;
-      for (const char number : link_.wait_for_signals()) {
+      for (const char number : listen()) {
         // A terminal has sent it to the program too, and a second interrupt would cut its handler short.
         const bool from_terminal = (number == SIGINT || number == SIGQUIT) && received().erase(number) > 0;
         if (!from_terminal) program_->signal(number);
@@ -207,6 +230,44 @@ class Keeper {
       if (::getppid() != launcher_) end_family();
     }
     return *program_->exit_code();
+  }
+
+  /// Sleeps for a moment at most. Returns a byte for each signal that `ddpnode run` has sent.
+  std::string listen() {
+    std::string numbers = link_.wait_for_signals();
+    is_out_of_time_ = is_out_of_time_ || numbers.find(SIGKILL) != std::string::npos;
+    return numbers;
+  }
+
+  /// What a failed program has left running would keep its GPUs. It may also be the real rank, behind a shell that
+  /// SIGTERM has ended, so it gets the grace time. Each process gets SIGTERM only when its parent has gone, since a
+  /// rank cannot save once its DataLoader's workers are dead.
+  void end_leftovers() {
+    std::set<pid_t> asked;
+    const auto start = Clock::now();
+    for (reap_children_but(0); signal_family(0) && !is_out_of_time_; reap_children_but(0)) {
+      if (!link_.is_held() && since(start) > usual_grace) break;
+      if (::getppid() != launcher_) return end_family();
+      for (const pid_t child : children_of({::getpid(), ::getpid()})) {
+        if (asked.insert(child).second) ::kill(child, SIGTERM);
+      }
+      listen();
+    }
+    signal_family(SIGKILL);
+  }
+
+  /// Where the link does not confirm it, the report takes the launcher's way.
+  void report_success() {
+    link_.report(0);
+    while (link_.is_held() && !link_.is_heard()) listen();
+    if (link_.is_expected() && !link_.is_heard())
+      write_all(STDERR_FILENO, concat(receipt_start, env_.at("RANK"), '\n'));
+  }
+
+  /// This keeper's exit makes the launcher kill the other ranks, which may still be saving.
+  void await_release() {
+    link_.report_end();
+    while (link_.is_held() && ::getppid() == launcher_) link_.wait_for_signals();
   }
 
   /// A program that the launcher ended, because another rank failed, is not the cause. Then the keeper gets the same
@@ -240,6 +301,7 @@ class Keeper {
     link_.say(LogLevel::error, stall + ". Ending the job, as --stall-timeout asks");
     link_.report(1);
     signal_family(SIGKILL);
+    await_release();
     exit_at_once(1);
   }
 
@@ -250,6 +312,7 @@ class Keeper {
   SignalInbox signals_;
   std::set<int> received_;
   bool has_advised_ = false;
+  bool is_out_of_time_ = false;
   KeeperLink link_;
   StallWatch watch_;
   std::optional<RankOutput> output_;

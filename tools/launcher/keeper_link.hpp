@@ -8,11 +8,12 @@
 
 namespace ddpnode::detail {
 
-/// It connects in the background, and the rank runs without it if it must. Any thread may send, and one may listen.
+/// It connects in the background, and the rank runs without it if it must. Thread-safe.
 class KeeperLink {
  public:
-  KeeperLink(const Words& address, const std::string& rank) : log_(parse_number<int>(rank)) {
-    if (address.size() != 3) return;
+  KeeperLink(const Words& address, const std::string& rank)
+      : log_(parse_number<int>(rank)), is_expected_(address.size() == 3) {
+    if (!is_expected_) return;
     connecting_ = run_detached([=] {
       File socket = connect_to(address[0], address[1]);
       if (socket) send_bytes(socket, concat(address[2], ' ', rank, ' ', host_name(), '\n'));
@@ -32,14 +33,22 @@ class KeeperLink {
     const auto bytes = receive_bytes(socket_);
     if (!bytes) socket_ = File();
     std::string signals = bytes.value_or("");
-    if (std::erase(signals, verdict_byte) > 0) has_verdict_ = true;
+    if (std::erase(signals, heard_byte) > 0) is_heard_ = true;
+    if (std::erase(signals, release_byte) > 0) is_released_ = true;
     return signals;
   }
 
-  /// Whether `ddpnode run` is there, and has not yet chosen the rank to blame.
-  [[nodiscard]] bool awaits_verdict() {
+  /// False for the line of a dry run, which has no `ddpnode run` above it.
+  [[nodiscard]] bool is_expected() const { return is_expected_; }
+
+  /// Whether `ddpnode run` has confirmed the report of the program's end.
+  [[nodiscard]] bool is_heard() const { return is_heard_; }
+
+  /// Whether `ddpnode run` is there, and has yet to release this keeper. A connection can die in silence, so the report
+  /// must be confirmed soon.
+  [[nodiscard]] bool is_held() {
     const std::scoped_lock lock(mutex_);
-    return socket_ && !has_verdict_;
+    return socket_ && !is_released_ && (is_heard_ || since(reported_at_.value_or(Clock::now())) < Seconds(5));
   }
 
   /// Says how the program has ended, once. Also a rank that has succeeded must have been counted.
@@ -48,6 +57,7 @@ class KeeperLink {
   }
   void report_possible_kill(std::int64_t time) { send(concat("killed ", time)); }
   void report_dismissal() { send("dismissed", true); }
+  void report_end() { send("ended"); }
 
   void say(LogLevel level, const std::string& text) {
     if (!send(concat(log_level_names.at(static_cast<std::size_t>(level)), ' ', fitted(text)))) log_.write(level, text);
@@ -65,7 +75,9 @@ class KeeperLink {
     const std::scoped_lock lock(mutex_);
     finish_connecting(Seconds(std::exchange(has_waited_, true) ? 0 : 2));
     if (!socket_) return false;
-    if (!is_report || !std::exchange(has_reported_, true)) send_bytes(socket_, line + '\n');
+    if (is_report && reported_at_) return true;
+    if (is_report) reported_at_ = Clock::now();
+    send_bytes(socket_, line + '\n');
     return true;
   }
 
@@ -74,12 +86,14 @@ class KeeperLink {
   }
 
   LogSink log_;
+  bool is_expected_;
   std::mutex mutex_;
   std::future<File> connecting_;
   File socket_;
   bool has_waited_ = false;
-  bool has_reported_ = false;
-  bool has_verdict_ = false;
+  std::optional<Clock::time_point> reported_at_;
+  std::atomic<bool> is_heard_{false};
+  bool is_released_ = false;
 };
 
 }  // namespace ddpnode::detail

@@ -16,6 +16,7 @@ struct LaunchRequest {
   std::string host_file{};
   std::string slurm_pmi{};  ///< the user's choice for `srun --mpi`; "none" is no MPI under any scheduler
   bool dry_run = false;
+  bool standalone = false;  ///< this host alone
 };
 
 struct Launch {
@@ -24,12 +25,17 @@ struct Launch {
   std::string own_host{};
   RankLayout layout{};
   bool replaces_threads = false;  ///< OMP_NUM_THREADS is the scheduler's, and made for other ranks
+  bool hides_gpus = false;        ///< the job has none, but its ranks might see other jobs'
+  bool is_on_later_host = false;  ///< this host is one of the job's, and not the first
+  bool sees_whole_job = false;    ///< a scheduler or a host file has named all hosts, and no step has left some out
 };
 
 /// Slurm knows each host's GPUs. Elsewhere the hosts are asked. Where neither can be, they count as this one does.
-inline void find_gpus(std::vector<Host>& hosts, const Mpiexec& mpiexec, const LaunchRequest& request,
+inline void find_gpus(std::vector<Host>& hosts, const Mpiexec& mpiexec, const LaunchRequest& request, const PbsJob& pbs,
                       const Environment& env, const LogSink& log) {
   const auto here = lookup_number(env, "SLURM_GPUS_ON_NODE").value_or(std::ssize(own_gpus(env, mpiexec.scheduler)));
+  const bool is_needed =
+      request.wish.needs_gpu_counts() || has_gpus(pbs.chunks) || (mpiexec.scheduler == Scheduler::pbs && here > 0);
   for (Host& host : hosts) host.gpus = static_cast<int>(here);
   const std::string guess = concat("taking each host to have ", counted(here, "GPU"), " as this one has");
   if (mpiexec.scheduler == Scheduler::slurm) {
@@ -38,19 +44,31 @@ inline void find_gpus(std::vector<Host>& hosts, const Mpiexec& mpiexec, const La
     if (const auto problem = set_gpu_counts(hosts, parse_slurm_gpus(output, job), output)) {
       log.write(LogLevel::warning, concat("scontrol did not list the job's GPUs (", *problem, "): ", guess));
     }
-  } else if (request.wish.needs_gpu_counts() && (hosts.size() > 1 || !is_own_host(hosts[0]))) {
+  } else if (is_needed && (hosts.size() > 1 || !is_own_host(hosts[0]))) {
     request.dry_run ? log.write(LogLevel::info, "a dry run asks no other host: " + guess)
                     : count_gpus(hosts, mpiexec, env);
   }
 }
 
-/// A process that reaches a host by ssh is outside the PBS job there, and sees the GPUs of other jobs too.
-inline void keep_to_pbs_grant(std::vector<Host>& hosts, const PbsJob& job, const Environment& env, const LogSink& log) {
-  const Words outside = apply_pbs_grant(hosts, job, static_cast<int>(own_gpus(env, Scheduler::pbs).size()), env);
-  if (outside.empty()) return;
-  log.write(LogLevel::warning,
-            concat("more GPUs can be seen on ", join_some(outside), " than PBS gave this job. Only the job's are ",
-                   "counted, but a rank may take another job's: use an mpiexec that was built for PBS"));
+/// A process that reaches a host by ssh is outside the PBS job there, and sees the GPUs of other jobs too. PBS does not
+/// say which are whose, so this throws if a host of the layout shows more than it was granted.
+inline void keep_to_pbs_grant(std::vector<Host>& hosts, const PbsJob& job, const LayoutWish& wish,
+                              const Environment& env) {
+  const Words showing_more = apply_pbs_grant(hosts, job, static_cast<int>(own_gpus(env, Scheduler::pbs).size()), env);
+  if (!has_gpus(hosts)) return;  // all are hidden from such a job
+  Words used;
+  for (const HostShare& share : choose_layout(hosts, wish)) {
+    if (std::ranges::count(showing_more, share.host.name) > 0) used.push_back(share.host.name);
+  }
+  if (used.empty()) return;
+  fail("more GPUs can be seen on ", join_some(used), " than PBS gave this job, so a rank could take another job's. ",
+       "Use an mpiexec that was built for PBS, or ask for whole nodes. On this host, CUDA_VISIBLE_DEVICES must name ",
+       "the job's own");
+}
+
+/// Slurm's name for a node need not be the host's own.
+inline bool is_this_node(const Host& host, const Environment& env) {
+  return is_own_host(host) || host.name == lookup(env, "SLURMD_NODENAME");
 }
 
 /// The value for `srun --mpi`, or "" if only mpiexec can start this layout. Throws if neither can.
@@ -70,9 +88,10 @@ inline std::string choose_pmi(const LaunchRequest& request, const MpiLibrary& mp
 inline Launch prepare_launch(const LaunchRequest& request, const MpiLibrary& mpi, const Environment& env,
                              const LogSink& log) {
   auto [scheduler, hosts] = read_allocation(env);
+  const std::size_t job_hosts = hosts.size();
   if (in_slurm_step(env) && lookup(env, "SLURM_STEP_NODELIST")) {
     hosts = slurm_hosts(env, "SLURM_STEP_NODELIST", "SLURM_STEP_TASKS_PER_NODE");
-    if (slurm_parts(env).size() > 1 && hosts.size() < slurm_job_hosts(env).size()) {
+    if (slurm_parts(env).size() > 1 && hosts.size() < job_hosts) {
       log.write(LogLevel::warning, "srun covers only a part of this heterogeneous job. For all of it, leave srun out");
     }
   }
@@ -84,16 +103,28 @@ inline Launch prepare_launch(const LaunchRequest& request, const MpiLibrary& mpi
     hosts = read_users_host_file(request.host_file, env);
     if (scheduler == Scheduler::none) scheduler = Scheduler::file;
   }
+  Launch launch{.own_host = log.host()};
+  launch.sees_whole_job = !request.host_file.empty() || (scheduler != Scheduler::none && hosts.size() == job_hosts);
+  const auto own = std::ranges::find_if(hosts, [&](const Host& host) { return is_this_node(host, env); });
+  launch.is_on_later_host = own != hosts.begin() && own != hosts.end();
+  if (request.standalone) {
+    if (own == hosts.end()) {
+      fail("--standalone means this node alone, but ", log.host(), " is not one of the job's. Give --nnodes 1 instead");
+    }
+    hosts = {Host(*own)};
+  }
   if (const auto warning = settle_logins(hosts, scheduler, mpi, log.host())) log.write(LogLevel::warning, *warning);
   const Mpiexec mpiexec = choose_mpiexec(scheduler, mpi, env, request.dry_run);
   const bool slurm = scheduler == Scheduler::slurm;
   const auto put_own_host_first = [&] { std::ranges::stable_partition(hosts, is_own_host); };
   if (!slurm) put_own_host_first();
-  find_gpus(hosts, mpiexec, request, env, log);
-  Launch launch{.mpiexec = mpiexec, .own_host = log.host()};
-  if (const auto id = lookup(env, "PBS_JOBID"); id && scheduler == Scheduler::pbs) {
-    const PbsJob job = parse_pbs_job(output_of({"qstat", "-f", *id}, env, question_patience));
-    keep_to_pbs_grant(hosts, job, env, log);
+  const auto pbs_id = scheduler == Scheduler::pbs ? lookup(env, "PBS_JOBID") : std::nullopt;
+  const PbsJob job = pbs_id ? parse_pbs_job(output_of({"qstat", "-f", *pbs_id}, env, question_patience)) : PbsJob();
+  find_gpus(hosts, mpiexec, request, job, env, log);
+  launch.mpiexec = mpiexec;
+  if (pbs_id) {
+    keep_to_pbs_grant(hosts, job, request.wish, env);
+    launch.hides_gpus = !has_gpus(hosts) && !has_gpus(job.chunks);
     launch.replaces_threads = pbs_has_set_threads(env) && !job.names_threads;
   }
   if (slurm) launch.slurm_pmi = choose_pmi(request, mpi, choose_layout(hosts, request.wish), env);

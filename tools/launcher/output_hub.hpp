@@ -85,13 +85,15 @@ class OutputCollector {
 
   /// Returns after end(), once the keepers have hung up or fallen silent.
   void serve() {
-    for (int silences = 0; !ending_ || (!peers_.empty() && silences < 20);) {
+    for (int silences = 0; !ending_ || (std::ranges::any_of(peers_, &Peer::known) && silences < 20);) {
       std::vector<pollfd> watched{{listener_.descriptor(), POLLIN, 0}};
       for (const Peer& peer : peers_) watched.push_back({peer.socket.descriptor(), POLLIN, 0});
-      const bool news = ::poll(watched.data(), watched.size(), 100) > 0;
-      silences = news || !ending_ ? 0 : silences + 1;
+      const bool is_idle = ::poll(watched.data(), watched.size(), 100) <= 0;
+      if (ending_ && is_idle) ++silences;
       for (std::size_t i = 1; i < watched.size(); ++i) {
-        if (watched[i].revents != 0) hear(peers_[i - 1]);
+        if (watched[i].revents == 0) continue;
+        hear(peers_[i - 1]);
+        if (peers_[i - 1].known) silences = 0;
       }
       std::erase_if(peers_, [](const Peer& peer) { return !peer.socket; });
       if (watched[0].revents == 0) continue;

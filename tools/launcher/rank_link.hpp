@@ -5,7 +5,8 @@
 //   info|warning|error TEXT                 a record for the log
 //   advice TEXT                             a record for the case that the job fails
 //   killed MICROSECONDS                     the program has got SIGKILL, and the keeper may be next
-//   EXIT_CODE MICROSECONDS, or dismissed    the program has ended by itself, or of the launcher's SIGTERM
+//   EXIT_CODE MICROSECONDS, or dismissed    the program has ended by itself, or of a SIGTERM that the keeper got too
+//   ended                                   after a failure: the rank's last process has ended, and its output is out
 #pragma once
 
 #include <ddpnode/detail/launch/layout.hpp>
@@ -21,8 +22,13 @@ namespace ddpnode::detail {
 /// Holds Listener::address().
 inline constexpr const char* rank_link_variable = "DDPNODE_RUN_LINK";
 
-/// In the place of a signal: the rank to blame is chosen, so a keeper's exit may now make the launcher end the rest.
-inline constexpr char verdict_byte = 0;
+/// In the place of a signal: the program's end has been heard of.
+inline constexpr char heard_byte = 0;
+/// The same: the keeper of a failed rank may exit. That makes the launcher kill all ranks that are left.
+inline constexpr char release_byte = 127;
+
+/// The time that ranks have to stop when one has failed. It is torchrun's, and Slurm's usual KillWait.
+inline constexpr Seconds usual_grace{30};
 
 inline constexpr std::size_t longest_link_line = 1U << 14U;
 
@@ -49,19 +55,21 @@ class RankLink {
   [[nodiscard]] bool reaches_all() const { return std::ssize(heard_) >= count_ranks(layout_); }
 
   /// "2 of 4 ranks, on node1", while some have not called in.
-  [[nodiscard]] std::optional<std::string> absentees() const {
-    if (reaches_all()) return std::nullopt;
-    Words hosts;
-    std::int64_t end = 0;
-    for (const HostShare& share : layout_) {
-      const auto first = heard_.lower_bound(std::exchange(end, end + share.ranks));
-      if (std::distance(first, heard_.lower_bound(end)) < share.ranks) hosts.push_back(share.host.name);
-    }
-    return concat(count_ranks(layout_) - std::ssize(heard_), " of ", counted(count_ranks(layout_), "rank"), ", on ",
-                  join_some(hosts));
-  }
+  [[nodiscard]] std::optional<std::string> absentees() const { return describe_missing(layout_, heard_); }
 
-  [[nodiscard]] bool all_succeeded() const { return successes_ >= count_ranks(layout_); }
+  [[nodiscard]] const RankLayout& layout() const { return layout_; }
+  [[nodiscard]] const std::set<std::int64_t>& successes() const { return successes_; }
+  [[nodiscard]] bool all_succeeded() const { return std::ssize(successes_) >= count_ranks(layout_); }
+  [[nodiscard]] bool has_dismissal() const { return has_dismissal_; }
+
+  /// Of those that have called in, the ranks that still have a process or output.
+  [[nodiscard]] Words running() const {
+    Words ranks;
+    for (const Peer& peer : peers_) {
+      if (!peer.rank.empty() && !peer.has_ended) ranks.push_back(peer.rank);
+    }
+    return ranks;
+  }
 
   /// All so far, the most likely cause first.
   [[nodiscard]] std::vector<RankFailure> failures() const {
@@ -78,7 +86,9 @@ class RankLink {
   /// The first that a keeper gave, or "".
   [[nodiscard]] const std::string& advice() const { return advice_; }
 
+  /// A keeper that calls in later still gets SIGTERM and the release.
   void signal(int number) {
+    if (number == SIGTERM || number == release_byte) standing_ += static_cast<char>(number);
     for (const Peer& peer : peers_) {
       if (!peer.rank.empty()) send_bytes(peer.socket, std::string(1, static_cast<char>(number)));
     }
@@ -89,6 +99,8 @@ class RankLink {
     File socket;
     std::string rank{};  ///< empty until it has shown the secret
     std::string unread{};
+    std::int64_t number = -1;
+    bool has_reported = false;
     bool has_ended = false;
   };
 
@@ -109,7 +121,7 @@ class RankLink {
     }
     if (good && peer.unread.size() < longest_link_line) return;
     peer.socket = File();
-    if (!peer.rank.empty() && !peer.has_ended) note_kill(peer, microseconds_since_epoch());
+    if (!peer.rank.empty() && !peer.has_reported) note_kill(peer, microseconds_since_epoch());
   }
 
   bool understand(Peer& peer, const std::string& line) {
@@ -117,17 +129,24 @@ class RankLink {
     if (peer.rank.empty()) {
       if (words.size() != 3 || words[0] != listener_.secret()) return false;
       peer.rank = concat("rank ", words[1], " on ", words[2]);
-      heard_.insert(parse_number<std::int64_t>(words[1]).value_or(-1));
+      peer.number = parse_number<std::int64_t>(words[1]).value_or(-1);
+      heard_.insert(peer.number);
+      send_bytes(peer.socket, standing_);
       return true;
     }
     const std::string kind = line.substr(0, line.find(' '));
     const std::string text = line.substr(std::min(line.size(), kind.size() + 1));
     const std::int64_t time = parse_number<std::int64_t>(text).value_or(0);
     if (const auto code = parse_number<int>(kind); code || kind == "dismissed") {
-      peer.has_ended = true;
+      peer.has_reported = true;
+      peer.has_ended = code == 0;
+      has_dismissal_ = has_dismissal_ || !code;
+      send_bytes(peer.socket, {&heard_byte, 1});
       failures_.erase(peer.rank);
-      if (code == 0) ++successes_;
+      if (code == 0) successes_.insert(peer.number);
       if (code > 0) failures_.emplace(peer.rank, RankFailure{peer.rank, *code, time});
+    } else if (kind == "ended") {
+      peer.has_ended = true;
     } else if (kind == "killed") {
       note_kill(peer, time);
     } else if (kind == "advice") {
@@ -147,7 +166,9 @@ class RankLink {
   std::set<std::int64_t> heard_;
   Listener listener_;
   std::vector<Peer> peers_;
-  std::int64_t successes_ = 0;
+  std::string standing_;
+  std::set<std::int64_t> successes_;
+  bool has_dismissal_ = false;
   std::map<std::string, RankFailure> failures_;  // by rank
   std::vector<std::pair<LogLevel, std::string>> records_;
   std::string advice_;

@@ -74,7 +74,7 @@ inline Words hosts_in_several_parts(const Environment& env) {
 /// The GPUs that a Slurm step has to ask for, or 0. It would otherwise apply the job's GPUs per task to its own tasks,
 /// and hide the node's other GPUs from each.
 inline std::int64_t step_gpus(const RankLayout& layout, const Environment& env) {
-  const bool counted_gpus = has_any(env, "SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU") ||
+  const bool counted_gpus = has_any(env, "SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_TRES") ||
                             lookup(env, "SLURM_TRES_PER_TASK").value_or("").find("gpu") != std::string::npos;
   std::int64_t gpus = 0;
   for (const HostShare& share : layout) gpus += share.host.gpus;
@@ -83,9 +83,11 @@ inline std::int64_t step_gpus(const RankLayout& layout, const Environment& env) 
 
 /// Variables that srun reads as options, and that describe the job's tasks instead of our ranks.
 inline bool shapes_slurm_tasks(std::string_view name) {
-  return matches_any(without_slurm_part(name),
-                     "SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU SLURM_GPU_BIND "
-                     "SLURM_TRES_BIND SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_SOCKET SLURM_CPU_BIND* SLURM_HOSTFILE");
+  return matches_any(
+      without_slurm_part(name),
+      "SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU SLURM_GPU_BIND "
+      "SLURM_TRES_BIND SLURMD_TRES_BIND SLURM_NTASKS_PER_TRES SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_SOCKET "
+      "SLURM_CPU_BIND* SLURM_HOSTFILE");
 }
 
 /// In a Slurm job, mpiexec starts a daemon on each node with an srun of its own. The ranks inherit what that gets: it
@@ -125,7 +127,12 @@ inline Words srun_placement(const RankLayout& layout, const Environment& env) {
   const auto cpus = amount_per_rank(layout, [&](const Host& host) { return host.slots * task_cpus.value_or(1); });
   if (cpus == 0) line.emplace_back("--overcommit");
   if (cpus > 0 && task_cpus) line.push_back(concat("--cpus-per-task=", cpus));
-  if (const auto gpus = step_gpus(layout, env)) line.push_back(concat("--gpus=", gpus));
+  if (const auto gpus = step_gpus(layout, env)) {
+    // Slurm 22.05 divides a total wrongly among the nodes of a step that overlaps another, and some get one GPU.
+    const auto has_as_many = [&](const HostShare& share) { return share.host.gpus == layout[0].host.gpus; };
+    const bool per_node = in_slurm_step(env) && std::ranges::all_of(layout, has_as_many);
+    line.push_back(per_node ? concat("--gres=gpu:", layout[0].host.gpus) : concat("--gpus=", gpus));
+  }
   if (in_slurm_step(env)) line.emplace_back("--overlap");
   add_words(line, {"--cpu-bind=none", "--export=ALL"});
   return line;
@@ -150,7 +157,8 @@ inline LaunchPlan plan_srun(const std::string& pmi, const RankLayout& layout, co
   std::erase_if(plan.environment, [&](const auto& variable) {
     const std::string_view name = without_slurm_part(variable.first);
     return (name == "SLURM_NTASKS_PER_NODE" && has("--distribution=arbitrary")) ||
-           (name == "SLURM_CPUS_PER_TASK" && has("--overcommit")) || shapes_slurm_tasks(name);
+           (name == "SLURM_CPUS_PER_TASK" && has("--overcommit")) || (name == "SLURM_GPUS" && has("--overlap")) ||
+           shapes_slurm_tasks(name);
   });
   return plan;
 }

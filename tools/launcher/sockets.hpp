@@ -114,6 +114,15 @@ class Listener {
   File socket_ = make_socket(AF_INET, SOCK_NONBLOCK);
 };
 
+/// Holds a name on this host until it is closed or the process ends. An empty File if another process holds it.
+inline File claim_name(const std::string& text) {
+  File claim = make_socket(AF_UNIX);
+  sockaddr_un name{};
+  name.sun_family = AF_UNIX;
+  text.copy(&name.sun_path[1], sizeof name.sun_path - 1);
+  return ::bind(claim.descriptor(), reinterpret_cast<sockaddr*>(&name), sizeof name) == 0 ? std::move(claim) : File();
+}
+
 /// A MASTER_PORT that is free on this host, and that no other launch from this host gets while this lives.
 /// The search starts from the job's number, which keeps jobs apart when rank 0 is on another host. The ports lie
 /// below those that Linux gives to outgoing connections.
@@ -127,7 +136,8 @@ class MasterPort {
                            : text_hash(random_token());
     for (std::uint64_t step = 0; step < count; ++step) {
       number_ = static_cast<int>(first + (start + step) % count);
-      if (claim() && bind_port(make_socket(AF_INET), INADDR_ANY, number_)) return;
+      claim_ = claim_name(concat("ddpnode-master-port-", number_));  // the port must stay unbound for rank 0
+      if (claim_ && bind_port(make_socket(AF_INET), INADDR_ANY, number_)) return;
     }
     fail("no port from ", first, " to ", first + count - 1, " is free: name one with --master-port");
   }
@@ -135,15 +145,6 @@ class MasterPort {
   [[nodiscard]] int number() const { return number_; }
 
  private:
-  /// The port must stay unbound for rank 0, so the claim is an abstract socket name, which ends with the process.
-  bool claim() {
-    claim_ = make_socket(AF_UNIX);
-    sockaddr_un name{};
-    name.sun_family = AF_UNIX;
-    concat("ddpnode-master-port-", number_).copy(&name.sun_path[1], sizeof name.sun_path - 1);
-    return ::bind(claim_.descriptor(), reinterpret_cast<sockaddr*>(&name), sizeof name) == 0;
-  }
-
   File claim_;
   int number_ = 0;
 };

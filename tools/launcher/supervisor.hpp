@@ -1,4 +1,5 @@
-// Supervises a launch whose ranks have keepers: signals arrive as themselves, and one failed rank ends all.
+// Supervises a launch whose ranks have keepers: signals arrive as themselves, and one failed rank ends all,
+// once the others have had their grace time.
 #pragma once
 
 #include <ddpnode/detail/launch/supervise.hpp>
@@ -7,25 +8,37 @@
 
 namespace ddpnode::detail {
 
+/// That of a rank which was told to stop, or ran out of time, and has saved.
+inline constexpr int preempted_code = 75;
+
 class LinkedSupervisor final : public LaunchSupervisor {
  public:
   /// `fatal_problem` is asked now and then. What it returns ends the job, with exit code 1.
-  LinkedSupervisor(const LaunchPlan& plan, RankLink& link, const LogSink& log,
+  LinkedSupervisor(const LaunchPlan& plan, RankLink& link, const LogSink& log, StopRules rules = {},
                    std::function<std::optional<std::string>()> fatal_problem = {})
-      : LaunchSupervisor(plan, log),
+      : LaunchSupervisor(plan, link.layout(), log, std::move(rules)),
         link_(link),
         launcher_name_(plan.command.front()),
         fatal_problem_(std::move(fatal_problem)) {}
 
  private:
   [[nodiscard]] Reach reach() const override { return link_.reaches_all() ? Reach::all : Reach::some_so_far; }
-  void signal_ranks(int number) override { link_.signal(number); }
+  [[nodiscard]] std::set<std::int64_t> successes() const override { return link_.successes(); }
+
+  void signal_ranks(int number) override {
+    if (number == SIGKILL && !link_.running().empty() && !std::exchange(has_killed_, true)) {
+      log().write(LogLevel::warning, concat("the time to stop is over: killing ", join_some(link_.running()),
+                                            ". --shutdown-timeout sets that time"));
+    }
+    link_.signal(number);
+  }
 
   void watch_ranks(int milliseconds) override {
     listen(milliseconds);
     note_absentees();
     note_problem();
     if (verdict_is_due()) note_failures(0);
+    wind_down();
     dismiss_idle_launcher();
   }
 
@@ -70,7 +83,7 @@ class LinkedSupervisor final : public LaunchSupervisor {
   }
 
   /// The cause can be heard of after its effects, so the first failure is followed by a short wait for others, and a
-  /// longer one if there are signs of more. The keepers of failed ranks stay meanwhile, so the launcher kills nobody.
+  /// longer one if there are signs of more.
   bool verdict_is_due() {
     const std::vector<RankFailure> failures = link_.failures();
     if (!std::ranges::any_of(failures, &RankFailure::certain)) return false;
@@ -94,10 +107,8 @@ class LinkedSupervisor final : public LaunchSupervisor {
         log().write(LogLevel::error, describe(*suspect) + " just before, with its keeper, and may be the cause");
       }
       exit_codes_.push_back(failures.front().exit_code);
-      link_.signal(verdict_byte);
-      end_within(Seconds(2));
     }
-    if (is_forcing() || exit_codes_.front() == killed_code) return;
+    if (is_forcing() || winding_since_ || exit_codes_.front() == killed_code) return;
     for (const RankFailure& failure : failures) {
       if (!failure.certain || failure.exit_code == lost_peer_code ||
           std::ranges::count(exit_codes_, failure.exit_code) > 0)
@@ -105,6 +116,22 @@ class LinkedSupervisor final : public LaunchSupervisor {
       exit_codes_.push_back(failure.exit_code);
       log().write(LogLevel::error, describe(failure) + " at about the same time, and may be the cause");
     }
+  }
+
+  /// Once a rank has ended badly, the others are asked to stop. A launcher kills all ranks as soon as one keeper exits
+  /// with a failure, so those keepers are held until no rank runs, or the grace time is over.
+  void wind_down() {
+    if (is_released_ || (exit_codes_.empty() && (failed_at_ || !link_.has_dismissal()))) return;
+    if (!winding_since_) winding_since_ = Clock::now();
+    const int code = exit_codes_.empty() ? 128 + SIGTERM : exit_codes_.front();
+    const bool is_planned = code == preempted_code || (is_stopping() && code == 128 + SIGTERM);
+    end_after_grace(is_planned ? patience() : usual_grace);
+    // After a preemption the others are stopping by themselves, and SIGTERM may end one that saves in its own way.
+    if (code != preempted_code || since(*winding_since_) > usual_grace) ask_to_stop();
+    if (!is_forcing() && !link_.running().empty()) return;
+    is_released_ = true;
+    link_.signal(release_byte);
+    end_within(Seconds(2));
   }
 
   /// Open MPI 5's mpiexec now and then misses the end of short-lived ranks, and waits for ever. One whose output nobody
@@ -128,6 +155,9 @@ class LinkedSupervisor final : public LaunchSupervisor {
   std::optional<Clock::time_point> failed_at_;
   std::optional<StallClock> start_clock_{patience()};
   std::optional<StallClock> end_clock_;
+  std::optional<Clock::time_point> winding_since_;
+  bool is_released_ = false;
+  bool has_killed_ = false;
   bool dismissed_ = false;
   std::vector<int> exit_codes_;
 };

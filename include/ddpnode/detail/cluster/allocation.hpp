@@ -116,7 +116,8 @@ inline bool has_launch_node(const Environment& env) { return lookup(env, "CSM_AL
 
 /// Outside any job, this host with one slot. Throws if what the scheduler says cannot be read.
 inline Allocation read_allocation(const Environment& env) {
-  if (has_any(env, "SLURM_JOB_NODELIST* SLURM_NODELIST")) return {Scheduler::slurm, slurm_job_hosts(env)};
+  if (has_any(env, "SLURM_JOB_NODELIST* SLURM_NODELIST"))
+    return {Scheduler::slurm, slurm_job_hosts(without_other_jobs(env))};
   if (has_any(env, "LSB_JOBID LSB_HOSTS LSB_MCPU_HOSTS LSB_DJOB_HOSTFILE LSB_DJOB_RANKFILE LSB_AFFINITY_HOSTFILE")) {
     std::vector<Host> hosts = lsf_hosts(env);
     if (has_launch_node(env) && hosts.size() > 1) hosts.erase(hosts.begin());

@@ -180,7 +180,7 @@ inline std::vector<Host> parse_host_file(const std::string& content, const HostF
   const Words lines = lines_without_comments(plain_text(content));
   const auto filled = std::ranges::count_if(lines, [](const auto& line) { return !split_host_line(line).empty(); });
   const auto in_line = [](std::size_t index, const auto& work) {
-    if (const auto failure = failure_of(work)) fail("line ", index + 1, ": ", printable(failure->substr(0, 600)));
+    if (const auto failure = failure_of(work)) fail("line ", index + 1, ": ", printable(cut_to(*failure, 600)));
   };
   HostFileSum sum(setting);
   bool is_table = false;

@@ -1,4 +1,4 @@
-// What started this process, as far as its environment tells.
+// What started this process, as far as its environment tells. What another job has left there does not count.
 #pragma once
 
 #include <fcntl.h>
@@ -6,23 +6,12 @@
 #include <climits>
 #include <ddpnode/detail/base/system.hpp>
 #include <ddpnode/detail/base/words.hpp>
+#include <ddpnode/detail/cluster/inherited.hpp>
 #include <optional>
 #include <string>
 #include <utility>
 
 namespace ddpnode::detail {
-
-/// Whether a variable that matches (see matches_any) is set.
-inline bool has_any(const Environment& env, std::string_view patterns) {
-  return std::ranges::any_of(env,
-                             [&](const auto& one) { return !one.second.empty() && matches_any(one.first, patterns); });
-}
-
-/// A batch script has SLURM_PROCID too, and the shell of salloc is a pseudo-step with a reserved number.
-inline bool in_slurm_step(const Environment& env) {
-  const std::int64_t step = lookup_number(env, "SLURM_STEP_ID").value_or(0);
-  return lookup(env, "SLURM_STEP_NUM_TASKS") && step >= 0 && step <= 0xfffffff0;
-}
 
 /// `ddpnode run` sets torchrun's run id too, for scripts that look for it, and repeats its own in DDPNODE_RUN_ID.
 inline bool started_by_torchrun(const Environment& env) {
@@ -32,7 +21,8 @@ inline bool started_by_torchrun(const Environment& env) {
 
 /// Whether a launcher with a PMI or PMIx server started this process. False in a shell or a batch script, under
 /// `srun --mpi=none`, bare blaunch, and torchrun, whose workers may inherit the variables of its own launcher.
-inline bool started_by_mpi_launcher(const Environment& env) {
+inline bool started_by_mpi_launcher(const Environment& given) {
+  const Environment env = without_other_jobs(given);
   return !started_by_torchrun(env) &&
          has_any(env, "PMIX_RANK PMI_FD PMI_PORT PMI_RANK OMPI_COMM_WORLD_RANK PALS_RANKID");
 }
@@ -54,15 +44,9 @@ inline std::optional<int> lookup_rank(const Environment& env, std::string_view n
   return value >= 0 && std::in_range<int>(value) ? std::optional(static_cast<int>(value)) : std::nullopt;
 }
 
-/// In a Slurm step, whether the PMI rank is that of some other launcher, whose daemons are the step's tasks. A PMI rank
-/// from Slurm itself may be left over from a surrounding step.
-inline bool has_foreign_pmi_rank(const Environment& env) {
-  if (lookup(env, "PMIX_RANK")) return !lookup(env, "PMIX_NAMESPACE").value_or("slurm.").starts_with("slurm.");
-  return lookup(env, "PMI_RANK") && !lookup(env, "PMI_JOBID");
-}
-
 /// Launchers nest, as torchrun or mpiexec inside srun, and each leaves its variables to the processes below it.
-inline LauncherFacts read_launcher(const Environment& env) {
+inline LauncherFacts read_launcher(const Environment& given) {
+  const Environment env = without_other_jobs(given);
   const auto start = [&](Launcher launcher, std::string name, const char* index, const char* count) {
     const std::optional<int> rank = lookup_rank(env, index);
     return LauncherFacts{launcher,         std::move(name),
@@ -119,13 +103,15 @@ inline bool pbs_has_set_threads(const Environment& env) {
   return lookup(env, "PBS_JOBID") && lookup(env, "NCPUS") && lookup(env, "NCPUS") == lookup(env, "OMP_NUM_THREADS");
 }
 
-inline bool has_torchrun_rank(const Environment& env) {
+inline bool has_torchrun_rank(const Environment& given) {
+  const Environment env = without_other_jobs(given);
   return lookup_rank(env, "RANK") && lookup_rank(env, "WORLD_SIZE");
 }
 
 /// The rank that a program goes by when it has no Job. That is its launcher's, unless torchrun's variables give one:
 /// a script that starts workers of its own sets just those.
-inline std::optional<int> launcher_rank(const Environment& env) {
+inline std::optional<int> launcher_rank(const Environment& given) {
+  const Environment env = without_other_jobs(given);
   if (has_torchrun_rank(env)) return lookup_rank(env, "RANK");
   if (const LauncherFacts start = read_launcher(env); start.gives_index) return static_cast<int>(start.index);
   for (const char* name : {"PMIX_RANK", "SLURM_PROCID", "RANK"}) {  // SLURM_PROCID is 0 in a batch script

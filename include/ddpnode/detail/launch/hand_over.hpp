@@ -18,14 +18,16 @@ inline Words own_command() {
   return words;
 }
 
-/// What each rank of a hand-over runs. MPICH's mpiexec lets the others wait for ever for a rank that exits without
-/// MPI_Finalize, so there a shell stays to send it PMI's abort. After MPI_Finalize that connection is closed.
+/// What each rank of a hand-over runs. A shell stays to give the rank's receipt. MPICH's mpiexec lets the others wait
+/// for ever for a rank that exits without MPI_Finalize, so there the shell also sends PMI's abort. After MPI_Finalize
+/// that connection is closed.
 inline Words rank_script(const MpiLibrary& mpi, const std::string& folder, const Words& command) {
-  const std::string enter = concat("cd ", shell_word(folder), " && ");
-  if (mpi.is_open_mpi()) return {"/bin/sh", "-c", concat(enter, "exec ", shell_line(command))};
   return {"/bin/bash", "--norc", "-c",
-          concat("trap : USR1 PIPE; ", enter, shell_line(command),
-                 "; c=$?; [ $c = 0 ] || echo cmd=abort exitcode=$c 2>/dev/null >&$PMI_FD; exit $c")};
+          concat("trap : USR1 USR2 TERM PIPE; cd ", shell_word(folder), " && ", shell_line(command),
+                 "; c=$?; [ $c != 0 ] || echo ", shell_word(receipt_start),
+                 mpi.is_open_mpi() ? "$OMPI_COMM_WORLD_RANK >&2"
+                                   : "$PMI_RANK >&2; [ $c = 0 ] || echo cmd=abort exitcode=$c 2>/dev/null >&$PMI_FD",
+                 "; exit $c")};
 }
 
 /// Task 1 starts this program again as one MPI job and exits as that does. The other tasks exit at once.
@@ -46,7 +48,7 @@ inline Words rank_script(const MpiLibrary& mpi, const std::string& folder, const
     Words command = own_command();
     command[0] = own_program();
     const LaunchPlan plan = plan_mpiexec(mpiexec, layout, env, rank_script(mpi, fs::current_path(), command));
-    exit_at_once(LaunchSupervisor(plan, log).run());
+    exit_at_once(LaunchSupervisor(plan, layout, log).run());
   } catch (const std::exception& error) {
     log.write(LogLevel::error, error.what());
     exit_at_once(1);

@@ -3,6 +3,7 @@
 
 #include <ddpnode/detail/cluster/host_list.hpp>
 #include <limits>
+#include <set>
 #include <vector>
 
 namespace ddpnode::detail {
@@ -47,6 +48,21 @@ inline std::string list_hosts(const RankLayout& layout, bool with_ranks) {
 
 inline std::string describe(const RankLayout& layout) {
   return concat(counted(count_ranks(layout), "rank"), " on ", counted(layout.size(), "host"));
+}
+
+/// "2 of 4 ranks, on node1", if some are not `present`.
+inline std::optional<std::string> describe_missing(const RankLayout& layout, const std::set<std::int64_t>& present) {
+  Words hosts;
+  std::int64_t missing = 0;
+  std::int64_t end = 0;
+  for (const HostShare& share : layout) {
+    const auto first = present.lower_bound(std::exchange(end, end + share.ranks));
+    const std::int64_t count = share.ranks - std::distance(first, present.lower_bound(end));
+    if (count > 0) hosts.push_back(share.host.name);
+    missing += count;
+  }
+  if (missing == 0) return std::nullopt;
+  return concat(missing, " of ", counted(end, "rank"), ", on ", join_some(hosts));
 }
 
 /// The largest part of each host's `amount(host)` that every rank can have.

@@ -11,7 +11,7 @@ namespace ddpnode::detail {
 /// The error for a launch whose processes would each be a job of their own, with the lines that work.
 inline std::string wrong_launch_message(const Environment& env, const MpiLibrary& mpi, const std::string& command) {
   const LauncherFacts start = read_launcher(env);
-  if (lookup(env, "DDPNODE_RUN") && !started_by_mpi_launcher(env)) {
+  if (lookup(without_other_jobs(env), "DDPNODE_RUN") && !started_by_mpi_launcher(env)) {
     return concat("wrong launch: this program needs ", mpi.name, ", but `ddpnode run` started it without MPI, as ",
                   "the Python package's does. Use a ddpnode that was built with that MPI, and no `--mpi none`");
   }

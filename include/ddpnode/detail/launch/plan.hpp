@@ -33,11 +33,10 @@ inline std::int64_t threads_per_rank(const RankLayout& layout) {
 
 inline Environment environment_for_ranks(const RankLayout& layout, Environment env) {
   // What a surrounding launcher told this one process, the new ranks must not take for their own.
+  erase_variables(env, pmi_variables);
+  erase_variables(env, "LSF_PM_TASKID TORCHELASTIC_RUN_ID TORCHELASTIC_ERROR_FILE TORCHELASTIC_USE_AGENT_STORE");
   std::erase_if(env, [](const auto& variable) {
-    return !variable.first.starts_with("PMIX_MCA_") &&
-           matches_any(variable.first,
-                       "PMI_FD PMI_PORT PMI_RANK PMI_SIZE PMI_JOBID PMI_CONTROL_PORT PMIX_* PALS_RANKID PALS_LOCAL_* "
-                       "PALS_NODEID PALS_APID PALS_APINFO PALS_SPOOL_DIR LSF_PM_TASKID TORCHELASTIC_*");
+    return variable.first.starts_with("PMIX_") && !variable.first.starts_with("PMIX_MCA_");
   });
   // Unbound ranks would each start a thread for every core of the host.
   if (std::ranges::any_of(layout, [](const HostShare& share) { return share.ranks > 1; }) &&

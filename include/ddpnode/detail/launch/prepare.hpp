@@ -34,7 +34,7 @@ inline std::optional<std::string> set_gpu_counts(std::vector<Host>& hosts, const
                                                  const std::string& output) {
   for (const Host& host : hosts) {
     if (counts.contains(host.name)) continue;
-    return concat("no answer for ", host.name, ": ", join_words(split_words(output.substr(0, 600))));
+    return concat("no answer for ", host.name, ": ", join_words(split_words(cut_to(output, 600))));
   }
   for (Host& host : hosts) host.gpus = counts.at(host.name);
   return std::nullopt;

@@ -4,6 +4,7 @@
 #include <ddpnode/detail/base/process.hpp>
 #include <ddpnode/detail/fs/watched.hpp>
 #include <ddpnode/detail/launch/plan.hpp>
+#include <ddpnode/detail/launch/receipts.hpp>
 #include <ddpnode/detail/report/log_sink.hpp>
 #include <optional>
 #include <string>
@@ -11,18 +12,29 @@
 
 namespace ddpnode::detail {
 
+struct StopRules {
+  std::set<int> signals{SIGTERM};  ///< the warnings after which the job must end
+  std::optional<Seconds> grace{};  ///< the time that ranks get to stop, if not the usual one for the cause
+};
+
 /// srun and Open MPI's mpiexec kill their ranks on SIGTERM, and MPICH's dies of SIGUSR2. So warnings become SIGUSR1,
 /// which every launcher forwards, unless a subclass has its own way to the ranks.
 class LaunchSupervisor {
  public:
-  LaunchSupervisor(const LaunchPlan& plan, const LogSink& log)
+  LaunchSupervisor(const LaunchPlan& plan, RankLayout layout, const LogSink& log, StopRules rules = {})
       : log_(log),
+        layout_(std::move(layout)),
+        rules_(std::move(rules)),
         // A process that reads the terminal must stay in its foreground group.
         launcher_(plan.command, plan.environment,
-                  {.own_group = ::isatty(STDIN_FILENO) == 0, .shielded = true, .if_orphaned = SIGTERM}) {}
+                  {.own_group = ::isatty(STDIN_FILENO) == 0,
+                   .shielded = true,
+                   .if_orphaned = SIGTERM,
+                   .error = receipts_.descriptor()}) {}
   virtual ~LaunchSupervisor() = default;
 
-  /// Returns the exit code of the ranks if it is known, else the launcher's.
+  /// Returns the exit code of the ranks if it is known, else the launcher's. It is 0 only if every rank has said
+  /// that it succeeded.
   int run() {
     while (!launcher_.exit_code()) {
       watch_ranks(100);
@@ -30,8 +42,15 @@ class LaunchSupervisor {
       deliver_warnings();
       enforce_end();
     }
+    std::set<std::int64_t> succeeded = receipts_.finish();
     const int code = exit_code_of_ranks(*launcher_.exit_code()).value_or(*launcher_.exit_code());
-    return code == 0 && interrupt_ != 0 ? 128 + interrupt_ : code;
+    if (code != 0 || interrupt_ != 0) return code != 0 ? code : 128 + interrupt_;
+    succeeded.merge(successes());
+    const auto missing = describe_missing(layout_, succeeded);
+    if (!missing) return 0;
+    log_.write(LogLevel::error, concat("the launcher has ended with exit code 0, but no success was reported by ",
+                                       *missing, ". A host may be lost"));
+    return 1;
   }
 
  protected:
@@ -43,6 +62,16 @@ class LaunchSupervisor {
   /// Sleeps until there is news of the ranks, a signal comes or the time has passed.
   virtual void watch_ranks(int milliseconds) { ::poll(nullptr, 0, milliseconds); }
   virtual std::optional<int> exit_code_of_ranks(int /*launcher_code*/) { return std::nullopt; }
+  /// The ranks that have reported success in some other way than by a receipt.
+  [[nodiscard]] virtual std::set<std::int64_t> successes() const { return {}; }
+
+  /// Gives the ranks their grace time, counted from the first such call.
+  void end_after_grace(Seconds usual) { end_within(rules_.grace.value_or(usual)); }
+  /// Sends SIGTERM, unless the ranks have had a signal that tells them to stop: a second may cut their handlers short.
+  void ask_to_stop() {
+    if (!std::exchange(is_stopping_, true)) signal_ranks(SIGTERM);
+  }
+  [[nodiscard]] bool is_stopping() const { return is_stopping_; }
 
   /// After that time, ranks and launcher are ended by force.
   void end_within(Seconds time) {
@@ -57,13 +86,16 @@ class LaunchSupervisor {
   void receive(int number) {
     if (number == SIGINT || number == SIGQUIT || number == SIGHUP) {
       signal_ranks(number);
-      end_within(Seconds(reach() == Reach::all && interrupt_ == 0 ? 10 : 0));
+      reach() == Reach::all&& interrupt_ == 0 ? end_after_grace(Seconds(10)) : end_within(Seconds(0));
       interrupt_ = number;
+      is_stopping_ = true;
       return;
     }
     if (warnings_.empty()) warned_at_ = Clock::now();
     warnings_.push_back(number);
-    if (number == SIGTERM) end_within(patience_);
+    if (!rules_.signals.contains(number)) return;
+    is_stopping_ = true;
+    end_after_grace(patience_);
   }
 
   void deliver_warnings() {
@@ -79,19 +111,23 @@ class LaunchSupervisor {
     if (since(started_) < next_force_) return;
     next_force_ = since(started_) + Seconds(3);
     ++force_;
-    signal_ranks(force_ == 1 ? SIGTERM : SIGKILL);
+    signal_ranks(force_ == 1 && !is_stopping_ ? SIGTERM : SIGKILL);
     if (force_ == 1 || force_ > 4) launcher_.signal(force_ == 1 ? SIGTERM : SIGKILL);
   }
 
   const LogSink& log_;
+  RankLayout layout_;
+  StopRules rules_;
   Seconds patience_ = stall_timeout_or_default(std::nullopt);
   SignalInbox signals_;
+  ReceiptReader receipts_;
   ChildProcess launcher_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point warned_at_{};
   std::vector<int> warnings_;
   int interrupt_ = 0;
-  int force_ = 0;  // how often they have been told to end
+  bool is_stopping_ = false;  // the ranks have had a signal that tells them to stop
+  int force_ = 0;             // how often they have been told to end
   Seconds next_force_ = Seconds::max();
 };
 
