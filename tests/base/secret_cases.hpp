@@ -41,6 +41,7 @@ TEST_CASE("a command keeps all but its secrets") {
         "env HF_TOKEN=... KEY='...' a --api-key ... -H \"Authorization: Bearer ... {\"secret\": \"...\"}");
   CHECK(shown_line({"a", "--token", "x y", "--password=x y", "--use-auth", "--tokenizer=b", "tcp://head:29500"}) ==
         "a --token ... --password=... --use-auth --tokenizer=b tcp://head:29500");
+  CHECK(without_secrets("http://... failed: write @ as %40") == "http://... failed: write @ as %40");
   CHECK(without_secrets("the key is missing") == "the key is missing");
 }
 

@@ -84,6 +84,7 @@ inline std::string without_url_secrets(std::string_view text) {
     const std::string scheme = lower_case(text.substr(start, colon + 3 - start));
     shown += text.substr(0, colon + 3);
     text.remove_prefix(colon + 3);
+    if (text.starts_with("... ")) continue;  // by shown_name(). What follows is the message
     const std::size_t next = text.find("://", text.find_first_of(blanks));
     const std::string_view url =
         next == std::string_view::npos ? text : text.substr(0, text.find_last_of(blanks, next));
