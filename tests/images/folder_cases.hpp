@@ -104,6 +104,8 @@ TEST_CASE("a table as people save it gives the same labels") {
            "note,file,width,Label\n\"a, \"\"b\"\"\nc\",1,640,cat\n,2,480,big dog\n",
            ",id,label\n0,3,bird\n1,2,big dog\n2,1,cat\n",
            "id,file_name,label\n1,2.png,big dog\n2,1.jpg,cat\n",
+           ",file,animal\n0,2.png,big dog\n1,1.jpg,cat\n",
+           "id,url,label\n1,https://example.org/7/medium.jpg,cat\n2,https://example.org/8/medium.jpg,big dog\n",
            "id,fold,label\n1,1,cat\n2,1,big dog\n",
            "path,label\n/lustre/set/v/1.jpg,cat\n/lustre/set/t/1.jpg,cow\nC:\\set\\v\\2.png,big dog\n",
            "All labels\nfile fold label\n1.jpg 0 cat\n2.png  1 \"big dog\"\n",
@@ -119,6 +121,8 @@ TEST_CASE("a table as people save it gives the same labels") {
   CHECK(labelled("file Bald Young\n1.jpg -1  1\n2.png  1 -1", "young") == "v/1.jpg=1/1 v/2.png=-1/0");
   CHECK(listed({{"a (2).jpg", ""}, {"a.jpg", ""}, {"l", "a (2).jpg big dog\na.jpg cat"}}, {.labels = "l"}) ==
         "a (2).jpg=big dog/0 a.jpg=cat/1");
+  CHECK(labelled("1.jpg,train\n2.png,bus") == "v/1.jpg=train/1 v/2.png=bus/0");
+  CHECK(labelled("file,split\n1.jpg,train\n2.png,val", "split") == "v/1.jpg=train/0 v/2.png=val/1");
   CHECK(labelled("1.jpg,10.0\n2.png,9.0") == "v/1.jpg=10/1 v/2.png=9/0");
   CHECK(labelled("id,label,Breed\n1,0,cat\n2,0,dog", "breed") == "v/1.jpg=cat/0 v/2.png=dog/1");
 }
@@ -132,6 +136,9 @@ TEST_CASE("a table that leaves doubt is refused") {
   for (const auto& [table, error] : std::map<std::string, std::string>{
            {"file,split,class_id\n1.jpg,train,3\n2.png,val,7",
             R"(class open: it could be "split", "class_id" on line 1.)"},
+           {"file,split,class_id\n1.jpg,a,\n2.png,b,", R"(class open: it could be "split" on line 1.)"},
+           {"file,partition\n1.jpg,0\n2.png,2", "class open"},
+           {"1.jpg train\n2.png Val", "class open"},
            {"1.jpg,train,3\n2.png,val,7", R"(class open: it could be "val", "7")"},
            {"1.jpg,,3\n2.png,val,7", R"(class open: it could be "val", "7" on line 2.)"},
            {"1.jpg cat 0\n2.png dog 1", R"(class open: it could be "dog", "1")"},

@@ -18,6 +18,17 @@ inline Rows headings_of(const LabelTable& table, std::size_t width) {
   return headings;
 }
 
+/// Whether a column says to which part of the data an image belongs, by its heading or by its cells.
+inline bool tells_split(const LabelTable& table, const Rows& headings, std::size_t column) {
+  const auto heads = [&](const Row* row) {
+    return matches_any(lower_case((*row)[column]), "split subset partition fold");
+  };
+  const auto is_split = [&](const Rows* rows) {
+    return matches_any(lower_case((*rows->front())[column]), "train training val valid validation dev test testing");
+  };
+  return std::ranges::any_of(headings, heads) || std::ranges::all_of(table.names().of_image, is_split);
+}
+
 /// The column of classes, and whether a heading says so. `widest` is the image's line that has most cells.
 inline std::pair<std::size_t, bool> class_column(const LabelTable& table, const Row& widest, std::string_view wanted) {
   const Words usual{"label", "labels", "class", "category", "target", "predictionstring"};
@@ -34,7 +45,10 @@ inline std::pair<std::size_t, bool> class_column(const LabelTable& table, const 
   if (named.size() == 1) return {*named.begin(), true};
   if (named.empty() && wanted.empty()) {
     const std::size_t next = table.names().index + 1;
-    if (filled.size() <= 1) return {filled.empty() ? next : *filled.begin(), false};
+    // pandas and R number the rows in a first column without a heading.
+    if (filled.size() > 1 && !headings.empty() && (*headings[0])[0].empty() && is_number(widest[0])) filled.erase(0);
+    if (filled.empty()) return {next, false};
+    if (filled.size() == 1 && !tells_split(table, headings, *filled.begin())) return {*filled.begin(), false};
     const bool is_wordnet_id = widest[next].size() == 9 && widest[next][0] == 'n' && is_number(widest[next].substr(1));
     if (is_wordnet_id && headings.empty()) return {next, false};  // as in Tiny ImageNet, before a box
   }

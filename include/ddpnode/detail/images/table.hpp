@@ -57,8 +57,8 @@ inline std::vector<Row> read_table(std::string_view rest, char separator, bool l
       const std::size_t end = rest.find_first_of(ends);
       cell += rest.substr(0, end);
       row.cells.emplace_back(without_blanks_around(cell));
-      if (is_image_name(row.cells.back()) && !std::exchange(row.has_file_name, true) && long_names)
-        row.join(0, row.cells.size());
+      const bool is_file_name = is_image_name(row.cells.back()) && !url_scheme(row.cells.back());
+      if (is_file_name && !std::exchange(row.has_file_name, true) && long_names) row.join(0, row.cells.size());
       more = end != std::string_view::npos && rest[end] != '\n';
       rest.remove_prefix(end == std::string_view::npos ? rest.size() : end + 1);
     }
