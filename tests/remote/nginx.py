@@ -20,10 +20,13 @@ http {{
   server {{
     listen 127.0.0.1:{plain}; listen 127.0.0.1:{tls} ssl;
     ssl_certificate cert.pem; ssl_certificate_key key.pem;
-    root files;
+    root files; absolute_redirect off;
     location /whole/ {{ alias files/; max_ranges 0; }}
     location /chunked/ {{ alias files/; sub_filter_types *; sub_filter absent other; sub_filter_last_modified on; }}
     location /private/ {{ alias files/; if ($http_authorization != "Bearer {secret}") {{ return 401; }} }}
+    location /hidden/ {{ alias files/; if ($http_authorization != "Bearer {secret}") {{ return 404; }} }}
+    location /members/ {{ alias files/; if ($http_authorization != "Bearer {secret}") {{ return 302 /login; }} }}
+    location /login {{ default_type text/html; return 200 "<html>"; }}
     location /public/ {{ alias files/; if ($http_authorization) {{ return 400; }} }}
     location /up {{ return 301 https://127.0.0.1:{tls}/data; }}
     location /down {{ return 302 http://127.0.0.1:{plain}/data; }}
@@ -81,7 +84,7 @@ class Nginx(Case):
 
     def test_another_machine_gets_the_token_only_once_it_refuses(self):
         other = self.https.replace("127.0.0.1", "other.localhost")
-        for folder in ("public", "private"):
+        for folder in ("public", "private", "hidden", "members"):
             self.read(f"{other}/{folder}/data", DDPNODE_BEARER_TOKEN=SECRET)
 
     def test_a_rewrite_within_one_second(self):

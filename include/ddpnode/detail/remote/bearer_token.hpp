@@ -31,10 +31,14 @@ class BearerToken {
             .avoids_proxy = !is_named_ && named.scheme == "http"};
   }
 
-  /// Whether `answer`, to a request without the token, makes login_for() give it from here on.
+  /// Whether `answer`, to a request without the token, makes login_for() give it from here on. GitHub refuses with
+  /// 404, and GitLab with a redirect to its login page.
   [[nodiscard]] bool is_called_for_by(const Transfer& answer, const Address& named) const {
-    const bool is_refused = answer.status() == 401 || answer.status() == 403;
-    if (!is_refused || !answer.address().is_home_of(named) || !may_go_to(named)) return false;
+    const bool is_refused = (answer.status() == 401 || answer.status() == 403 || answer.status() == 404) &&
+                            answer.address().is_home_of(named);
+    const bool leads_to_page = answer.is_success() && answer.address().path != named.path &&
+                               lower_case(answer.header("Content-Type")).starts_with("text/html");
+    if (!(is_refused || leads_to_page) || !may_go_to(named)) return false;
     is_called_for_ = true;
     return true;
   }

@@ -75,9 +75,9 @@ class WebObject final : public Object {
       forget();
       if (target->url == named_.url || answer->status() >= 500) return answer;
     }
-    Answer answer = ask(named_, wanted, session_.expects_redirect);
-    if (answer->is_success() || answer->is_redirect()) session_.expects_redirect = answer->is_redirect();
-    answer = follow(std::move(answer), wanted);
+    const bool lacks_token = takes_token() && login().headers.empty();
+    Answer answer = ask_named(wanted);
+    if (lacks_token && session_.token.is_called_for_by(*answer, named_)) answer = ask_named(wanted);
     if (answer->is_success()) target_ = std::make_shared<const Address>(answer->address());
     return answer;
   }
@@ -92,6 +92,16 @@ class WebObject final : public Object {
 
   /// A server refuses two proofs at once.
   [[nodiscard]] bool takes_token() const { return named_.user.empty() && named_.password.empty() && !is_signed(); }
+
+  [[nodiscard]] Login login() const {
+    return takes_token() ? session_.token.login_for(named_) : Login{named_.user, named_.password};
+  }
+
+  [[nodiscard]] Answer ask_named(const Wanted& wanted) const {
+    Answer answer = ask(named_, wanted, session_.expects_redirect);
+    if (answer->is_success() || answer->is_redirect()) session_.expects_redirect = answer->is_redirect();
+    return follow(std::move(answer), wanted);
+  }
 
   [[nodiscard]] Answer follow(Answer answer, const Wanted& wanted) const {
     return Client::follow(std::move(answer), [&](const Address& address) { return ask(address, wanted, false); });
@@ -110,10 +120,7 @@ class WebObject final : public Object {
   }
 
   [[nodiscard]] Answer send(const Address& address, const Wanted& wanted) const {
-    const Login login = takes_token() ? session_.token.login_for(named_) : Login{named_.user, named_.password};
-    Answer answer = session_.client.send(session_.client.request_for(address, login, wanted), named_);
-    const bool needs_token = takes_token() && login.headers.empty() && session_.token.is_called_for_by(*answer, named_);
-    return needs_token ? send(address, wanted) : std::move(answer);
+    return session_.client.send(session_.client.request_for(address, login(), wanted), named_);
   }
 
   const WebSession& session_;
