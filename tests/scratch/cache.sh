@@ -105,6 +105,25 @@ exec 9>&-
 is reused set
 equal "$(trees_of_set)" 2
 
+step "or a program has a path into it"
+for use in 'exec 8<$tree/a/aaaa' 'cd $tree' 'export DATA=$tree'; do
+  overwrite set/c/aaab 0
+  (eval "$use" && ddpnode stage "$WORK/set" &>/dev/null)
+  equal "$(trees_of_set)" 3
+  is reused set
+  equal "$(trees_of_set)" 2
+done
+
+step "an entry of a release that staged Git LFS pointers is not reused"
+mkdir lfs
+printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%064d\nsize 12345\n' 1 >lfs/pointer
+succeeds ddpnode stage lfs --unpack never
+rm -r "$(dirname "$tree")"
+mv "$(dirname "$(<out)")" "$(dirname "$tree")"
+rm "$tree"/../{request,warnings,checked}
+is staged set
+contains err 'warning: staging .* anew: .* pointer is a Git LFS pointer'
+
 step "a warning of unpacking is repeated on reuse"
 mkdir broken
 echo 1 >broken/file

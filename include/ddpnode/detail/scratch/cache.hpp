@@ -9,7 +9,9 @@
 #include <ddpnode/detail/fs/pending_path.hpp>
 #include <ddpnode/detail/scratch/baseline.hpp>
 #include <ddpnode/detail/scratch/claims.hpp>
+#include <ddpnode/detail/scratch/open_trees.hpp>
 #include <ddpnode/detail/scratch/probe.hpp>
+#include <ddpnode/detail/unpack/sniff.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -123,6 +125,24 @@ class Cache {
     }
   }
 
+  /// For a sound entry. One without a request is of a release that staged Git LFS pointers: returns what is wrong if it
+  /// has any, and else gives it the `request`, so that it is searched only once. Needs the build lock.
+  [[nodiscard]] std::optional<std::string> adopt(const std::string& name, const std::string& request,
+                                                 Activity& activity) const {
+    const fs::path file = folder_of(name) / "request";
+    if (watched::symlink_status(activity, file)) return std::nullopt;
+    const Manifest manifest = activity.step("read", file.native(), [&] { return manifest_of(name); });
+    for (std::size_t index = 0; index < manifest.header().files; ++index) {
+      const TreeRecord record = manifest[index];
+      if (record.kind != EntryKind::file || !has_size_of_lfs_pointer(record.size)) continue;
+      const fs::path path = tree_of(name) / record.path;
+      if (is_lfs_pointer(activity.step("read", path.native(), [&] { return read_if_possible(path); })))
+        return concat(record.path, " is a Git LFS pointer");
+    }
+    failure_of([&] { activity.step("write", file.native(), [&] { write_file(file, request); }); });  // on a full disk
+    return std::nullopt;
+  }
+
   void mark_used(const std::string& name) const { ::utimensat(AT_FDCWD, folder_of(name).c_str(), nullptr, 0); }
 
   /// Adds the last small files to a folder that holds tree/ and manifest. Entries with the same `request` differ only
@@ -180,8 +200,11 @@ class Cache {
     const auto all = entries(activity);
     std::uint64_t total = 0;
     for (const CacheEntry& entry : all) total += entry.bytes;
+    if (!is_local() || total <= limit) return total;
+    const auto open = entries_open_in_processes(activity);
     for (const CacheEntry& entry : all) {
-      if (is_local() && total > limit && entry.name != keep && !remove_unless_used(entry.name, activity))
+      if (total > limit && entry.name != keep && !open.contains(entry.name) &&
+          !remove_unless_used(entry.name, activity))
         total -= entry.bytes;
     }
     return total;
@@ -192,8 +215,9 @@ class Cache {
     if (!is_local()) return;
     for (const std::string& name : watched::list_if_exists(activity, root_ / "cache")) {
       const fs::path file = folder_of(name) / "request";
-      if (name != keep && activity.step("read", file.native(), [&] { return read_if_possible(file); }) == request)
-        remove_unless_used(name, activity);
+      if (name == keep || activity.step("read", file.native(), [&] { return read_if_possible(file); }) != request)
+        continue;
+      if (!entries_open_in_processes(activity).contains(name)) remove_unless_used(name, activity);
     }
   }
 

@@ -99,10 +99,12 @@ bool make_room(std::vector<ScratchPlace> places, const std::string& keep, Room n
   const FileLock lock =
       activity.step("flock", turn.native(), [&] { return FileLock::take(turn, FileLock::Mode::exclusive); });
 
+  std::set<std::string> kept = entries_open_in_processes(activity);
+  kept.insert(keep);
   std::map<fs::path, std::vector<CacheEntry>> idle;
   for (const Cache& cache : caches) {
     for (const CacheEntry& entry : cache.entries(activity)) {
-      const auto build_lock = entry.name == keep ? std::nullopt : cache.try_build_lock(entry.name);
+      const auto build_lock = kept.contains(entry.name) ? std::nullopt : cache.try_build_lock(entry.name);
       if (build_lock && !cache.find_user(entry.name, activity)) idle[cache.place().path].push_back(entry);
     }
   }

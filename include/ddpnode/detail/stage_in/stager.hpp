@@ -196,13 +196,14 @@ class Stager {
     if (!on_cache("stat", [name = name_](const Cache& cache) { return status_of(cache.folder_of(name)); })) {
       return Finding::cold;
     }
-    const auto damage =
-        all_.run_io([cache = *cache_, name = name_, options = options_, cores = cores_](Activity& activity) {
-          run_on_cores(cores);
-          auto found = cache.find_damage(name, options.verify, options.threads, activity);
-          if (found && cache.is_local() && !cache.find_user(name, activity)) cache.remove(name, activity);
-          return found;
-        });
+    const auto damage = all_.run_io([cache = *cache_, name = name_, options = options_, cores = cores_,
+                                     request = request_key()](Activity& activity) {
+      run_on_cores(cores);
+      auto found = cache.find_damage(name, options.verify, options.threads, activity);
+      if (!found && options.unpack != Unpack::never) found = cache.adopt(name, request, activity);
+      if (found && cache.is_local() && !cache.find_user(name, activity)) cache.remove(name, activity);
+      return found;
+    });
     if (!damage) return Finding::warm;
     all_.log().write(LogLevel::warning, concat("staging ", label_, " anew: in its cached tree, ", *damage));
     return Finding::damaged;
