@@ -22,7 +22,8 @@ class PendingStage {
   /// any time until the Job ends, even if staging has failed. Not collective; throws Error.
   [[nodiscard]] std::string read(std::string_view name) const { return read_(name); }
 
-  /// Waits for the whole tree. Collective; if staging has failed, it throws the same CollectiveError on all ranks.
+  /// Waits for the whole tree, and repairs any damage that read() has found. Collective; if staging has failed, it
+  /// throws the same CollectiveError on all ranks.
   StagedData wait() const { return wait_(); }  // NOLINT(modernize-use-nodiscard): it is also called only to wait
 
  private:

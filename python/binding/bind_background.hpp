@@ -14,6 +14,7 @@ class Background {
   std::shared_ptr<const TreeReader<>> start(JobContext& job, const SourcePaths& sources, const StageOptions& options,
                                             nb::handle stop) {
     name_ = stage_call_name(sources, options);
+    sources_ = sources;
     remove_ = options.remove_at_end;
     timeout_ = options.stall_timeout.value_or(job.stall_timeout);
     std::shared_ptr<const TreeReader<>> reader;
@@ -41,6 +42,7 @@ class Background {
     const auto work = [&](const GroupCall& all) {
       all.agree("the wait for staging");
       tree->data = result_of(stage_.value().result([&] { cancel_with(all); }));
+      stage_->repair(all, sources_);
     };
     collectively(job, "the wait for the " + name_, timeout_, work, stop);
     return tree;
@@ -59,6 +61,7 @@ class Background {
   }
 
   std::string name_;
+  SourcePaths sources_;
   bool remove_ = false;
   Seconds timeout_{0};
   std::optional<BackgroundStage<>> stage_;

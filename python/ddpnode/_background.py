@@ -37,7 +37,10 @@ class PendingStage:
         return self._reader.read(os.fsencode(_arguments.path("name", name)))
 
     def wait(self, *, stop: Stop | None = None) -> StagedData:
-        """Waits for the whole tree. Collective. If staging has failed, all ranks raise. Ctrl-C or `stop` cancels it."""
+        """Waits for the whole tree, and repairs any damage that `read` has found.
+
+        Collective. If staging has failed, all ranks raise. Ctrl-C or `stop` cancels it.
+        """
         if self._wait is None:
             raise Error("wait is collective, but this is a copy for a worker: call it on the original")
         return staged_data_of(self._wait(_arguments.stop(stop)))

@@ -60,20 +60,28 @@ TEST_CASE("damage that a copy to a cold node shows is repaired in the same call"
   }
 }
 
-TEST_CASE("a new tree that has lost a file is refused, however fast it was built") {
-  for (const Seconds build_time : {Seconds(0), Seconds(100)}) {
-    const TemporaryFolder entry;
-    unpack_into(entry, "d.tar", make_archive({{"a/1", "one"}, {"a/2", "two"}, {"b/3", "three"}}, "pax"), {});
-    Activity activity;
-    const auto check = [&] { return error_of([&] { check_new_entry(entry.path(), build_time, 2, activity); }); };
-    CHECK(check() == "no error");
-    const Manifest manifest = Manifest::open(entry / "manifest", true);
-    CHECK(Baseline::of(entry.path()).folders == verify_tree(entry / "tree", manifest, hash_none, 1, activity).folders);
-    fs::remove(entry / "tree/a/2");
-    CHECK(check() == "a/2 is missing");
-    write_file(entry / "tree/a/2", "");
-    if (build_time > Seconds(0)) CHECK(check() == "a/2 has 0 bytes instead of 3");
-  }
+TEST_CASE("a change to a new tree is refused, or if many files came fast, found by the first reuse") {
+  Tree files;
+  for (int number = 0; number < 4100; ++number) files[concat("a/", number)] = "one";
+  const TemporaryFolder entry;
+  unpack_into(entry, "d.tar", make_archive(files, "pax"), {});
+  const Manifest manifest = Manifest::open(entry / "manifest", true);
+  Activity activity;
+  const auto check_new = [&](Seconds build_time) {
+    return error_of([&] { check_new_entry(entry.path(), build_time, 2, activity); });
+  };
+  const auto reuse = [&] { return error_of([&] { check_entry(entry.path(), manifest, false, 2, activity); }); };
+  fs::remove(entry / "tree/a/2");
+  CHECK(check_new(Seconds(0)) == "a/2 is missing");
+  wait_for_tick(entry.path(), std::chrono::system_clock::now().time_since_epoch());
+  write_file(entry / "tree/a/2", "two");
+  CHECK(check_new(Seconds(100)) == "a/2 has changed: its checksum does not match");
+  CHECK(check_new(Seconds(0)) == "no error");
+  CHECK(Baseline::of(entry.path()).folders == verify_tree(entry / "tree", manifest, hash_none, 1, activity).folders);
+  CHECK(reuse() == "a/2 has changed: its checksum does not match");
+  write_file(entry / "tree/a/2", "one");
+  CHECK(reuse() == "no error");
+  CHECK_FALSE(fs::exists(entry / "written"));
 }
 
 /// A call in the background on one node, which has ended well.

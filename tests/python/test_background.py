@@ -102,6 +102,24 @@ def test_a_failure_reaches_all_and_the_end_of_the_job_cancels(shared, backing):
         assert subprocess.check_output(["on", f"node{host}", "find", "/mnt/scratch", "-type", "f"]) == b""
 
 
+def read_and_wait(source):
+    data = ddpnode.stage_in_background(source)
+    file = data.wait() / "a"
+    seen = []
+    for _ in range(2):
+        if os.environ["RANK"] == "1":
+            file.write_bytes(b"dog")
+        seen.append(pickle.loads(pickle.dumps(data)).read("a").decode() + data.read("a").decode())
+        seen.append((data.wait() / "a").read_text())
+    tell(seen=seen)
+
+
+def test_wait_repairs_what_read_has_found(shared, backing):
+    (backing / "set").mkdir()
+    (backing / "set/a").write_text("cat")
+    assert succeed(ranks([0, 1], read_and_wait, shared / "set")) == [{"seen": ["catcat", "cat"] * 2}] * 2
+
+
 def test_a_zip_on_the_web_is_read_early(tmp_path, monkeypatch):
     contents = [random.Random(number).randbytes(100_000) for number in range(30)]
     with zipfile.ZipFile(whole := io.BytesIO(), "w") as archive:

@@ -72,7 +72,7 @@ inline void unpack_into(const TemporaryFolder& folder, const std::string& name, 
   MemoryStream stream(bytes, options.slice);
   Extractor extractor(destination, {options.unpack, false, options.threads, folder.path()});
   extractor.add_file({.name = name}, stream);
-  write_manifest(folder / "manifest", extractor.finish(), 0);
+  write_file(folder / "written", write_manifest(folder / "manifest", extractor.finish(), 0));
 }
 
 /// Also checks that the manifest describes what is on disk.

@@ -55,10 +55,22 @@ struct Baseline {
 
   /// Makes the next check read every file, so that damage that only a checksum shows is not forgotten.
   static void forget(const fs::path& entry) { ::unlink((entry / "boot").c_str()); }
+  static bool is_forgotten(const fs::path& entry) { return !status_of(entry / "boot"); }
 
  private:
   static std::string boot_id() { return read_if_possible("/proc/sys/kernel/random/boot_id"); }
 };
+
+/// The first check also reads the files that changed in the unfinished tree, after each was written.
+template <class = WhenUsed>
+TreeChanges verify_entry(const fs::path& entry, const Manifest& manifest, ChangeTime since, std::size_t threads,
+                         Activity& activity) {
+  const fs::path times = entry / "written";
+  const std::string written = activity.step("read", times.native(), [&] { return read_if_possible(times); });
+  TreeChanges changes = verify_tree(entry / "tree", manifest, since, threads, activity, {}, written);
+  activity.step("unlink", times.native(), [&] { ::unlink(times.c_str()); });
+  return changes;
+}
 
 /// Throws TreeDamage if the entry's tree is not what was staged. With `hashes` it reads all files, else those that have
 /// changed since the baseline, which it then moves on. Needs the build lock.
@@ -68,7 +80,7 @@ void check_entry(const fs::path& entry, const Manifest& manifest, bool hashes, s
   const ChangeTime start = activity.step("stat", entry.native(), [&] { return file_system_time(entry); });
   Baseline old = activity.step("read", entry.native(), [&] { return Baseline::of(entry); });
   if (hashes || old.time > start) old = {};  // or the clock has been set back
-  TreeChanges changes = verify_tree(entry / "tree", manifest, old.time, threads, activity);
+  TreeChanges changes = verify_entry(entry, manifest, old.time, threads, activity);
   if (!changes.any) return;
   // A folder that takes another's place brings its files along, and their ctimes do not show it.
   if (old.time != hash_all && !changes.listed.empty() && changes.folders != old.folders) {
@@ -83,20 +95,21 @@ void check_entry(const fs::path& entry, const Manifest& manifest, bool hashes, s
   failure_of([&] { activity.step("write", entry.native(), [&] { moved.write(entry); }); });
 }
 
-/// Gives a new entry its baseline. Throws TreeDamage if something, such as a cleaner of scratch, has removed or cut
+/// Gives a new entry its baseline. Throws TreeDamage if something, such as a cleaner of scratch, has removed or changed
 /// files during the `build_time`.
 template <class = WhenUsed>
 void check_new_entry(const fs::path& entry, Seconds build_time, std::size_t threads, Activity& activity) {
   const ChangeTime end = activity.step("stat", entry.native(), [&] { return file_system_time(entry); });
   const Manifest manifest =
       activity.step("read", entry.native(), [&] { return Manifest::open(entry / "manifest", true); });
-  // A stat takes a sixth of the time to write a small file to a tmpfs, and counting names a fifth of that. So the sizes
-  // wait for the next reuse where they would add more than 2% to the build.
+  // A stat takes a sixth of the time to write a small file to a tmpfs, and counting names a fifth of that. So the stats
+  // wait for the next reuse where they would add both 5 ms and 2% to the build.
   constexpr Seconds fifty_stats(60e-6);
   const std::size_t count = manifest.header().records;
   std::optional<std::uint64_t> folders;
-  if (build_time < fifty_stats * count) folders = count_names(entry / "tree", manifest, threads, activity);
-  if (!folders) folders = verify_tree(entry / "tree", manifest, hash_none, threads, activity).folders;
+  if (count > 4096 && build_time < fifty_stats * count)
+    folders = count_names(entry / "tree", manifest, threads, activity);
+  if (!folders) folders = verify_entry(entry, manifest, hash_none, threads, activity).folders;
   activity.step("write", entry.native(), [&] { Baseline{wait_for_tick(entry, end), *folders}.write(entry); });
 }
 

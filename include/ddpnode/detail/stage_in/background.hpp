@@ -46,6 +46,27 @@ class BackgroundStage {
     return *staged_;
   }
 
+  /// After result(): repairs the tree where it stands, if any process of any node has found it damaged. `sources` are
+  /// those of the first call. Collective.
+  void repair(const GroupCall& all, const SourcePaths& sources) {
+    const fs::path entry = staged_->cache.folder_of(staged_->name);
+    bool is_damaged = false;
+    all.together([&] {
+      is_damaged = all.run_io([entry](Activity& activity) {
+        return activity.step("stat", entry.native(), [&] { return Baseline::is_forgotten(entry); });
+      });
+    });
+    if (!all.any(is_damaged)) return;
+    StageOptions options = options_;
+    options.scratch = staged_->cache.place().path;
+    options.link.clear();
+    const Staged again = stage_together(all, sources, options);
+    all.together([&] {
+      if (again.name != staged_->name) fail("the tree is damaged, and its source has changed since it was staged");
+    });
+    staged_->holds.insert(staged_->holds.end(), again.holds.begin(), again.holds.end());
+  }
+
   /// Cancels what is unfinished, and waits for its clean-up. Returns the tree, if it was finished.
   std::optional<Staged>& end() {
     cancel();

@@ -75,7 +75,7 @@ inline std::uint64_t spare_bytes_for(const BuildOrder& order) {
   return (free - std::min(free, 2 * order.preview->room.likely)) / 2;
 }
 
-/// Makes tree/ and manifest, and if the extractor has any, warnings: one to a line.
+/// Makes tree/ and manifest, on a local disk written, and if the extractor has any, warnings: one to a line.
 template <class = WhenUsed>
 void build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) {
   const Span span("staging", "unpack");
@@ -91,7 +91,10 @@ void build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) 
     const TreeIndex index = extractor.finish();
     const fs::path manifest = order.folder / "manifest";
     activity.step("write", manifest.native(), [&] {
-      write_manifest(manifest, index, order.original ? order.original->skipped : extractor.skipped());
+      const std::string written =
+          write_manifest(manifest, index, order.original ? order.original->skipped : extractor.skipped());
+      // A server sets ctimes by a clock of its own.
+      if (order.place.medium != Medium::network) write_file(order.folder / "written", written);
       if (order.original && Manifest::open(manifest, true).checksum() != order.original->checksum) {
         fail("the files do not match their manifest");
       }

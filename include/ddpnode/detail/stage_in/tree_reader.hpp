@@ -150,11 +150,10 @@ class TreeReader {
 
   std::string read_despite(const TreeDamage& damage, Opened& own, std::size_t index, const Meanwhile& meanwhile) const {
     const std::string problem = concat("the tree ", address_.tree, " is damaged: ", damage.what());
-    if (!own.knows_of_damage.exchange(true)) {
-      const fs::path entry = address_.tree.parent_path();
-      watching(own, entry, [entry] { Baseline::forget(entry); }, meanwhile);
-      own.log.write(LogLevel::warning, problem + ". Staging it again repairs it");
-    }
+    const fs::path entry = address_.tree.parent_path();
+    watching(own, entry, [entry] { Baseline::forget(entry); }, meanwhile);
+    if (!own.knows_of_damage.exchange(true))
+      own.log.write(LogLevel::warning, problem + ". wait() or the next staging repairs it");
     if (address_.recipe.empty()) fail(problem);
     try {
       return read_source(own, index, meanwhile);

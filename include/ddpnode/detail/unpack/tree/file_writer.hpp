@@ -134,6 +134,7 @@ class FileWriter {
     destination_.activity().advance();
     record.size = size;
     record.hash = hasher_.value();
+    record.written = std::chrono::system_clock::now().time_since_epoch();
   }
 
   /// No link exists in the tree until all files are written, so no path here can lead outside it.

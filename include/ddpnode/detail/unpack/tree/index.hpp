@@ -1,6 +1,7 @@
-// The names in a tree, at about 50 bytes each beyond their text: a tree can have tens of millions.
+// The names in a tree, at about 60 bytes each beyond their text: a tree can have tens of millions.
 #pragma once
 
+#include <chrono>
 #include <ddpnode/detail/fs/hash.hpp>
 #include <ddpnode/detail/unpack/entry.hpp>
 #include <deque>
@@ -27,13 +28,17 @@ class NameArena {
   std::span<char> room_;
 };
 
+/// A ctime.
+using ChangeTime = std::chrono::nanoseconds;
+
 struct TreeRecord {
   std::string_view path;     ///< followed by a NUL
   std::uint64_t size = 0;    ///< of a file's content, or a link's target
   std::uint64_t hash = 0;    ///< of the same
   std::uint32_t origin = 0;  ///< stands for the nested archive that it came from
   EntryKind kind = EntryKind::file;
-  bool listed = true;  ///< whether it opens as a file, and so belongs in StagedData::files()
+  bool listed = true;                      ///< whether it opens as a file, and so belongs in StagedData::files()
+  ChangeTime written = ChangeTime::max();  ///< while it is built: a ctime from then on is not of our making
 };
 
 /// Records keep their addresses, so other threads can fill them in while more are added.

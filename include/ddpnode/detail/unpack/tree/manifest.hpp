@@ -53,8 +53,9 @@ struct ManifestRecord {
   std::uint32_t kind = 0;  ///< an EntryKind
 };
 
+/// Returns the records' TreeRecord::written, in the manifest's order.
 template <class = WhenUsed>
-ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std::uint64_t skipped) {
+std::string write_manifest(const fs::path& path, const TreeIndex& index, std::uint64_t skipped) {
   ManifestHeader header{.records = index.records().size(), .skipped = skipped};
   std::vector<const TreeRecord*> order;
   order.reserve(header.records);
@@ -72,6 +73,7 @@ ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std:
   File file(path, O_WRONLY | O_CREAT | O_EXCL);
   Hasher hasher;
   std::string pending;
+  std::string written;
   const auto flush_above = [&](std::size_t size) {
     if (pending.size() <= size) return;
     hasher.add(pending);
@@ -84,6 +86,7 @@ ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std:
   for (const TreeRecord* record : order) {
     put(pending, ManifestRecord{path_at, record->size, record->hash, static_cast<std::uint32_t>(record->path.size()),
                                 static_cast<std::uint32_t>(record->kind)});
+    put(written, record->written);
     path_at += record->path.size() + 1;
     flush_above(piece);
   }
@@ -95,7 +98,7 @@ ManifestHeader write_manifest(const fs::path& path, const TreeIndex& index, std:
   put(pending, hasher.value());
   file.write(pending);
   file.close();
-  return header;
+  return written;
 }
 
 /// The number of `wanted` among the sorted names from `first` to before `end`.

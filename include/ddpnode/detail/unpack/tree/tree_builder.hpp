@@ -34,7 +34,7 @@ class TreeBuilder {
     for (const TreeRecord& theirs : part.index_.records()) {
       auto [record, is_new] = insert(theirs.path);
       if (!is_new) continue;  // the folder that it was lent
-      record = {record.path, theirs.size, theirs.hash, theirs.origin, theirs.kind, theirs.listed};
+      record = {record.path, theirs.size, theirs.hash, theirs.origin, theirs.kind, theirs.listed, theirs.written};
       if (record.kind == EntryKind::symlink) symlinks_.emplace(record.path, part.symlinks_.at(theirs.path));
     }
   }
@@ -54,6 +54,7 @@ class TreeBuilder {
     if (!is_new) clear(record);
     const TreeRecord earlier = record;
     record.origin = origin.empty() ? 0 : static_cast<std::uint32_t>(hash_bytes(origin)) | 1U;
+    record.written = ChangeTime::max();
     record.kind = original ? original->kind : entry.kind;
     record.listed = record.kind != EntryKind::symlink || entry.leads_to_file || (original && original->listed);
     if (record.kind == EntryKind::symlink) {
@@ -156,9 +157,10 @@ class TreeBuilder {
   }
 
   TreeRecord link_target(const Entry& link) {
-    const TreeRecord* const target = index_.find(link.target);
+    TreeRecord* const target = index_.find(link.target);
     if (target == nullptr || target->kind == EntryKind::folder) refuse_hard_link(link);
     writers_.settle();
+    target->written = ChangeTime::max();  // the link will set its ctime
     return *target;
   }
 

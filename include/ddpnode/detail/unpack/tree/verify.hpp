@@ -22,8 +22,6 @@ inline std::uint64_t hash_file(const File& file, const BufferPool& buffers, Acti
   return hasher.value();
 }
 
-/// A ctime.
-using ChangeTime = std::chrono::nanoseconds;
 inline constexpr ChangeTime hash_all = ChangeTime::min();
 inline constexpr ChangeTime hash_none = ChangeTime::max();
 
@@ -70,10 +68,12 @@ struct TreeChanges {
 
 /// Throws TreeDamage at the first entry that is missing or has another kind or size, or that has a ctime from `since`
 /// on and other content. Files that somebody added are no fault, nor is new content in the RewrittenFiles. With
-/// `on_damage`, it calls that for each damaged entry instead, from several threads.
+/// `on_damage`, it calls that for each damaged entry instead, from several threads. `written`, from write_manifest(),
+/// makes `since` earlier for each file.
 template <class = WhenUsed>
 TreeChanges verify_tree(const fs::path& tree, const Manifest& manifest, ChangeTime since, std::size_t threads,
-                        Activity& activity, const std::function<void(std::string_view path)>& on_damage = {}) {
+                        Activity& activity, const std::function<void(std::string_view path)>& on_damage = {},
+                        std::string_view written = {}) {
   manifest.check_integrity();
   const BufferPool buffers(1U << 20U);
   RewrittenFiles rewritten(tree);
@@ -101,7 +101,7 @@ TreeChanges verify_tree(const fs::path& tree, const Manifest& manifest, ChangeTi
     require_kind(record, status);
     if (record.kind == EntryKind::folder) return note_folder(record.path, status);
     const bool same_size = static_cast<std::uint64_t>(status.st_size) == record.size;
-    if (same_size && change_time(status) < since) return;
+    if (same_size && change_time(status) < std::min(since, record.written)) return;
     any = true;
     if (record.kind == EntryKind::symlink) return static_cast<void>(checked_target(tree, record));
     if (status.st_size > 0 && rewritten.contains(record.path)) return;  // a crash leaves files empty
@@ -118,7 +118,9 @@ TreeChanges verify_tree(const fs::path& tree, const Manifest& manifest, ChangeTi
       File folder;
       std::string_view folder_path;
       for (std::size_t i = number * group; i < std::min(count, (number + 1) * group); ++i) {
-        const TreeRecord record = manifest[i];
+        TreeRecord record = manifest[i];
+        if (written.size() == count * sizeof(ChangeTime))
+          record.written = WireReader(written.substr(i * sizeof(ChangeTime))).get<ChangeTime>();
         try {
           if (const std::string_view above = folder_of(record.path); !folder || above != folder_path) {
             folder = open_staged(tree / above, O_PATH | O_DIRECTORY, above);
