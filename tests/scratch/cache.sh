@@ -106,6 +106,7 @@ is reused set
 equal "$(trees_of_set)" 2
 
 step "or a program has a path into it"
+# shellcheck disable=SC2016  # eval expands them
 for use in 'exec 8<$tree/a/aaaa' 'cd $tree' 'export DATA=$tree'; do
   overwrite set/c/aaab 0
   (eval "$use" && ddpnode stage "$WORK/set" &>/dev/null)
