@@ -89,7 +89,8 @@ class Heartbeats {
     bool is_ending;
   };
 
-  /// A message stays where it is until the next takes its place, so each has a number.
+  /// A message stays where it is until the next takes its place, so each has a number. An older one that a stranger
+  /// has put back is no sign of life.
   struct Sender {
     std::uint64_t number = 0;
     Clock::time_point changed = Clock::now();
@@ -107,7 +108,7 @@ class Heartbeats {
   template <class Content>
   Content read(std::string_view bytes, Sender& sender) {
     WireReader wire(bytes);
-    if (const auto number = wire.get<std::uint64_t>(); number != sender.number) sender = {number};
+    if (const auto number = wire.get<std::uint64_t>(); number > sender.number) sender = {number};
     const auto content = wire.get<Content>();
     note_breakage(wire.text());
     return content;

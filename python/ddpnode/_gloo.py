@@ -1,6 +1,7 @@
 """What carries a job's bytes: a Gloo group for its messages, and its store for the heartbeats."""
 
 import contextlib
+import hmac
 import threading
 import time
 from collections.abc import Callable
@@ -11,10 +12,12 @@ import torch
 from torch import distributed
 
 from ddpnode import _core
-from ddpnode._meeting import keys
+from ddpnode._errors import Error
+from ddpnode._meeting import Meeting, keys
 
 _FOR_EVER = timedelta(days=3650)  # the heartbeats tell when to give up
 _UNUSED_TAG = 40000
+_PROOF_TAG = 40001
 
 
 def _tensor_of(part: memoryview | None) -> torch.Tensor:
@@ -22,13 +25,56 @@ def _tensor_of(part: memoryview | None) -> torch.Tensor:
     return torch.frombuffer(part or bytearray(1), dtype=torch.uint8)
 
 
+class SignedStore(distributed.Store):
+    """The meeting's store, less what a stranger has written there."""
+
+    def __init__(self, meeting: Meeting) -> None:
+        super().__init__()
+        self._store = meeting.store
+        self._secret = meeting.secret
+
+    def set(self, key: str, value: bytes) -> None:  # type: ignore[override]
+        self._store.set(key, self._secret.sign(key, value))
+
+    def wait(self, *arguments: Any) -> None:
+        self._store.wait(*arguments)
+
+    def get(self, key: str) -> bytes:
+        [value] = self.verified([key])
+        if value is None:
+            raise Error(self._secret.refusal(f"whoever wrote {key} to the job's store"))
+        return value
+
+    def verified(self, names: list[str]) -> list[bytes | None]:
+        return list(map(self._secret.verified, names, self._store.multi_get(names)))
+
+
 class Link:
     """Unknown to `torch.distributed`, so process groups may come and go beside it. See binding/link.hpp."""
 
-    def __init__(self, store: Any, rank: int, size: int) -> None:
+    def __init__(self, meeting: Meeting, rank: int) -> None:
         timeout = _core.StallClock().timeout
-        self._group = distributed.ProcessGroupGloo(distributed.PrefixStore("gloo", store), rank, size, timeout)
+        size = len(meeting.members)
+        self._store = SignedStore(meeting)  # Gloo keeps only its C++ half alive
+        self._group = distributed.ProcessGroupGloo(distributed.PrefixStore("gloo", self._store), rank, size, timeout)
         self._peers = [peer for peer in range(size) if peer != rank]
+        self._exchange_proofs(meeting, rank)
+
+    def _exchange_proofs(self, meeting: Meeting, rank: int) -> None:
+        """Gloo calls only signed addresses, but takes any caller for the rank that it claims to be."""
+
+        def proof(sender: int, receiver: int) -> bytearray:
+            return bytearray(meeting.secret.signature(f"link {sender} {receiver}"))
+
+        heard = {peer: bytearray(len(proof(0, 0))) for peer in self._peers}
+        works = [self._group.recv([_tensor_of(memoryview(heard[peer]))], peer, _PROOF_TAG) for peer in self._peers]
+        works += [self._group.send([_tensor_of(memoryview(proof(rank, peer)))], peer, _PROOF_TAG) for peer in heard]
+        for work in works:
+            work.wait()
+        for peer, shown in heard.items():
+            if not hmac.compare_digest(shown, proof(peer, rank)):
+                self.close()
+                raise Error(meeting.secret.refusal(f"the process that connected as rank {peer}"))
 
     def start(self, sends: bool, peer: int, tag: int, *parts: memoryview | None) -> Callable[[], str | None]:
         """Starts a message for each part. The result waits for them, and returns what went wrong."""
@@ -64,13 +110,15 @@ class Link:
 
 
 class Pulse:
-    """The thread that carries the heartbeats."""
+    """The thread that carries the heartbeats. A forged one counts as none."""
 
-    def __init__(self, heartbeats: _core.Heartbeats, store: Any, rank: int, size: int) -> None:
+    def __init__(self, heartbeats: _core.Heartbeats, meeting: Meeting, rank: int) -> None:
         self._heartbeats = heartbeats
-        self._store = store
+        self._store = SignedStore(meeting)
         self._key = f"beat/{rank}"
-        self._keys = keys("beat", size)
+        self._keys = keys("beat", len(meeting.members))
+        self._latest = [heartbeats.beat(False)] * len(self._keys)
+        meeting.store.set_timeout(timedelta(days=20))  # from now on the heartbeats tell who is frozen
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._ask if rank else self._answer, name="ddpnode pulse", daemon=True)
         self._thread.start()
@@ -84,7 +132,8 @@ class Pulse:
         try:
             while not self._ending.wait(beats.interval) and not beats.has_rank_0_ended:
                 self._store.set(self._key, beats.beat(False))
-                beats.take(self._store.get("digest"))
+                if digest := self._store.verified(["digest"])[0]:
+                    beats.take(digest)
             self._store.set(self._key, beats.beat(True))
         except RuntimeError:
             beats.note_end_of_rank_0()
@@ -101,7 +150,8 @@ class Pulse:
 
     def _answer_once(self, last: bool) -> bool:
         self._store.set(self._key, self._heartbeats.beat(last))
-        answer, all_have_ended = self._heartbeats.answer(self._store.multi_get(self._keys))
+        self._latest = [new or old for new, old in zip(self._store.verified(self._keys), self._latest, strict=True)]
+        answer, all_have_ended = self._heartbeats.answer(self._latest)
         self._heartbeats.take(answer)
         self._store.set("digest", answer)
         return all_have_ended

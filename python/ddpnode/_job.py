@@ -76,17 +76,20 @@ class Membership:
         import_torch(f"a job of {launch.size} ranks")
         from ddpnode import _gloo
 
-        store, members = _meeting.meet(launch, heartbeats.beat(False))
+        meeting = _meeting.meet(launch)
+        self._id = meeting.secret.signature("id").hex()[:16]
         try:
-            self._id = store.compare_set("id", "", os.urandom(8).hex()).decode()
-            link = _gloo.Link(store, launch.rank, launch.size)
+            _gloo.SignedStore(meeting).set(f"beat/{launch.rank}", heartbeats.beat(False))  # rank 0 reads them all
+            link = _gloo.Link(meeting, launch.rank)
+        except Error:
+            raise
         except RuntimeError as error:
             raise Error(
                 f"rank {launch.rank} on {socket.gethostname()} cannot connect to the other ranks: {error}. "
                 "If Gloo has chosen the wrong network, name the right one in GLOO_SOCKET_IFNAME"
             ) from error
-        self.core = _core.Job(launch.rank, members, self._id, heartbeats, link)
-        _process.at_end(_gloo.Pulse(heartbeats, store, launch.rank, launch.size).end)
+        self.core = _core.Job(launch.rank, meeting.members, self._id, heartbeats, link)
+        _process.at_end(_gloo.Pulse(heartbeats, meeting, launch.rank).end)
         self.core.agree("job")  # all have let go of the board, so its port is free
 
     def scratch(self) -> Path:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import socket
 import sys
 from dataclasses import dataclass
@@ -30,9 +31,15 @@ class Board(Protocol):
 
 def is_listening(host: str, port: int) -> bool:
     """A `TCPStore` would try for minutes, deaf to Ctrl-C, and print a stack trace for each try."""
-    with contextlib.suppress(OSError), socket.create_connection((host, port), timeout=2):
+    with contextlib.suppress(OSError, UnicodeError), socket.create_connection((host, port), timeout=2):
         return True
     return False
+
+
+def address_in(text: str) -> tuple[str, int] | None:
+    """The host and port that a board's text starts with. Anyone may have written it."""
+    found = re.match(r"([\w.:-]{1,253}) (\d{1,5})\b", text, re.ASCII)
+    return (found[1], int(found[2])) if found and int(found[2]) < 65536 else None
 
 
 class StoreBoard:
@@ -49,7 +56,7 @@ class StoreBoard:
         self._has_posted = True
 
     def read(self) -> str:
-        return str(self._store.compare_set(self._key, "", "").decode())  # get() would wait for the key
+        return str(self._store.compare_set(self._key, "", "").decode(errors="replace"))  # get() would wait for the key
 
     def close(self) -> None:
         if self._has_posted:
@@ -98,10 +105,10 @@ class FileBoard:
         self.where = f"{self._file}, which all nodes must see, or else set MASTER_ADDR and MASTER_PORT"
 
     def post(self, text: str) -> None:
-        host, _, port = self.read().partition(" ")
-        if port.isdecimal() and f"{host} {port}" != text and is_listening(host, int(port)):
+        posted = address_in(self.read())
+        if posted and posted != address_in(text) and is_listening(*posted):
             raise Error(
-                f"another launch, with rank 0 on {host}, is meeting in {self._file}. Give each launch a working "
+                f"another launch, with rank 0 on {posted[0]}, is meeting in {self._file}. Give each launch a working "
                 "directory of its own, or its own MASTER_ADDR and MASTER_PORT"
             )
         self._has_posted = True
@@ -109,7 +116,7 @@ class FileBoard:
 
     def read(self) -> str:
         with contextlib.suppress(OSError):
-            text, is_whole, _ = self._file.read_text().partition("\n")
+            text, is_whole, _ = self._file.read_text(errors="replace").partition("\n")
             return text if is_whole else ""
         return ""
 

@@ -1,32 +1,48 @@
-"""How the ranks of a job find each other. Rank 0 opens a store of ddpnode's own, and posts its address on a board."""
+"""How the ranks of a job find each other. Rank 0 opens a store of ddpnode's own, and posts its address on a board.
+
+Anyone who reaches the board or the store can read and write there. So the address and each rank's record are signed
+with the job's secret, and all that follows with a secret of this meeting's own, against replays of an earlier one.
+"""
 
 import contextlib
+import hmac
 import os
+import secrets
 import socket
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ddpnode import _core, _process
+from ddpnode import _core, _process, _secret
 from ddpnode._errors import Error
-from ddpnode._launch import Board, Launch, is_listening
+from ddpnode._launch import Board, Launch, address_in, is_listening
 
 
-def meet(launch: Launch, first_beat: bytes) -> tuple[Any, list[tuple[int, str]]]:
-    """Returns the store, and each rank's node and host. By then this rank has let go of the board."""
+@dataclass(frozen=True)
+class Meeting:
+    store: Any
+    secret: _secret.Secret
+    members: list[tuple[int, str]]
+    """Each rank's node and host."""
+
+
+def meet(launch: Launch) -> Meeting:
+    """By the time that it returns, this rank has let go of the board."""
+    secret = _secret.of_job()
     with contextlib.closing(launch.open_board()) as board:
         try:
-            store = _serve(board) if launch.rank == 0 else _connect(launch, board)
-            _arrive(launch, store, first_beat)
-            members = [member.decode().split(" ", 1) for member in store.multi_get(keys("member", launch.size))]
+            store = _serve(board, secret) if launch.rank == 0 else _connect(launch, board, secret)
+            records = _arrive(launch, store, secret)
         except Error:
             raise
         except (OSError, RuntimeError) as error:
             raise Error(f"{_name_of(launch)} cannot meet the other ranks at {board.where}: {error}") from error
     nodes: dict[tuple[str, str], int] = {}
-    return store, [(nodes.setdefault((boot, host), len(nodes)), host) for boot, host in members]
+    places = (record.decode().split(" ", 2) for record in records)
+    members = [(nodes.setdefault((boot, host), len(nodes)), host) for _, boot, host in places]
+    return Meeting(store, secret.derive(b"\n".join(records)), members)
 
 
 def keys(kind: str, size: int) -> list[str]:
@@ -43,21 +59,28 @@ def _open_store(host: str, port: int, is_master: bool) -> Any:
     return TCPStore(host, port, is_master=is_master, timeout=_core.StallClock().timeout, wait_for_workers=False)
 
 
-def _serve(board: Board) -> Any:
+def _signed_address(secret: _secret.Secret, host: str, port: int) -> str:
+    return f"{host} {port} {secret.signature('address', f'{host} {port}'.encode()).hex()}"
+
+
+def _serve(board: Board, secret: _secret.Secret) -> Any:
     store = _open_store("localhost", 0, is_master=True)
-    board.post(f"{socket.gethostname()} {store.port}")
+    board.post(_signed_address(secret, socket.gethostname(), store.port))
     return store
 
 
-def _connect(launch: Launch, board: Board) -> Any:
+def _connect(launch: Launch, board: Board, secret: _secret.Secret) -> Any:
     addresses: list[tuple[str, int]] = []
 
     def find_open_address() -> int:
-        if text := board.read():  # each time, since it may be from a launch that was killed
-            host, port = text.split()
-            addresses[:] = [(name, int(port)) for name in (os.environ.get("MASTER_ADDR"), host) if name]
+        text = board.read()  # each time, since it may be from a launch that was killed
+        if not (posted := address_in(text)):
+            return 0
+        addresses[:] = [(name, posted[1]) for name in (os.environ.get("MASTER_ADDR"), posted[0]) if name]
         for address in addresses:
             if is_listening(*address):
+                if not hmac.compare_digest(text.encode(), _signed_address(secret, *posted).encode()):
+                    raise Error(f"{_name_of(launch)}: {secret.refusal(f'rank 0 at {posted[0]}:{posted[1]}')}")
                 addresses[:] = [address]
                 return 1
         return 0
@@ -69,23 +92,31 @@ def _connect(launch: Launch, board: Board) -> Any:
     return _open_store(*addresses[0], is_master=False)
 
 
-def _arrive(launch: Launch, store: Any, first_beat: bytes) -> None:
+def _arrive(launch: Launch, store: Any, secret: _secret.Secret) -> list[bytes]:
+    """Returns each rank's record: a new random number, its boot id and its host."""
     if store.add(f"claims/{launch.rank}", 1) > 1:
         raise Error(
             f"two processes are rank {launch.rank} of this job. Where a script starts workers of its own, they must "
             "call init_process_group first, or set RANK and WORLD_SIZE"
         )
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()  # hosts may share a name
-    store.set(f"beat/{launch.rank}", first_beat)
-    store.set(f"member/{launch.rank}", f"{boot} {socket.gethostname()}")
+    names = keys("member", launch.size)
+    own = f"{secrets.token_hex(16)} {boot} {socket.gethostname()}".encode()
+    store.set(names[launch.rank], secret.sign(names[launch.rank], own))
     store.add("arrived", 1)
 
     def absent() -> str:
-        ranks = [str(rank) for rank, key in enumerate(keys("member", launch.size)) if not store.check([key])]
+        ranks = [str(rank) for rank, key in enumerate(names) if not store.check([key])]
         return f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks[:10])}{' and more' * (len(ranks) > 10)}"
 
     _wait(launch, lambda: store.add("arrived", 0), launch.size, absent)
-    store.set_timeout(timedelta(days=20))  # from now on the heartbeats tell who is frozen
+    records = []
+    for rank, signed in enumerate(store.multi_get(names)):
+        record = secret.verified(names[rank], signed)
+        if record is None or (rank == launch.rank and record != own):
+            raise Error(f"{_name_of(launch)}: {secret.refusal(f'the process that joined as rank {rank}')}")
+        records.append(record)
+    return records
 
 
 def _wait(launch: Launch, count: Callable[[], int], goal: int, whom: Callable[[], str]) -> None:

@@ -11,7 +11,7 @@ import pytest
 from harness import Process, ports, program, python, ranks, succeed, tell, torchrun
 
 import ddpnode
-from ddpnode import _launch
+from ddpnode import _launch, _meeting, _secret
 
 
 def use_process_group():
@@ -225,3 +225,74 @@ def test_wrong_variables_are_named():
     assert port == "MASTER_PORT must be a number from 1 to 65535, not 'http'"
     assert taken.startswith("cannot listen on localhost:") and taken.endswith("Set MASTER_PORT to a free port")
     assert rank == "this process is rank 2 of 2: check RANK and WORLD_SIZE"
+
+
+def share_a_word():
+    try:
+        tell(word=ddpnode.once_per_job(str, "hello"))
+    except ddpnode.Error as error:
+        tell(error=str(error))
+
+
+def two_ranks():
+    return {"WORLD_SIZE": 2, "MASTER_ADDR": "node0", "MASTER_PORT": next(ports)}
+
+
+def test_a_process_with_another_secret_is_no_rank(shared, tmp_path):
+    launch = two_ranks() | {"HOME": shared}
+    first = python(share_a_word, host=0, RANK=0, **launch)
+    [stranger] = succeed([python(share_a_word, host=2, RANK=1, **launch | {"HOME": tmp_path})])
+    assert f"has not proved this job's secret, which this rank has from {tmp_path}/.ddpnode/secret" in stranger["error"]
+    assert succeed([first, python(share_a_word, host=1, RANK=1, **launch)]) == [{"word": "hello"}] * 2
+    [secret] = (shared / ".ddpnode").iterdir()
+    assert secret.stat().st_mode & 0o777 == 0o600
+    assert secret.read_text().strip() not in first.out + first.err
+
+
+def lack_the_secret(stage):
+    """Rank 1, but it does not give up at the first wrong signature, and from `stage` on, it has another secret."""
+    from ddpnode import _gloo
+
+    other = _secret.Secret("nowhere", b"another secret")
+    if stage == "record":
+        arrive = _meeting._arrive
+        _meeting._arrive = lambda launch, store, _: arrive(launch, store, other)
+    elif stage == "address":
+        _gloo.SignedStore.set = lambda self, key, value: self._store.set(key, other.sign(key, value))
+    else:
+        prove = _gloo.Link._exchange_proofs
+        _gloo.Link._exchange_proofs = lambda self, _, rank: prove(self, _meeting.Meeting(None, other, []), rank)
+    share_a_word()
+
+
+@pytest.mark.parametrize(
+    ("stage", "whom"), [("record", "joined as rank 1"), ("address", "whoever wrote"), ("proof", "connected as rank 1")]
+)
+def test_each_step_of_the_meeting_needs_the_secret(shared, stage, whom):
+    launch = two_ranks() | {"DDPNODE_SECRET": "sixteen or more characters"}
+    python(lack_the_secret, stage, host=1, RANK=1, **launch)
+    [facts] = succeed([python(share_a_word, host=0, RANK=0, **launch)])
+    assert whom in facts["error"]
+    assert "has not proved this job's secret, which this rank has from DDPNODE_SECRET" in facts["error"]
+
+
+def test_a_signature_fits_one_name_and_one_meeting():
+    secret = _secret.Secret("here", b"the key")
+    signed = secret.derive(b"first").sign("beat/1", b"value")
+    assert secret.derive(b"first").verified("beat/1", signed) == b"value"
+    assert secret.derive(b"first").verified("beat/2", signed) is None
+    assert secret.derive(b"second").verified("beat/1", signed) is None
+    assert secret.verified("beat/1", b"") is None
+    assert "the key" not in repr(secret)
+
+
+def test_a_secret_that_others_can_read_or_guess_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("DDPNODE_SECRET", "short")
+    with pytest.raises(ddpnode.Error, match="at least 16 characters"):
+        _secret.of_job()
+    monkeypatch.delenv("DDPNODE_SECRET")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert _secret.of_job() == _secret.of_job()
+    (tmp_path / ".ddpnode/secret").chmod(0o640)
+    with pytest.raises(ddpnode.Error, match="is no secret"):
+        _secret.of_job()
