@@ -11,7 +11,8 @@ namespace ddpnode {
 struct EarlyStoppingOptions {
   /// One of an epoch's metrics.
   std::string metric = "validation_loss";
-  bool higher_is_better = false;
+  /// Needed for any metric but a loss, unless it is the Trainer's best_metric and set there.
+  detail::OptionalFlag higher_is_better{};
   /// Training ends after this many epochs in a row without an improvement.
   std::int64_t patience = 3;
   /// An improvement beats the last one by more than this.
@@ -24,8 +25,9 @@ void stop_early(Trainer& trainer, const EarlyStoppingOptions& options = {});
 
 /// Keeps an exponential moving average of the model's parameters, which validation and evaluate() then use in their
 /// place. It starts as the parameters after the first step, and each later step gives it the share 1 - `decay` of them.
-/// Checkpoints hold it as ema.safetensors. Returns the average, for save_weights(): a module without a forward, with
-/// the model's names and its buffers. Not collective. Throws Error unless 0 <= decay < 1.
+/// Checkpoints hold it as ema.safetensors, and load_weights() takes that from one with a score. Returns the average,
+/// for save_weights(): a module without a forward, with the model's names and its buffers. Not collective. Throws Error
+/// unless 0 <= decay < 1.
 std::shared_ptr<torch::nn::Module> average_weights(Trainer& trainer, double decay = 0.999);
 
 /// Writes each report to an event file in `directory`: as "train/loss" and so on, or for an epoch as "epoch/loss".

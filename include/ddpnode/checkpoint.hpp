@@ -1,6 +1,7 @@
 // Checkpoints that outlast a hung file system, a full quota and a killed job. See docs/checkpoints.md.
 #pragma once
 
+#include <ddpnode/detail/base/optional_flag.hpp>
 #include <ddpnode/detail/state/trackable.hpp>
 #include <ddpnode/weights.hpp>
 #include <filesystem>
@@ -19,7 +20,8 @@ struct CheckpointOptions {
   std::int64_t every_steps = 0;
   /// due() is true this long after the last save, such as std::chrono::minutes(30).
   std::optional<Seconds> every{};
-  bool higher_is_better = false;
+  /// For scores. Unless it is set, the lowest wins; a Trainer demands it for any best_metric but a loss.
+  detail::OptionalFlag higher_is_better{};
   /// Gets each checkpoint too. Put it on another file system.
   std::filesystem::path second_directory{};
   /// How long to wait for a file system that makes no progress, where waiting is needed. Default: the job's.
@@ -50,7 +52,7 @@ class Checkpointer {
   Checkpointer& operator=(const Checkpointer&) = delete;
 
   /// Not collective. Waits for what wait() has not, and if that fails, logs why and ends the job with exit code 1.
-  /// It cannot end a Job(MPI_Comm): there, call wait().
+  /// A Job(MPI_Comm) goes on, and the process exits with 1 in place of 0.
   ~Checkpointer();
 
   /// Adds something that is the same on all ranks, and that outlives this object: a module, also of TorchScript
@@ -77,6 +79,7 @@ class Checkpointer {
 
   /// Copies all that is tracked to memory and returns; threads do the rest. A `score` makes it a candidate for
   /// the best. If due() found that the job must stop, this also calls wait() and throws Preempted. Collective.
+  /// Throws, and saves nothing, if the ranks differ in something given to track(), or a parameter is NaN.
   void save(std::int64_t step, std::optional<double> score = std::nullopt);
 
   /// Returns once the newest and the best checkpoint are in the directory, or at least in the second one.

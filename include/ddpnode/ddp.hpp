@@ -41,8 +41,10 @@ struct DdpOptions {
 
 namespace detail {
 class Reducer;  // does DistributedDataParallel's work, for any type of model
-std::shared_ptr<Reducer> make_reducer(const Job& job, const torch::nn::Module& model, const DdpOptions& options);
-void require_hooks(const Reducer& reducer);
+std::shared_ptr<Reducer> make_reducer(const Job& job, std::shared_ptr<const torch::nn::Module> model,
+                                      const DdpOptions& options);
+void watch_for_drift(Reducer& reducer);
+void look_at_model(Reducer& reducer);
 void run_backward(Reducer& reducer, const torch::Tensor& loss, std::optional<std::int64_t> samples);
 void shard(Reducer& reducer, torch::optim::Optimizer& optimizer);
 torch::Tensor clip(Reducer& reducer, double most);
@@ -76,14 +78,16 @@ class DistributedDataParallel {
   /// Gives all ranks rank 0's parameters and buffers. Move the model to its device and dtype first.
   /// Collective. Throws CollectiveError if the ranks' models or options differ.
   DistributedDataParallel(const Job& job, Model model, const DdpOptions& options = {})
-      : model_(std::move(model)), reducer_(detail::make_reducer(job, *detail::module_of(model_), options)) {}
+      : model_(std::move(model)), reducer_(detail::make_reducer(job, detail::module_of(model_), options)) {
+    detail::watch_for_drift(*reducer_);
+  }
   DistributedDataParallel(DistributedDataParallel&&) noexcept = default;
   DistributedDataParallel& operator=(DistributedDataParallel&&) noexcept = default;
 
   /// The model's forward. Never communicates. Throws if the model has changed its dtype or device.
   template <class... Inputs>
   decltype(auto) forward(Inputs&&... inputs) {
-    detail::require_hooks(*reducer_);
+    detail::look_at_model(*reducer_);
     const detail::Span span("ddp", "forward");
     return detail::run_forward(model_, std::forward<Inputs>(inputs)...);
   }
@@ -92,7 +96,7 @@ class DistributedDataParallel {
   c10::IValue forward(std::vector<c10::IValue> inputs)
     requires std::same_as<Model, torch::jit::Module>
   {
-    detail::require_hooks(*reducer_);
+    detail::look_at_model(*reducer_);
     const detail::Span span("ddp", "forward");
     return detail::run_script(model_, std::move(inputs));
   }
@@ -104,7 +108,8 @@ class DistributedDataParallel {
 
   /// Backward for a `loss` that is the mean over `samples` samples. The gradient becomes that of the mean over all
   /// ranks' samples, those given under no_sync() since the last reduction included. A rank without samples passes 0
-  /// and any loss, even an undefined one. Collective, except under no_sync().
+  /// and any loss, even an undefined one. Other wrapped models that the loss depends on are reduced and weighted too.
+  /// Collective, except under no_sync().
   void backward(const torch::Tensor& loss, std::int64_t samples) { detail::run_backward(*reducer_, loss, samples); }
 
   /// Like loss.backward(), where all ranks weigh the same, but it also joins in with an undefined loss.

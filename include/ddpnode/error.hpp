@@ -12,7 +12,8 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// An error that every rank of the job throws from the same call, with the same text. The job can go on.
+/// An error that every rank of the job throws from the same call, with the same text. The job can go on: see
+/// docs/training.md#collectives for ranks that were in different calls.
 class CollectiveError : public Error {
  public:
   using Error::Error;

@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <ddpnode/detail/base/call_site.hpp>
 #include <ddpnode/error.hpp>
 #include <ddpnode/log.hpp>
 #include <ddpnode/seconds.hpp>
@@ -60,7 +61,7 @@ class Job {
   [[nodiscard]] MPI_Comm master_comm() const;
 
   /// Sleeps until all ranks have called it. Throws CollectiveError if some are in another collective call.
-  void barrier() const;
+  void barrier(detail::CallSite site = detail::CallSite::here()) const;
   /// The same among this node's ranks.
   void node_barrier() const;
   /// The same among the node masters. Other ranks return at once.

@@ -35,7 +35,7 @@ struct Batch : Value {
   std::vector<std::size_t> indices{};
   /// Where the epoch goes on after this batch: see DistributedSampler. The same on all ranks.
   std::int64_t position = 0;
-  /// Whether this is the epoch's last batch. The same on all ranks.
+  /// Whether this is the epoch's last batch.
   bool last = false;
 };
 
@@ -67,7 +67,7 @@ class Epoch {
   Epoch(Epoch&&) = default;
   Epoch& operator=(Epoch&&) = default;
 
-  /// The number of batches, which is the same on all ranks.
+  /// The number of batches, which is the same on all ranks, but see Remainder::pad_to_train.
   [[nodiscard]] std::int64_t size() const { return steps_; }
 
   /// The next batch, or nothing at the end. Throws what the data set threw. Warns while the data set takes long.
@@ -112,11 +112,12 @@ class ErasedLoader {
 
 }  // namespace detail
 
-/// This rank's batches, loaded ahead on threads. All ranks get the same number of them.
+/// This rank's batches, loaded ahead on threads. All ranks get the same number of them, except that by default a rank
+/// is spared an empty last one while gradients are off.
 ///
 /// `Dataset` is any torch::data data set that is read by index, or any class with size() and get(index). If it has
 /// get(index, at::Generator&), that is used, with the sample's own generator. Examples and tensors are stacked;
-/// for anything else, see Collated.
+/// for anything else, see Collated. A member is_shard() says whether each node has samples of its own.
 ///
 /// A batch's tensors are found, and moved to the device, inside plain structs, containers, tuples and optionals. A type
 /// with a member to(torch::Device) moves itself. Any other class that could hold a tensor earns a warning.
@@ -155,6 +156,7 @@ class Augmented {
   Augmented(Dataset dataset, Augment augment) : dataset_(std::move(dataset)), augment_(std::move(augment)) {}
 
   [[nodiscard]] std::size_t size() const { return detail::size_of(dataset_); }
+  [[nodiscard]] std::optional<bool> is_shard() const { return detail::is_shard_of(dataset_); }
 
   auto get(std::size_t index, at::Generator& generator) {
     if constexpr (detail::TakesGenerator<Dataset>) {
@@ -180,6 +182,7 @@ class Collated : public detail::MakesBatches {
   Collated(Dataset dataset, Collate collate) : dataset_(std::move(dataset)), collate_(std::move(collate)) {}
 
   [[nodiscard]] std::size_t size() const { return detail::size_of(dataset_); }
+  [[nodiscard]] std::optional<bool> is_shard() const { return detail::is_shard_of(dataset_); }
 
   /// For the library's own use.
   auto load(const detail::SampleIndices& indices, const detail::GeneratorOf& generator_of) {

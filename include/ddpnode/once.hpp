@@ -12,11 +12,11 @@ namespace ddpnode {
 /// ranks. Collective over the whole job; `work` must not be. If it throws anywhere, every rank throws the same
 /// CollectiveError. The result is anything that nlohmann::json converts, or a plain struct without pointers.
 template <class Work>
-auto once_per_node(const Job& job, Work work);
+auto once_per_node(const Job& job, Work work, detail::CallSite site);
 
 /// The same, on the global master only. Every rank gets the result.
 template <class Work>
-auto once_per_job(const Job& job, Work work);
+auto once_per_job(const Job& job, Work work, detail::CallSite site);
 
 // NOLINTEND(readability-redundant-declaration)
 }  // namespace ddpnode

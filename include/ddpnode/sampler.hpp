@@ -3,6 +3,7 @@
 #include <torch/types.h>
 
 #include <algorithm>
+#include <ddpnode/detail/base/optional_flag.hpp>
 #include <ddpnode/job.hpp>
 #include <vector>
 
@@ -10,18 +11,20 @@ namespace ddpnode {
 
 /// What to do when the samples do not divide evenly among the ranks.
 enum class Remainder : std::uint8_t {
-  pad,    ///< repeat some, as Python's DistributedSampler does
-  drop,   ///< leave some out, as with its drop_last
-  uneven  ///< each sample exactly once, so some ranks get one fewer: for evaluation, or with sample counts
+  pad,          ///< repeat some, as Python's DistributedSampler does
+  drop,         ///< leave some out, as with its drop_last
+  uneven,       ///< each sample exactly once, so some ranks get one fewer: for evaluation, or with sample counts
+  pad_to_train  ///< `pad`, but while gradients are off, as under NoGradGuard, each sample once
 };
 
 struct SamplerOptions {
   bool shuffle = true;
   std::uint64_t seed = 0;
-  Remainder remainder = Remainder::pad;
+  Remainder remainder = Remainder::pad_to_train;
   /// Each node has a data set of its own, as after sharded staging, and divides it among its ranks.
   /// `pad` and `drop` then give every rank as many samples as the best or the worst supplied one.
-  bool node_local = false;
+  /// Unless it is set, it follows the data: see docs/loading.md#shards.
+  detail::OptionalFlag node_local{};
 };
 
 /// Which samples a rank takes in an epoch. A plain value without state.
@@ -47,8 +50,13 @@ class DistributedSampler {
 
   /// The fewest that any rank has.
   [[nodiscard]] std::int64_t fewest_per_rank(std::int64_t position = 0) const {
-    return count_per_rank(position, options_.remainder == Remainder::pad);
+    return count_per_rank(position, remainder() == Remainder::pad);
   }
+
+  /// This rank's.
+  [[nodiscard]] std::int64_t own_count(std::int64_t position = 0) const;
+
+  [[nodiscard]] bool is_node_local() const { return options_.node_local; }
 
   /// The position after each rank has taken `count` more samples.
   [[nodiscard]] std::int64_t advance(std::int64_t position, std::int64_t count) const {
@@ -77,6 +85,8 @@ class DistributedSampler {
     }
   };
 
+  /// With pad_to_train decided, for this thread.
+  [[nodiscard]] Remainder remainder() const;
   [[nodiscard]] std::int64_t start_in(const Shard& shard, std::int64_t position) const;
   /// The largest count of any rank if `most`, else the smallest.
   [[nodiscard]] std::int64_t count_per_rank(std::int64_t position, bool most) const;

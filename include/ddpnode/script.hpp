@@ -13,8 +13,14 @@ namespace ddpnode {
 /// forward: call the script's. Register it to make the script a part of a larger model. Not collective.
 std::shared_ptr<torch::nn::Module> as_module(const torch::jit::Module& script);
 
-/// The script's parameters, for an optimiser. A tied one comes once. Not collective.
+/// A model's parameters, for an optimiser. Unlike Module::parameters(), it gives a tied one once. Not collective.
+std::vector<torch::Tensor> parameters_of(const torch::nn::Module& model);
 std::vector<torch::Tensor> parameters_of(const torch::jit::Module& script);
+
+template <detail::ModuleHandle Handle>
+std::vector<torch::Tensor> parameters_of(const Handle& model) {
+  return parameters_of(*model);
+}
 
 namespace detail {
 
@@ -22,11 +28,11 @@ namespace detail {
 template <class T>
 concept ModelHandle = ModuleHandle<T> || std::same_as<T, torch::jit::Module>;
 
-/// A pointer to the model's torch::nn::Module.
+/// A pointer to the model's torch::nn::Module. It shares the ownership if a shared_ptr has that.
 template <ModuleHandle Handle>
-const torch::nn::Module* module_of(const Handle& handle) {
+std::shared_ptr<const torch::nn::Module> module_of(const Handle& handle) {
   const torch::nn::Module& module = *handle;
-  return &module;
+  return {module.weak_from_this().lock(), &module};
 }
 inline std::shared_ptr<torch::nn::Module> module_of(const torch::jit::Module& script) { return as_module(script); }
 
@@ -46,8 +52,9 @@ c10::IValue run_forward(torch::jit::Module& script, Inputs&&... inputs) {
 }  // namespace detail
 
 /// Gives a script the root's parameters and buffers. Collective.
-inline void broadcast(const Job& job, const torch::jit::Module& script, int root = 0) {
-  broadcast(job, *as_module(script), root);
+inline void broadcast(const Job& job, const torch::jit::Module& script, int root = 0,
+                      detail::CallSite site = detail::CallSite::here()) {
+  broadcast(job, *as_module(script), root, site);
 }
 
 }  // namespace ddpnode

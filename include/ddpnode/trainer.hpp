@@ -48,7 +48,7 @@ struct TrainerOptions {
   bool shuffle = true;
   /// As in LoaderOptions and SamplerOptions. drop_last applies to training only.
   bool drop_last = false;
-  bool node_local = false;
+  detail::OptionalFlag node_local{};
   int workers = 1;
   /// LibTorch's threads. Default: OMP_NUM_THREADS, else this rank's share of the node's cores.
   std::optional<int> threads{};
@@ -62,12 +62,13 @@ struct TrainerOptions {
   std::filesystem::path checkpoint_directory{};
   CheckpointOptions checkpoints{};
   /// The epoch's metric that scores its checkpoint. Default: validation_loss, if there is a validation set.
+  /// For any but a loss, set checkpoints.higher_is_better.
   std::string best_metric{};
 
   DdpOptions ddp{};
   /// Each rank keeps only its share of the optimiser's state. It must be one of <ddpnode/optimizers.hpp>.
   bool shard_optimizer = false;
-  /// node_local, for validation and evaluate(). Default: as for training. False if all nodes have the whole set.
+  /// node_local, for validation and evaluate(). Default: what the data set says, else as for training.
   std::optional<bool> validation_node_local{};
 };
 
@@ -93,8 +94,8 @@ class Trainer {
 
   /// Resumes if there is a checkpoint, trains until `epochs` or `max_steps` are done, and waits until the last
   /// checkpoint is safe. Logs a verdict on where the time went. Returns the metrics of the last whole epoch.
-  /// Collective. Throws Preempted if the job must stop, and CollectiveError, naming the rank, if a loss is not finite
-  /// or a data set or step function throws.
+  /// Collective. Throws Preempted if the job must stop, and CollectiveError, naming the rank, if a loss or a
+  /// gradient is not finite, a data set or step function throws, or the ranks' weights have drifted apart.
   template <class Dataset, class Step>
   Metrics fit(Dataset training, Step step) {
     return run_fit(workload(std::move(training), step), std::nullopt);
@@ -145,6 +146,9 @@ class Trainer {
   /// To track more before fit(), or to find the best checkpoint after it. Throws Error without a directory.
   [[nodiscard]] Checkpointer& checkpoints();
   [[nodiscard]] bool has_checkpoints() const;
+
+  /// For the library's own use.
+  [[nodiscard]] detail::TrainingLoop& loop() const;
 
  private:
   /// A data set and the step function for its batches, without their types. It refers to the step function.

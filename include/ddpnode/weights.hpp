@@ -39,7 +39,8 @@ LoadedWeights load_weights(const Job& job, const Model& model, const std::filesy
 }
 
 /// Writes rank 0's parameters and buffers as a safetensors file, and returns once that is safe. Collective. Throws
-/// CollectiveError, and leaves an earlier file of that name as it was, if the file system fails or stalls.
+/// CollectiveError, and leaves an earlier file of that name as it was, if the ranks' weights differ, or the file system
+/// fails or stalls.
 void save_weights(const Job& job, const torch::nn::Module& model, const std::filesystem::path& file);
 
 template <detail::ModelHandle Model>

@@ -58,6 +58,8 @@ step "a program that forgets to wait fails too"
 meter set stall_writes 1
 fails launch $hosts checkpoint_scenarios forget-to-wait directory=$S/d
 contains err 'step 1 is only on scratch'
+fails launch $hosts checkpoint_scenarios forget-to-wait directory=$S/d2 own_mpi=1
+contains err 'step 1 is only on scratch'
 
 step "a result that cannot be printed is a failure, and neither it nor the metrics file holds up the end"
 small_fashion data 100

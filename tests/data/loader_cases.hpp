@@ -42,6 +42,24 @@ struct Counting : torch::data::Dataset<Counting> {
   std::size_t long_one = SIZE_MAX;
 };
 
+TEST_CASE("by default the loader pads to train, and gives each sample once to evaluate") {
+  const std::size_t count = 2 * ranks() + 1;
+  const DataLoader loader(job(), Counting(count), {.batch_size = 2});
+  const auto samples_of_all_ranks = [&] {
+    Indices own;
+    for (const auto& batch : loader.epoch(0)) {
+      CHECK(batch.samples > 0);
+      own.insert(own.end(), batch.indices.begin(), batch.indices.end());
+    }
+    Indices all;
+    for (const Indices& part : ddpnode::all_gather_object(job(), own)) all.insert(all.end(), part.begin(), part.end());
+    return sorted(all);
+  };
+  CHECK(std::ssize(samples_of_all_ranks()) == 3 * ranks());
+  const torch::NoGradGuard no_grad;
+  CHECK(samples_of_all_ranks() == up_to(count));
+}
+
 TEST_CASE("the sampler pads, drops or leaves uneven") {
   const auto in_order = [](int rank, std::size_t size, Remainder remainder) {
     return sampler_of(rank, 4, size, {.shuffle = false, .remainder = remainder}).indices(0);

@@ -54,3 +54,30 @@ step "a Trainer that is preempted before its first report still says where the t
 DDPNODE_END_TIME=$(date +%s) start fit $hosts directory=$S/short
 ends_with 75
 contains err 'info: verdict: '
+
+step "a learning rate that the program has changed is named at each resume, and no other"
+succeeds fit $hosts directory=$S/rate steps=1
+for steps in 2 3; do
+  succeeds fit $hosts directory=$S/rate steps=$steps lr_percent=5
+  contains err "warning: 'optimizer' goes on with its saved options.*lr of parameter group 0 is 0.01, not 0.05"
+done
+succeeds fit $hosts directory=$S/rate steps=4
+lacks err warning:
+
+step "a program that owns MPI exits with 75 too"
+exits_with 75 launch $hosts checkpoint_scenarios be-preempted directory=$S/guest own_mpi=1
+contains err 'preempted at step 1'
+
+step "a loop that never saves fails at its end if the ranks have drifted apart"
+succeeds launch $hosts checkpoint_scenarios never-save
+fails launch $hosts checkpoint_scenarios never-save own=steps
+contains err "drifted apart: rank 0 on node0 differs from rank 1 on node1, rank 2 on node2 in 'weight', 'bias'"
+
+step "the loader follows a shard"
+mkdir "$BACKING/numbers"
+for number in {1..8}; do echo "$number" >"$BACKING/numbers/$number"; done
+succeeds launch node0:2,node1:1 checkpoint_scenarios load-shard source=$S/numbers
+contains out '^names: 8 sum to 36$'
+contains out '^whole: 3 sum to 6$'
+contains out '^positions: this job has staged a shard.* Set node_local'
+contains out '^known: 8 sum to 12$'

@@ -2,6 +2,7 @@
 #include <transport/helpers.hpp>  // first, as it puts doctest's CHECK in the place of LibTorch's
 
 #include "callback_cases.hpp"
+#include "drift_cases.hpp"
 #include "hook_cases.hpp"
 #include "planted_cases.hpp"
 #include "state/checkpointer_cases.hpp"

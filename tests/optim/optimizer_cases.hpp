@@ -108,4 +108,11 @@ TEST_CASE("a fused step runs its closure, takes sparse gradients where LibTorch 
   CHECK(kernels.value() == (ddpnode::detail::has_fused_kernels ? 1 : 0));
 }
 
+TEST_CASE("a fused optimiser steps a parameter once, however often it is listed") {
+  const torch::Tensor weight = torch::zeros({1}, torch::requires_grad());
+  weight.sum().backward();
+  ddpnode::FusedSGD(std::vector{weight, weight}, 0.5).step();
+  CHECK(weight.item<float>() == -0.5);
+}
+
 }  // namespace test

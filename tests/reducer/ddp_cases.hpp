@@ -2,6 +2,7 @@
 
 #include <ddpnode/detail/reducer/bucket_plan.hpp>
 #include <ddpnode/detail/transport/host_transport.hpp>
+#include <sstream>
 
 #include "exactness.hpp"
 
@@ -154,6 +155,16 @@ TEST_CASE("buffers follow rank 0, unless told not to") {
   check_buffers(torch::kCPU, {.broadcast_buffers = false});
 }
 
+TEST_CASE("a buffer that a script assigns to follows rank 0 too") {
+  torch::jit::Module script("Counter");
+  script.register_parameter("weight", torch::ones({1}, torch::requires_grad()), /*is_buffer=*/false);
+  script.register_buffer("seen", torch::zeros({1}));
+  script.define("def forward(self, x):\n  self.seen = self.seen + x\n  return self.weight * x\n");
+  DistributedDataParallel ddp(job(), script);
+  for (int step = 0; step < 2; ++step) ddp.backward(ddp.forward(torch::full({1}, rank() + 1.0)).toTensor());
+  CHECK(all_near(script.attr("seen").toTensor(), 2));
+}
+
 TEST_CASE("compression rounds what crosses the network") {
   const Recipe recipe{.type = torch::kFloat, .options = {.compression = ddpnode::Compression::bf16}};
   check_exactness(recipe, 5e-3);
@@ -169,6 +180,95 @@ TEST_CASE("two models in one backward") {
   loss_over({first->input->bias, second->input->bias, first->output->bias}).backward();
   CHECK(all_near(first->output->bias.grad(), mean_factor()));
   CHECK(all_near(second->input->bias.grad(), mean_factor()));
+}
+
+TEST_CASE("sample counts weight every model that the loss depends on, also with empty and accumulated batches") {
+  const auto make = [](int outputs) {
+    torch::manual_seed(outputs);
+    torch::nn::Linear layer(4, outputs);
+    layer->to(torch::kDouble);
+    return layer;
+  };
+  auto encoder = make(4), head = make(1), whole_encoder = make(4), whole_head = make(1), idle = make(2);
+  DistributedDataParallel wrapped_encoder(job(), encoder);
+  DistributedDataParallel wrapped_head(job(), head);
+  const DistributedDataParallel wrapped_idle(job(), idle);
+  for (const int total : {1, 2 * ranks() + 1}) {
+    for (const std::int64_t first_part : {0, 1}) {
+      for (const auto& layer : {encoder, head, whole_encoder, whole_head}) layer.ptr()->zero_grad();
+      const torch::Tensor all = random({total, 4}, total);
+      whole_head(whole_encoder(all)).square().mean().backward();
+      const auto backward = [&](const torch::Tensor& rows) {
+        wrapped_head.backward(head(encoder(rows)).square().mean(), rows.size(0));
+      };
+      const torch::Tensor own = all.slice(0, rank(), total, ranks());
+      if (first_part > 0) {
+        const auto accumulating = wrapped_head.no_sync();
+        backward(own.slice(0, 0, first_part));
+      }
+      backward(own.slice(0, first_part));
+      CHECK(distance(head->weight.grad(), whole_head->weight.grad()) < 1e-14);
+      CHECK(distance(encoder->weight.grad(), whole_encoder->weight.grad()) < 1e-14);
+      CHECK(wrapped_encoder.reduced_samples() == total);
+    }
+  }
+  CHECK(wrapped_idle.step() == 0);
+
+  const auto accumulating = wrapped_head.no_sync();
+  CHECK(error_of([&] { wrapped_head.backward(head->bias.sum(), 2); }) == Containing{"call zero_grad() first"});
+}
+
+TEST_CASE("a model that is loaded after wrapping is still reduced") {
+  for (const int inputs : {3, 5}) {  // the second file changes a shape
+    torch::nn::Linear model(3, 2);
+    std::stringstream file;
+    torch::manual_seed(0);
+    torch::save(torch::nn::Linear(inputs, 2), file);
+    DistributedDataParallel ddp(job(), model);
+    torch::load(model, file);
+    if (TORCH_VERSION_MAJOR < 2) ddp.forward(torch::ones({inputs}));
+    loss_over(model->parameters()).backward();
+    CHECK(all_near(model->weight.grad(), mean_factor(), 1e-6));
+    CHECK(ddp.step() == 1);
+    model->to(torch::kDouble);
+    CHECK(error_of([&] { loss_over(model->parameters()).backward(); }) ==
+          Containing{"has changed its dtype or device"});
+  }
+}
+
+TEST_CASE("parameters and buffers that are added after wrapping are kept equal, unless they start unequal") {
+  torch::nn::Sequential model(torch::nn::Linear(3, 3));
+  DistributedDataParallel ddp(job(), model);
+  loss_over(model->parameters()).backward();
+  torch::manual_seed(0);
+  const torch::nn::Linear head(3, 1);
+  model->push_back(head);
+  const torch::Tensor buffer = model->register_buffer("seen", torch::full({2}, rank()));
+  (model->forward(torch::ones({3})).sum() * (rank() + 1)).backward();
+  CHECK(all_near(head->bias.grad(), mean_factor(), 1e-6));
+  CHECK(all_near(buffer, 0));
+  if (ranks() == 1) return;
+  const torch::Tensor own = model->register_parameter("own", torch::full({1}, is_last() ? 1.0 : 0.0));
+  CHECK(error_of([&] { ddp.backward(loss_over({own})); }) ==
+        Containing{name_of(ranks() - 1) + " in 'own'. After adding"});
+  ddpnode::broadcast(job(), model);
+  model->zero_grad();
+  ddp.backward(loss_over({own}));
+  CHECK(all_near(own.grad(), mean_factor(), 1e-6));
+}
+
+TEST_CASE("after ranks were in different calls, none pairs with a later one") {
+  if (ranks() == 1) return;
+  if (is_last()) CHECK(error_of([] { job().barrier(); }) == Containing{"ranks disagree"});  // one call too many
+  for (const int value : {1, 10, 100, 1000}) {
+    if (is_last() && value == 1000) break;
+    const std::string error = error_of([&] { ddpnode::all_reduce(job(), torch::tensor(value)); });
+    CHECK(error == Containing{value == 1 && !is_last() ? "ranks disagree" : "one may be a call ahead"});
+  }
+  job().barrier();
+  const torch::Tensor sum = torch::tensor(1);
+  ddpnode::all_reduce(job(), sum);
+  CHECK(sum.item<int>() == ranks());
 }
 
 inline ddpnode::Backend through_host() {

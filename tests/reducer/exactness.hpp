@@ -73,9 +73,10 @@ struct Recipe {
   }
 
   template <class Sgd, class AdamW>
-  [[nodiscard]] std::unique_ptr<torch::optim::Optimizer> optimizer_for(Net& net) const {
+  [[nodiscard]] std::unique_ptr<torch::optim::Optimizer> optimizer_for(Net& net,
+                                                                       const std::vector<torch::Tensor>& listed) const {
     using namespace torch::optim;
-    if (!adam) return std::make_unique<Sgd>(net->parameters(), SGDOptions(0.02).momentum(0.9).weight_decay(0.01));
+    if (!adam) return std::make_unique<Sgd>(listed, SGDOptions(0.02).momentum(0.9).weight_decay(0.01));
     const std::vector<torch::Tensor> all = distinct_parameters(net);
     const std::vector groups{OptimizerParamGroup({all.begin(), all.begin() + 4}),
                              OptimizerParamGroup({all.begin() + 4, all.end()},
@@ -97,24 +98,25 @@ struct Recipe {
   [[nodiscard]] torch::Tensor train_alone() const {
     Net net = make_net(0, type);
     const auto clip = [&] { clip_plainly(net); };
-    return train(net, *optimizer_for<torch::optim::SGD, torch::optim::AdamW>(net), clip, [&](int step) {
-      torch::Tensor sum = torch::zeros({}, type);
-      std::int64_t count = 0;
-      for (int micro = 0; micro < micro_batches; ++micro) {
-        for (int rank = 0; rank < ranks(); ++rank) {
-          if (samples(step, micro, rank) > 0) sum = sum + loss(net, step, micro, rank);
-          count += samples(step, micro, rank);
-        }
-      }
-      if (count > 0) (sum / count).backward();
-    });
+    return train(net, *optimizer_for<torch::optim::SGD, torch::optim::AdamW>(net, ddpnode::parameters_of(net)), clip,
+                 [&](int step) {
+                   torch::Tensor sum = torch::zeros({}, type);
+                   std::int64_t count = 0;
+                   for (int micro = 0; micro < micro_batches; ++micro) {
+                     for (int rank = 0; rank < ranks(); ++rank) {
+                       if (samples(step, micro, rank) > 0) sum = sum + loss(net, step, micro, rank);
+                       count += samples(step, micro, rank);
+                     }
+                   }
+                   if (count > 0) (sum / count).backward();
+                 });
   }
 
   [[nodiscard]] torch::Tensor train_together() const {
     Net net = make_net(rank(), type);
     net->to(device);
     ddpnode::DistributedDataParallel ddp(job(), net, options);
-    const auto optimizer = optimizer_for<ddpnode::FusedSGD, ddpnode::FusedAdamW>(net);
+    const auto optimizer = optimizer_for<ddpnode::FusedSGD, ddpnode::FusedAdamW>(net, net->parameters());
     if (sharded) ddp.shard(*optimizer);
     const auto clip = [&] { clips_itself ? clip_plainly(net) : static_cast<void>(ddp.clip_grad_norm(1)); };
     return train(net, *optimizer, clip, [&](int step) {

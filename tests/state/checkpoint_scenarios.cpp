@@ -1,9 +1,11 @@
 // Whole programs for the script tests.     checkpoint_scenarios SCENARIO [NAME=VALUE...]
 #include <torch/script.h>
 
+#include <csignal>
 #include <ddpnode/callbacks.hpp>
 #include <ddpnode/checkpoint.hpp>
 #include <ddpnode/once.hpp>
+#include <ddpnode/staging.hpp>
 #include <map>
 #include <support/say.hpp>
 #include <thread>
@@ -48,7 +50,7 @@ void hold(const ddpnode::Job& job, const Settings& settings, std::int64_t step) 
 
 void fit(const ddpnode::Job& job, const Settings& settings) {
   auto model = toy::make_model(settings.number("width", 16));
-  torch::optim::Adam optimizer(model->parameters(), 0.01);
+  torch::optim::Adam optimizer(model->parameters(), static_cast<double>(settings.number("lr_percent", 1)) / 100);
   ddpnode::Trainer trainer(job, model, optimizer,
                            {.epochs = settings.number("epochs", 1'000'000),
                             .batch_size = 4,
@@ -194,12 +196,72 @@ void stop_early(const ddpnode::Job& job, const Settings& settings) {
              best.filename().string()));
 }
 
-}  // namespace
+void be_preempted(const ddpnode::Job& job, const Settings& settings) {
+  ddpnode::Checkpointer checkpoints(job, settings.text("directory"), {.preemption = true});
+  static_cast<void>(std::raise(SIGUSR1));
+  if (checkpoints.due(1)) checkpoints.save(1);
+}
 
-int main(int argc, char** argv) {
+/// A loop that never saves. With own=steps each rank has its own learning rate. In the end, rank 0 takes other weights.
+void never_save(const ddpnode::Job& job, const Settings& settings) {
+  torch::nn::Linear model(2, 1);
+  ddpnode::DistributedDataParallel ddp(job, model);
+  torch::optim::SGD optimizer(model->parameters(), settings.text("own") == "steps" ? 1 + job.topology().rank() : 1);
+  for (int step = 0; step < 2; ++step) {
+    ddp(torch::ones({2})).sum().backward();
+    optimizer.step();
+  }
+  if (job.topology().is_global_master()) model->reset_parameters();
+}
+
+/// The numbers in the names of a shard's files, from a class that does not say where it has them from.
+struct Numbers {
+  std::vector<float> all;
+  [[nodiscard]] std::size_t size() const { return all.size(); }
+  [[nodiscard]] torch::Tensor get(std::size_t index) const { return torch::tensor({all[index]}); }
+};
+
+struct KnownShard : Numbers {
+  [[nodiscard]] bool is_shard() const { return true; }
+};
+
+/// Says how many samples an epoch has, and their sum, for data sets of several kinds.
+void load_shard(const ddpnode::Job& job, const Settings& settings) {
+  Numbers names;
+  Numbers positions;
+  const ddpnode::StagedData data = ddpnode::stage(job, settings.text("source"), {.shard = true});
+  for (const std::string_view name : data.files()) {
+    names.all.push_back(std::stof(std::string(name)));
+    positions.all.push_back(static_cast<float>(positions.size()));
+  }
+  const auto report = [&](const char* kind, const auto& dataset) {
+    const auto model = std::make_shared<torch::nn::Module>();
+    const torch::Tensor weight = model->register_parameter("weight", torch::zeros({}));
+    torch::optim::SGD optimizer(model->parameters(), 0.1);
+    const torch::Tensor seen = torch::zeros({2});
+    const auto failure = ddpnode::detail::failure_of([&] {
+      ddpnode::Trainer(job, model, optimizer, {.batch_size = 1}).fit(dataset, [&](const auto& batch) {
+        seen.add_(torch::cat({torch::ones({1}), batch.data[0]}));
+        return weight * 1;
+      });
+    });
+    all_reduce(job, seen);
+    if (job.topology().is_global_master())
+      say(concat(kind, ": ", failure.value_or(concat(seen[0].item<int>(), " sum to ", seen[1].item<int>()))));
+  };
+  report("names", names);
+  report("whole", Numbers{{1, 2, 3}});
+  report("positions", positions);
+  report("known",
+         ddpnode::Augmented(KnownShard{positions}, [](const torch::Tensor& one, at::Generator&) { return one; }));
+}
+
+void run(int argc, char** argv, const Settings& settings) {
   const ddpnode::Job job(argc, argv);
   const std::string scenario = argv[1];
-  const Settings settings(argc, argv);
+  if (scenario == "be-preempted") be_preempted(job, settings);
+  if (scenario == "never-save") never_save(job, settings);
+  if (scenario == "load-shard") load_shard(job, settings);
   if (scenario == "fit") fit(job, settings);
   if (scenario == "own-loop") own_loop(job, settings.text("directory"), settings.number("epochs", 1));
   if (scenario == "forget-to-wait") forget_to_wait(job, settings);
@@ -207,4 +269,14 @@ int main(int argc, char** argv) {
   if (scenario == "train-script") train_script(job, settings);
   if (scenario == "stop-early") stop_early(job, settings);
   if (scenario == "show-contents") show_contents(job, settings);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const Settings settings(argc, argv);
+  const bool owns_mpi = settings.number("own_mpi", 0) != 0;
+  if (owns_mpi) MPI_Init(&argc, &argv);
+  run(argc, argv, settings);
+  if (owns_mpi) MPI_Finalize();
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/words.hpp>
-#include <ddpnode/detail/checkpoint/reader.hpp>
+#include <ddpnode/detail/checkpoint/shares.hpp>
 #include <ddpnode/detail/checkpoint/weight_index.hpp>
 #include <ddpnode/detail/checkpoint/weight_match.hpp>
 #include <ddpnode/detail/fs/syncing_writer.hpp>
@@ -92,6 +92,20 @@ inline SavedWeights read_weight_file(const fs::path& file, CheckpointReader& rea
   return is_index ? read_shards(file, reader) : weights_of_one_file(reader.read(file));
 }
 
+inline constexpr const char* average_file_name = "ema.safetensors";
+
+/// Whether the checkpoint's score is that of a Trainer's averaged weights, not of the trained ones.
+inline bool has_scored_average(const fs::path& folder, CheckpointReader& reader) {
+  const CheckpointManifest manifest = reader.manifest_of(folder);
+  if (!manifest.score || std::ranges::count(manifest.files, average_file_name, &CheckpointFile::name) == 0)
+    return false;
+  const std::string state = reader.load_file(folder, state_file_name);
+  bool by_trainer = false;
+  view_of_state(state).member("job").for_each(
+      [&](const std::string& item, JsonView) { by_trainer |= item == "trainer"; });
+  return by_trainer;
+}
+
 /// `path` is a safetensors file, an index or a folder. In a checkpoint, the file must be as its manifest says.
 inline SavedWeights read_weights(const fs::path& path, CheckpointReader& reader) {
   Activity& activity = reader.activity();
@@ -103,7 +117,8 @@ inline SavedWeights read_weights(const fs::path& path, CheckpointReader& reader)
   const fs::path folder = reader.patiently([&] { return watched::real_path(activity, fs::absolute(path)); });
   constexpr const char* whole = "model.safetensors";
   if (status(folder / checkpoint_manifest_name) && status(folder / ranks_file_name) && status(folder / whole)) {
-    return weights_of_one_file(reader.load_file(folder, whole));
+    return weights_of_one_file(
+        reader.load_file(folder, has_scored_average(folder, reader) ? average_file_name : whole));
   }
   for (const char* name : {whole, "model.safetensors.index.json"}) {
     if (status(folder / name)) return read_weight_file(folder / name, reader);

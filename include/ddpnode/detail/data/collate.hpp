@@ -30,6 +30,18 @@ std::size_t size_of(const Dataset& dataset) {
   }
 }
 
+/// What the data set says, or one that LibTorch's map() has wrapped.
+template <class Dataset>
+std::optional<bool> is_shard_of(const Dataset& dataset) {
+  if constexpr (requires { dataset.is_shard(); }) {
+    return dataset.is_shard();
+  } else if constexpr (requires(Dataset& mapped) { mapped.dataset(), mapped.transform(); }) {
+    return is_shard_of(const_cast<Dataset&>(dataset).dataset());  // it only reads, but is not declared const
+  } else {
+    return std::nullopt;
+  }
+}
+
 /// Stacks `tensor_of(row)` for the first `rows` rows. Names the samples if their shapes differ. In loader_impl.hpp.
 at::Tensor stack_rows(std::size_t rows, const std::function<at::Tensor(std::size_t)>& tensor_of,
                       const SampleIndices& indices);
@@ -105,6 +117,7 @@ struct ErasedBatch {
 struct ErasedDataset {
   std::function<std::size_t()> size;
   std::function<void(ErasedBatch&, const GeneratorOf&, c10::Device)> load;
+  std::optional<bool> is_shard;
 };
 
 template <class BatchType, class Dataset>
@@ -119,7 +132,7 @@ ErasedDataset erase_dataset(const std::shared_ptr<Dataset>& dataset) {
     if (!batch.indices.empty()) batch.parts = parts_to_move<Value>(*typed, device);
     batch.typed = typed;
   };
-  return {[dataset] { return size_of(*dataset); }, load};
+  return {[dataset] { return size_of(*dataset); }, load, is_shard_of(*dataset)};
 }
 
 }  // namespace ddpnode::detail

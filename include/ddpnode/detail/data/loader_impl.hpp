@@ -1,13 +1,15 @@
 // The bodies of loader.hpp.
 #pragma once
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/util/Type.h>
 
 #include <ddpnode/detail/data/prefetcher.hpp>
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/data/shards.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/detail/transport/device_clock.hpp>
+#include <ddpnode/detail/transport/drift.hpp>
 #include <ddpnode/loader.hpp>
 
 namespace ddpnode::detail {
@@ -53,8 +55,23 @@ inline void finish_move(const ErasedBatch& batch, c10::Device device) {
   for (const auto& move : batch.parts.movers) move(device);
 }
 
-/// Checks the options, and returns the size of the data set. Collective.
-inline std::size_t agree_on_loading(const Job& job, const ErasedDataset& dataset, const LoaderOptions& options) {
+/// A SampleProbe, which loads three samples twice.
+inline std::optional<std::uint64_t> probe_samples(const ErasedDataset& dataset, std::size_t size) {
+  std::array<std::string, 2> digests;
+  for (std::string& round : digests) {
+    for (const std::size_t index : {std::size_t{0}, size / 2, size - 1}) {
+      ErasedBatch batch{.indices = {index}};
+      dataset.load(batch, [](std::size_t) { return at::detail::createCPUGenerator(0); }, at::kMeta);  // finds all parts
+      for (const at::Tensor* tensor : batch.parts.tensors) {
+        if (tensor->layout() == at::kStrided) put(round, digest_of(on_host(*tensor)));
+      }
+    }
+  }
+  return !digests[0].empty() && digests[0] == digests[1] ? std::optional(hash_bytes(digests[0])) : std::nullopt;
+}
+
+/// Checks the options. Collective.
+inline DistributedSampler sampler_for(const Job& job, const ErasedDataset& dataset, const LoaderOptions& options) {
   std::size_t size = 0;
   const auto failure = torch_failure_of([&] {
     if (options.batch_size < 1) fail("batch_size must be at least 1, not ", options.batch_size);
@@ -64,14 +81,16 @@ inline std::size_t agree_on_loading(const Job& job, const ErasedDataset& dataset
   });
   agree(Call(job.context(), "DataLoader"), job.context().world,
         concat("DataLoader (batches of ", options.batch_size, options.drop_last ? ", drop_last)" : ")"), failure);
-  return size;
+  SamplerOptions sampler = options.sampler;
+  if (!sampler.node_local.stated()) {
+    const auto probe = [&] { return probe_samples(dataset, size); };
+    sampler.node_local = dataset.is_shard ? *dataset.is_shard : is_found_node_local(job.context(), size, probe);
+  }
+  return {job, size, sampler};
 }
 
 DDPNODE_INLINE ErasedLoader::ErasedLoader(const Job& job, const ErasedDataset& dataset, const LoaderOptions& options)
-    : sampler(job, agree_on_loading(job, dataset, options), options.sampler),
-      context_(&job.context()),
-      dataset_(dataset),
-      options_(options) {
+    : sampler(sampler_for(job, dataset, options)), context_(&job.context()), dataset_(dataset), options_(options) {
   if (options.device.is_cuda() && !options.device.has_index()) {
     options_.device = c10::impl::VirtualGuardImpl(torch::kCUDA).getDevice();
   }
@@ -79,7 +98,8 @@ DDPNODE_INLINE ErasedLoader::ErasedLoader(const Job& job, const ErasedDataset& d
 
 DDPNODE_INLINE std::int64_t ErasedLoader::steps(std::int64_t position) const {
   if (options_.drop_last) return sampler.fewest_per_rank(position) / options_.batch_size;
-  const std::int64_t samples = sampler.most_per_rank(position);
+  const std::int64_t samples = options_.sampler.remainder == Remainder::pad_to_train ? sampler.own_count(position)
+                                                                                     : sampler.most_per_rank(position);
   return samples == 0 ? 0 : (samples - 1) / options_.batch_size + 1;
 }
 

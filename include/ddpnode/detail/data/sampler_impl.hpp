@@ -3,8 +3,8 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
+#include <ddpnode/detail/data/shards.hpp>
 #include <ddpnode/detail/group/values.hpp>
-#include <ddpnode/detail/mpi/agreement.hpp>
 #include <ddpnode/sampler.hpp>
 
 namespace ddpnode {
@@ -14,10 +14,11 @@ namespace detail {
 inline std::vector<std::size_t> agree_on_sizes(Context& context, std::size_t size, const SamplerOptions& options) {
   const Call call(context, "DistributedSampler");
   const std::string with_size = call.name() + " of " + counted(size, "sample");
-  agree(call, context.world,
-        concat(options.node_local ? call.name() + " of a node's samples" : with_size, " (seed ", options.seed,
-               options.shuffle ? ", shuffled, " : ", in order, ",
-               std::array{"pad)", "drop)", "uneven)"}.at(static_cast<std::size_t>(options.remainder))));
+  agree(
+      call, context.world,
+      concat(options.node_local ? call.name() + " of a node's samples" : with_size, " (seed ", options.seed,
+             options.shuffle ? ", shuffled, " : ", in order, ",
+             std::array{"pad)", "drop)", "uneven)", "pad to train)"}.at(static_cast<std::size_t>(options.remainder))));
   if (!options.node_local) return {size};
   agree(call, find_objection(call, context.node, with_size));
   const std::vector<std::string> all = gather_bytes(call, context.world, encode_value(size));
@@ -26,6 +27,12 @@ inline std::vector<std::size_t> agree_on_sizes(Context& context, std::size_t siz
     if (place.is_node_master()) sizes.push_back(decode_value<std::size_t>(all[static_cast<std::size_t>(place.rank)]));
   }
   return sizes;
+}
+
+/// Collective.
+inline DistributedSampler make_sampler(Context& context, std::size_t size, SamplerOptions options) {
+  if (!options.node_local.stated()) options.node_local = is_found_node_local(context, size);
+  return {context.topology, agree_on_sizes(context, size, options), options};
 }
 
 /// SplitMix64's mixing step. It leaves 0 as it is.
@@ -38,7 +45,7 @@ inline std::uint64_t mix_bits(std::uint64_t bits) {
 }  // namespace detail
 
 DDPNODE_INLINE DistributedSampler::DistributedSampler(const Job& job, std::size_t size, const SamplerOptions& options)
-    : DistributedSampler(job.topology(), detail::agree_on_sizes(job.context(), size, options), options) {}
+    : DistributedSampler(detail::make_sampler(job.context(), size, options)) {}
 
 DDPNODE_INLINE DistributedSampler::DistributedSampler(const Topology& topology, const std::vector<std::size_t>& sizes,
                                                       const SamplerOptions& options)
@@ -61,8 +68,7 @@ DDPNODE_INLINE DistributedSampler::DistributedSampler(const Topology& topology, 
 DDPNODE_INLINE std::vector<std::size_t> DistributedSampler::indices(std::int64_t epoch, std::int64_t position) const {
   const Shard& shard = shards_[own_shard_];
   const std::int64_t first = start_in(shard, position) + reader_;
-  const bool uneven = options_.remainder == Remainder::uneven;
-  const std::int64_t count = uneven ? shard.per_reader(first, true) : most_per_rank(position);
+  const std::int64_t count = own_count(position);
   if (count == 0) return {};
   const std::uint64_t seed = options_.seed + static_cast<std::uint64_t>(epoch) + detail::mix_bits(own_shard_);
   const at::Tensor order = options_.shuffle
@@ -75,6 +81,17 @@ DDPNODE_INLINE std::vector<std::size_t> DistributedSampler::indices(std::int64_t
     place += shard.readers;
   }
   return result;
+}
+
+DDPNODE_INLINE std::int64_t DistributedSampler::own_count(std::int64_t position) const {
+  const Shard& shard = shards_[own_shard_];
+  if (remainder() != Remainder::uneven) return most_per_rank(position);
+  return shard.per_reader(start_in(shard, position) + reader_, true);
+}
+
+DDPNODE_INLINE Remainder DistributedSampler::remainder() const {
+  if (options_.remainder != Remainder::pad_to_train) return options_.remainder;
+  return at::GradMode::is_enabled() ? Remainder::pad : Remainder::uneven;
 }
 
 DDPNODE_INLINE at::Generator DistributedSampler::generator(std::int64_t epoch, std::size_t index) const {

@@ -1,8 +1,9 @@
-// The bodies of callbacks.hpp. They use only what the Trainer offers everybody, and it owns their state.
+// The bodies of callbacks.hpp. The Trainer owns their state.
 #pragma once
 
 #include <cmath>
 #include <ddpnode/callbacks.hpp>
+#include <ddpnode/detail/loop/trainer_impl.hpp>
 #include <ddpnode/detail/loop/weight_average.hpp>
 
 namespace ddpnode {
@@ -28,11 +29,14 @@ inline double watched_metric(const Metrics& metrics, const std::string& name) {
 DDPNODE_INLINE void stop_early(Trainer& trainer, const EarlyStoppingOptions& options) {
   if (options.patience < 1) detail::fail("patience must be at least 1, not ", options.patience);
   if (!(options.min_delta >= 0)) detail::fail("min_delta must be at least 0, not ", options.min_delta);
+  detail::Directions& directions = trainer.loop().directions;
+  directions.state(options.metric, options.higher_is_better);
+  const bool higher_is_better = directions.is_higher_better(options.metric);
   const auto last = std::make_shared<detail::Improvement>();
   if (trainer.has_checkpoints()) trainer.checkpoints().track("early_stopping", *last);
-  trainer.on_epoch([&trainer, options, last](const Progress& progress, const Metrics& metrics) {
+  trainer.on_epoch([&trainer, options, higher_is_better, last](const Progress& progress, const Metrics& metrics) {
     const double value = detail::watched_metric(metrics, options.metric);
-    const double gain = options.higher_is_better ? value - last->value : last->value - value;
+    const double gain = higher_is_better ? value - last->value : last->value - value;
     if (last->epoch == 0 ? !std::isnan(value) : gain > options.min_delta) {
       *last = {progress.epoch, value};
     } else if (++last->epochs_since >= options.patience) {
@@ -51,8 +55,10 @@ DDPNODE_INLINE std::shared_ptr<torch::nn::Module> average_weights(Trainer& train
   trainer.on_step([average, decay](const Progress& progress) {
     progress.step == 1 ? average->restart() : average->update(1 - decay);
   });
+  trainer.loop().model_callbacks.emplace_back([&trainer, average] { average->follow(trainer.model()); });
+  trainer.loop().fit_callbacks.emplace_back([average] { average->note_end(); });
   const auto lend = [&trainer, average] {
-    if (trainer.progress().step > 0) average->lend();
+    if (trainer.progress().step > 0 && !average->is_superseded()) average->lend();
   };
   trainer.around_evaluation(lend, [average] { average->take_back(); });
   return average->module();

@@ -51,6 +51,28 @@ inline std::vector<torch::Generator> default_generators(torch::Device device) {
   return generators;
 }
 
+/// Whether each submodule is in training mode, by name. A callback may change that, as to freeze BatchNorm.
+using Modes = std::map<std::string, bool>;
+
+inline Modes modes_of(const torch::nn::Module& model) {
+  Modes modes;
+  for (const auto& module : model.named_modules()) modes.emplace(module.key(), (*module)->is_training());
+  return modes;
+}
+
+inline Modes changed_modes(const Modes& first, const torch::nn::Module& model) {
+  Modes modes = modes_of(model);
+  std::erase_if(modes,
+                [&](const auto& mode) { return !first.contains(mode.first) || first.at(mode.first) == mode.second; });
+  return modes;
+}
+
+inline void set_modes(const torch::nn::Module& model, Modes modes) {
+  if (modes.empty()) return;
+  modes.merge(modes_of(model));  // train() reaches all children, so each needs its turn after its parent
+  for (const auto& module : model.named_modules()) (*module)->train(modes.at(module.key()));
+}
+
 /// No gradients and eval(). Afterwards each submodule's mode and the random generators are as they were, so that
 /// whether and how far an evaluation ran has no effect on training.
 class EvaluationMode {

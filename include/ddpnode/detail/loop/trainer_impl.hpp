@@ -2,8 +2,10 @@
 #pragma once
 
 #include <ddpnode/detail/loop/batch_runner.hpp>
+#include <ddpnode/detail/loop/directions.hpp>
 #include <ddpnode/detail/loop/evaluation_hooks.hpp>
 #include <ddpnode/detail/loop/learning_rates.hpp>
+#include <ddpnode/detail/loop/loop_state.hpp>
 #include <ddpnode/detail/loop/pending_steps.hpp>
 #include <ddpnode/detail/loop/time_accounts.hpp>
 #include <ddpnode/detail/loop/time_left.hpp>
@@ -14,32 +16,6 @@
 namespace ddpnode {
 namespace detail {
 
-/// What a checkpoint holds of the loop.
-struct LoopCounters {
-  std::int64_t step = 0;
-  std::int64_t epoch = 0;
-  std::int64_t position = 0;
-  std::int64_t end_position = 0;  ///< with `seed`, what `position` refers to
-  std::uint64_t seed = 0;
-  std::vector<double> first_learning_rates{};
-  decltype(MetricSums::sums) epoch_sums{};
-  Metrics last_epoch{};
-};
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoopCounters, step, epoch, position, end_position, seed, first_learning_rates,
-                                   epoch_sums, last_epoch)
-
-/// With what a checkpoint may lack.
-struct LoopState : LoopCounters {
-  bool finished = false;  ///< by Trainer::finish()
-};
-inline void to_json(nlohmann::json& json, const LoopState& state) {
-  json = static_cast<const LoopCounters&>(state);
-  if (state.finished) json["finished"] = true;
-}
-inline void from_json(const nlohmann::json& json, LoopState& state) {
-  state = {json.get<LoopCounters>(), json.value("finished", false)};
-}
-
 class TrainingLoop {
  public:
   TrainingLoop(const Job& job, std::shared_ptr<torch::nn::Module> model, torch::optim::Optimizer& optimizer,
@@ -48,9 +24,11 @@ class TrainingLoop {
         options_(std::move(given)),
         model_(std::move(model)),
         optimizer_(optimizer),
-        reducer_(make_reducer(job, *model_, options_.ddp)),
+        reducer_(make_reducer(job, model_, options_.ddp)),
         log_(job.context(), options_.metrics_file) {
     if (const auto parameters = model_->parameters(); !parameters.empty()) device_ = parameters.front().device();
+    if (!options_.best_metric.empty()) directions.state(options_.best_metric, options_.checkpoints.higher_is_better);
+    reducer_->checks_gradients = !options_.clip_norm && !reducer_->clock();  // else their norm shows it
     if (options_.shard_optimizer) reducer_->shard(optimizer, /*known_loop=*/true);
     if (options_.checkpoint_directory.empty()) return;
     CheckpointOptions saving = options_.checkpoints;
@@ -64,8 +42,9 @@ class TrainingLoop {
   /// Collective.
   [[nodiscard]] BatchRunner runner(const ErasedDataset& dataset, const std::function<StepResult(void*)>& step,
                                    bool training) const {
-    const bool node_local =
-        training ? options_.node_local : options_.validation_node_local.value_or(options_.node_local);
+    OptionalFlag node_local = options_.node_local;
+    if (!training && dataset.is_shard) node_local = {};
+    if (!training && options_.validation_node_local) node_local = *options_.validation_node_local;
     const SamplerOptions sampler{training && options_.shuffle, options_.seed, Remainder::uneven, node_local};
     const LoaderOptions loading{.batch_size = options_.batch_size,
                                 .sampler = sampler,
@@ -77,12 +56,16 @@ class TrainingLoop {
 
   Metrics fit(BatchRunner& training, std::optional<BatchRunner>& validation) {
     const auto unoptimised = scripts_as_written(*model_);
+    choose_direction(validation.has_value());
     begin(training.loader);
     if (state_.finished && job_.topology().is_global_master()) {
       job_.log().info("finish() ended this training at step ", state_.step, ", so nothing is left to do");
     }
     try {
       train(training, validation);
+      const Call call(job_.context(), "the end of fit");
+      reducer_->share_buffers(call);
+      require_no_drift(call, common_state_of(job_.context(), *model_));
       if (checkpoints && unsaved_) save();
       if (checkpoints) checkpoints->wait();
     } catch (const Preempted&) {
@@ -90,6 +73,7 @@ class TrainingLoop {
       throw;
     }
     log_verdict();
+    run_all(fit_callbacks);
     return state_.last_epoch;
   }
 
@@ -115,7 +99,10 @@ class TrainingLoop {
   std::vector<std::function<void(const Progress&, const Metrics&)>> epoch_callbacks;
   std::vector<std::function<void(const Progress&, const Metrics&)>> report_callbacks;
   std::vector<std::function<void(Metrics&)>> metric_callbacks;
+  std::vector<std::function<void()>> model_callbacks;  ///< for when it has gained parameters
+  std::vector<std::function<void()>> fit_callbacks;    ///< for when fit() has done its work
   EvaluationHooks evaluation_hooks;
+  Directions directions;
   bool wants_to_stop = false;
   bool wants_to_finish = false;  ///< and so to stop
   std::optional<Checkpointer> checkpoints;
@@ -131,8 +118,35 @@ class TrainingLoop {
   /// An epoch whose batches are all done gets its validation and callbacks, even at max_steps.
   [[nodiscard]] bool is_at_epoch_end() const { return state_.position == state_.end_position && !stopped_; }
 
+  /// Only now, since early stopping may have stated it. Collective.
+  void choose_direction(bool validates) {
+    if (!checkpoints) return;
+    if (!options_.best_metric.empty())
+      return checkpoints->state_->open(directions.is_higher_better(options_.best_metric));
+    if (validates && options_.checkpoints.higher_is_better)
+      throw CollectiveError(
+          "higher_is_better would keep the checkpoint with the worst validation_loss: set best_metric");
+  }
+
+  /// Takes in what the program has added to the model and the optimiser. Collective if it has added parameters.
+  void follow_changes() {
+    if (reducer_->share_new_parameters()) {
+      if (effects_) effects_.emplace(*model_, device_);
+      run_all(model_callbacks);
+    }
+    std::vector<at::Tensor> added = parameters_of(optimizer_);
+    std::erase_if(added, [&](const at::Tensor& one) { return optimised_.contains(one.unsafeGetTensorImpl()); });
+    if (added.empty()) return;
+    together(Call(job_.context(), "taking in the optimiser's parameters"), [&] {
+      require_parameters_among(model_->parameters(), added);
+      list_parameters_once(optimizer_);
+    });
+    for (const at::Tensor& one : added) optimised_.insert(one.unsafeGetTensorImpl());
+  }
+
   void begin(const ErasedLoader& training) {
     wants_to_stop = wants_to_finish = false;
+    follow_changes();
     times_ = {};
     if (training.steps(0) == 0) throw CollectiveError("cannot train: the data set does not fill a single batch");
     if (!std::exchange(has_begun_, true)) {
@@ -140,22 +154,32 @@ class TrainingLoop {
         const std::scoped_lock lock(generator.mutex());
         generator.set_current_seed(text_hash(concat(options_.seed, " for rank ", job_.topology().rank())));
       }
+      if (!model_->is_training()) model_->train();
+      first_modes_ = modes_of(*model_);
       if (checkpoints) checkpoints->resume();
+      set_modes(*model_, state_.modes);
       first_step_ = state_.step;
+    } else if (!model_->is_training()) {
+      model_->train();
     }
     stopped_ = state_.finished;
     if (stopped_) return;
+    std::vector<int> layout;
+    for (int node = 0; training.sampler.is_node_local() && node < job_.topology().node_count(); ++node)
+      layout.push_back(static_cast<int>(job_.topology().ranks_on(node).size()));
+    const bool has_moved = !state_.layout.empty() && state_.layout != layout;
     if (state_.position > 0 &&
-        (state_.end_position != training.sampler.end_position() || state_.seed != options_.seed)) {
+        (has_moved || state_.end_position != training.sampler.end_position() || state_.seed != options_.seed)) {
       if (job_.topology().is_global_master()) {
-        job_.log().warning("the data set's size or the seed has changed, so epoch ", state_.epoch + 1, " begins again");
+        job_.log().warning(has_moved ? "the layout of the shards" : "the data set's size or the seed",
+                           " has changed, so epoch ", state_.epoch + 1, " begins again");
       }
       state_.position = 0;
       state_.epoch_sums.clear();
     }
     state_.end_position = training.sampler.end_position();
     state_.seed = options_.seed;
-    if (!model_->is_training()) model_->train();
+    state_.layout = std::move(layout);
     window_ = own_ = {};
     pending_ = {};
     effects_.reset();
@@ -263,6 +287,7 @@ class TrainingLoop {
     time_left_->note_step(state_.step, state_.epoch + 1, options_.epochs);
     if (options_.log_every > 0 && state_.step % options_.log_every == 0) report_window();
     run_all(step_callbacks, progress());
+    if (has_step_callbacks()) follow_changes();
     if (has_step_callbacks() && job_.topology().size() == 1 && wants_to_stop) note_stop(wants_to_finish);
     if (has_step_callbacks() && job_.topology().size() > 1 && !effects_) effects_.emplace(*model_, device_);
     if (!may_save) return;
@@ -298,7 +323,9 @@ class TrainingLoop {
   /// Clips, and steps the optimiser, unless something is not finite. A GPU decides that for itself if it can.
   void update(std::vector<BatchNumbers> numbers, const std::vector<double>& rates_before) {
     const Span span("trainer", "optimizer");
-    const at::Tensor norm = options_.clip_norm ? reducer_->clip(*options_.clip_norm) : at::Tensor();
+    join_tied_gradients(optimizer_);
+    const at::Tensor norm =
+        reducer_->checks_gradients ? at::Tensor() : reducer_->clip(options_.clip_norm.value_or(INFINITY));
     if (reducer_->clock()) {
       const at::Tensor skip =
           pending_.add({state_.step, state_.position, rates_before}, std::move(numbers), norm, *reducer_, device_);
@@ -421,6 +448,7 @@ class TrainingLoop {
             share_out(std::exchange(times_.epoch, {}), job_.topology())});
     run_all(epoch_callbacks, progress(), metrics);
     if (!epoch_callbacks.empty() || !report_callbacks.empty() || !metric_callbacks.empty()) {
+      follow_changes();
       agree_on_stopping(TimeUse::uncounted);
     }
 
@@ -434,11 +462,13 @@ class TrainingLoop {
   MetricSums measure(BatchRunner& batches, bool inside_fit) {
     const Span span("trainer", "evaluate");
     warn_of_copies(batches.loader.sampler);
+    note_modes();
     EvaluationMode mode(*model_, device_);
     MetricSums sums;
     evaluation_hooks.around([&] {
       sums = batches.evaluate(reducer_->clock(), [&] {
-        if (inside_fit && save_is_due()) evaluation_hooks.outside([&] { mode.as_in_training([&] { save(); }); });
+        if (inside_fit && save_is_due())
+          evaluation_hooks.outside([&] { mode.as_in_training([&] { take_checkpoint(); }); });
       });
     });
     return sums;
@@ -447,8 +477,8 @@ class TrainingLoop {
   /// Only the user knows whether the nodes' validation sets are shards or copies, but equal sizes are a hint.
   void warn_of_copies(const DistributedSampler& sampler) {
     const int nodes = job_.topology().node_count();
-    if (!options_.node_local || options_.validation_node_local || nodes == 1 || std::exchange(has_compared_, true))
-      return;
+    if (!options_.node_local || !sampler.is_node_local() || options_.validation_node_local || nodes == 1) return;
+    if (std::exchange(has_compared_, true)) return;
     const std::vector<std::size_t> sizes = all_gather_object(job_, sampler.size());
     if (std::ranges::min(sizes) != std::ranges::max(sizes)) return;
     warn_once_per_job(
@@ -460,7 +490,16 @@ class TrainingLoop {
 
   bool save_is_due() { return checkpoints && checkpoints->due(state_.step); }
 
+  void note_modes() {
+    if (checkpoints) state_.modes = changed_modes(first_modes_, *model_);
+  }
+
   void save(std::optional<double> score = std::nullopt) {
+    note_modes();
+    take_checkpoint(score);
+  }
+
+  void take_checkpoint(std::optional<double> score = std::nullopt) {
     collect_sums_and_times();  // the times for the verdict, should this save be the last
     const Timed saving(timer(), TimeUse::checkpoint);
     unsaved_ = false;
@@ -481,6 +520,8 @@ class TrainingLoop {
   std::optional<TimeLeft> time_left_;  // while it trains
   PendingSteps pending_;
   std::optional<ForwardEffects> effects_;  // of a step that another rank's stop() may yet call off
+  std::set<const void*> optimised_;        // the parameters that follow_changes() has seen there
+  Modes first_modes_;
   std::int64_t first_step_ = 0;
   bool has_begun_ = false;
   bool has_compared_ = false;  // the sizes of the nodes' validation sets
@@ -527,6 +568,7 @@ DDPNODE_INLINE void Trainer::stop() { loop_->wants_to_stop = true; }
 DDPNODE_INLINE void Trainer::finish() { loop_->wants_to_stop = loop_->wants_to_finish = true; }
 DDPNODE_INLINE bool Trainer::has_checkpoints() const { return loop_->checkpoints.has_value(); }
 DDPNODE_INLINE Progress Trainer::progress() const { return loop_->progress(); }
+DDPNODE_INLINE detail::TrainingLoop& Trainer::loop() const { return *loop_; }
 DDPNODE_INLINE const Job& Trainer::job() const { return loop_->job(); }
 DDPNODE_INLINE torch::nn::Module& Trainer::model() const { return loop_->model(); }
 

@@ -49,7 +49,7 @@ DDPNODE_INLINE void Trainer::prepare(const Job& job, const torch::nn::Module& mo
   const auto failure = failure_of([&] {
     signature = checked_signature(options);
     wish_for_bar();  // or rank 0 alone would throw, in fit()
-    require_parameters_among(model.parameters(), optimizer);
+    require_parameters_among(model.parameters(), detail::parameters_of(optimizer));
   });
   agree(call, job.context().world, signature, failure);
   const int share = share_of_cores(call);

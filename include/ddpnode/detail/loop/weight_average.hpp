@@ -4,8 +4,8 @@
 #include <ATen/core/functional.h>
 #include <torch/nn/module.h>
 
+#include <ddpnode/detail/transport/drift.hpp>
 #include <ddpnode/detail/transport/script_mirror.hpp>
-#include <ddpnode/detail/transport/tensors.hpp>
 #include <map>
 #include <memory>
 #include <vector>
@@ -20,6 +20,19 @@ class WeightAverage {
   /// a mask of infinities, cannot be averaged.
   [[nodiscard]] const std::shared_ptr<torch::nn::Module>& module() const { return module_; }
 
+  /// Takes in the parameters that the model has gained. Their averages start as they are.
+  void follow(const torch::nn::Module& model) { fill(*module_, model); }
+
+  /// For the end of training.
+  void note_end() {
+    if (!at_end_) at_end_ = {digest_of_all(parameters_), digest_of_all(averages_)};
+  }
+
+  /// Whether the model, but not the average, has been given other weights since then. Those are the ones to evaluate.
+  [[nodiscard]] bool is_superseded() const {
+    return at_end_ && at_end_->first != digest_of_all(parameters_) && at_end_->second == digest_of_all(averages_);
+  }
+
   void restart() {
     const torch::NoGradGuard no_grad;
     for (std::size_t i = 0; i < averages_.size(); ++i) averages_[i].copy_(parameters_[i]);
@@ -27,6 +40,7 @@ class WeightAverage {
 
   /// Moves the averages towards the parameters by `share` of the way.
   void update(double share) {
+    at_end_.reset();
     const torch::NoGradGuard no_grad;
     const auto widened = c10::fmap(parameters_, [](const at::Tensor& one) { return one.to(precise_type_of(one)); });
 #if DDPNODE_TORCH_IS_AT_LEAST(2, 4)
@@ -60,12 +74,28 @@ class WeightAverage {
     const auto* const mirror = dynamic_cast<const ScriptMirror*>(&original);  // whose buffers may be replaced
     auto twin = mirror != nullptr ? std::make_shared<ScriptMirror>(mirror->script(), ScriptMirror::Empty{})
                                   : std::make_shared<torch::nn::Module>();
-    for (const auto& parameter : original.named_parameters(/*recurse=*/false)) {
-      twin->register_parameter(parameter.key(), average_of(*parameter), /*requires_grad=*/false);
-    }
-    for (const auto& buffer : original.named_buffers(/*recurse=*/false)) twin->register_buffer(buffer.key(), *buffer);
-    for (const auto& child : original.named_children()) twin->register_module(child.key(), twin_of(**child));
+    fill(*twin, original);
     return twin;
+  }
+
+  void fill(torch::nn::Module& twin, const torch::nn::Module& original) {
+    const auto parameters = twin.named_parameters(/*recurse=*/false);
+    const auto buffers = twin.named_buffers(/*recurse=*/false);
+    for (const auto& parameter : original.named_parameters(/*recurse=*/false)) {
+      if (parameters.contains(parameter.key())) continue;
+      twin.register_parameter(parameter.key(), average_of(*parameter), /*requires_grad=*/false);
+    }
+    for (const auto& buffer : original.named_buffers(/*recurse=*/false)) {
+      if (!buffers.contains(buffer.key())) twin.register_buffer(buffer.key(), *buffer);
+    }
+    for (const std::string& name : twin.named_children().keys()) twin.unregister_module(name);
+    for (const auto& child : original.named_children()) twin.register_module(child.key(), twin_of(**child));
+  }
+
+  static std::uint64_t digest_of_all(const std::vector<at::Tensor>& tensors) {
+    std::string digests;
+    for (const at::Tensor& tensor : tensors) put(digests, digest_of(sampled_elements(tensor, 0)));
+    return hash_bytes(digests);
   }
 
   /// Tied parameters share one.
@@ -83,7 +113,8 @@ class WeightAverage {
   std::vector<at::Tensor> averages_;
   std::vector<at::Tensor> set_aside_;
   std::map<const void*, std::size_t> places_;
-  std::shared_ptr<torch::nn::Module> module_;  // last, as making it fills the others
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> at_end_;  // digests of the parameters and of the averages
+  std::shared_ptr<torch::nn::Module> module_;                      // last, as making it fills the others
 };
 
 }  // namespace ddpnode::detail

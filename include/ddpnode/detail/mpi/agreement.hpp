@@ -11,11 +11,24 @@ inline std::optional<std::string> find_objection(const Call& call, const Comm& c
   return find_objection(group, call.context().topology, call.name(), signature, failure);
 }
 
+/// After ranks were in different calls, one may be a call ahead of another, and equal signatures do not show that. They
+/// are in step again once all are at one place in the program, and none has failed there since. Collective.
+inline void require_in_step(const Call& call) {
+  Context& context = call.context();
+  const std::string here = call.name_with_site();
+  const auto doubt = context.unpaired_calls.contains(here) ? std::optional<std::string>("") : std::nullopt;
+  if (!find_objection(call, context.world, here, doubt)) return context.unpaired_calls.clear();
+  throw CollectiveError(concat(call.name(), " cannot run: since the ranks were in different calls, one may be a call ",
+                               "ahead. To go on after that error, call job.barrier() on all ranks, from one line"));
+}
+
 /// Returns on all ranks of `comm` or throws the same CollectiveError on all. Also a barrier.
 /// `signature` holds the call and those of its arguments that must be equal.
 inline void agree(const Call& call, const Comm& comm, const std::string& signature,
                   const std::optional<std::string>& failure = std::nullopt) {
   if (auto objection = find_objection(call, comm, signature, failure)) throw CollectiveError(*objection);
+  const Context& context = call.context();
+  if (call.has_site() && &comm == &context.world && !context.unpaired_calls.empty()) require_in_step(call);
 }
 
 /// The same for the whole job, with the call's name as the signature.
@@ -31,10 +44,11 @@ struct Verdict {
 /// find_objection() for the whole job, in one message with a ballot. `name` is the call's in a `failure`.
 inline Verdict agree_on_ballot(const Call& call, const std::string& name, const std::string& signature,
                                const std::optional<std::string>& failure, Ballot own, const Waiter& waiter = {}) {
-  const Context& context = call.context();
+  Context& context = call.context();
   MpiGroup group(call, context.world);
   own.opening = opening_of(group.rank(), signature, failure.has_value());
   const Ballot all = count_ballots(call, context.world, own, waiter);
+  if (in_same_call(all.opening)) context.unpaired_calls.clear();  // the signature of such a call names its step
   return {all, objection_in(all.opening, group, context.topology, name, signature, failure)};
 }
 

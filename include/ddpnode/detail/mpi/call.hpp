@@ -1,6 +1,7 @@
 // A library call in progress, and how it waits.
 #pragma once
 
+#include <ddpnode/detail/base/call_site.hpp>
 #include <ddpnode/detail/fs/watched.hpp>
 #include <ddpnode/detail/group/peer_watch.hpp>
 #include <ddpnode/detail/mpi/context.hpp>
@@ -25,6 +26,8 @@ class Call {
       fail(name_, " cannot run: an earlier call lost contact with a rank of this job: ", context.breakage);
     outer_ = context.monitor.set_call(name_);
   }
+  /// For a call that only its place in the program tells from others like it, such as all_reduce().
+  Call(Context& context, std::string name, CallSite site) : Call(context, std::move(name)) { site_ = site; }
   /// For a thread that works beside the user's, on communicators of its own. Peers do not see it as this rank's call.
   struct InBackground {};
   Call(InBackground, Context& context, std::string name, Seconds timeout, const LogSink& log)
@@ -39,6 +42,11 @@ class Call {
   [[nodiscard]] const LogSink& log() const { return log_; }
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
+  [[nodiscard]] bool has_site() const { return site_.has_value(); }
+  /// "all_reduce at train.cpp:40".
+  [[nodiscard]] std::string name_with_site() const {
+    return site_ ? concat(name_, " at ", fs::path(site_->file).filename(), ':', site_->line) : name_;
+  }
   [[nodiscard]] bool is_in_background() const { return !outer_; }
 
   /// Polls `done` until it is true, with warnings that name whom this rank waits for. Gives up on the job
@@ -109,6 +117,7 @@ class Call {
   std::string name_;
   Seconds timeout_;
   std::optional<std::string> outer_;
+  std::optional<CallSite> site_;
 };
 
 }  // namespace ddpnode::detail

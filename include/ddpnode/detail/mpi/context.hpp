@@ -12,8 +12,10 @@
 #include <ddpnode/detail/report/log_sink.hpp>
 #include <ddpnode/topology.hpp>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -72,9 +74,10 @@ inline int lowest_thread_level(const Comm& world) {
   return level;
 }
 
+class Reducer;
 class TwoLevelReduction;
 
-struct Context {
+struct Context : std::enable_shared_from_this<Context> {
   /// Collective. `owner` says whether this job started MPI, and so may abort it.
   Context(MPI_Comm comm, Seconds timeout, bool owner, const std::function<LogSink(int rank)>& log_for)
       : stall_timeout(timeout),
@@ -122,6 +125,8 @@ struct Context {
   Monitor monitor;
   BallotType ballot_type;
   std::int64_t disagreements = 0;  ///< how often all ranks have found themselves in different calls
+  /// The calls in which this rank has found that, since the ranks were last known to be in step. See agree().
+  std::set<std::string> unpaired_calls;
   std::atomic<bool> broken{false};
   std::string breakage;  ///< why. Read it only once `broken`
   bool ended = false;
@@ -130,7 +135,12 @@ struct Context {
   fs::path job_folder;                                  ///< what scratch() gives, once it has been called
   std::shared_ptr<TwoLevelReduction> all_reduce_arena;  ///< made by the first all_reduce()
   int ddp_models = 0;                                   ///< how many have been made, to tell them apart in messages
+  std::vector<Reducer*> reducers;  ///< of those that exist, oldest first. Each enters and removes itself
+  /// The buffers that DDP has looked after, by address. A weak reference keeps the address from being used again.
+  std::map<const void*, std::shared_ptr<void>> ddp_buffers;
+  bool has_named_drift = false;  ///< an error has said that the ranks' tensors differ
   bool looked_for_idle_gpus = false;
+  std::optional<std::size_t> shard_files;  ///< on this node, if the job has staged a shard. Of the newest one
 
   /// While a Trainer runs ahead of its GPU: throws if a step has gone wrong. Collective.
   std::function<void()> before_save;

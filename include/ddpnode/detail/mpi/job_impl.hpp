@@ -110,7 +110,9 @@ DDPNODE_INLINE MPI_Comm Job::comm() const { return context().world.get(); }
 DDPNODE_INLINE MPI_Comm Job::node_comm() const { return context().node.get(); }
 DDPNODE_INLINE MPI_Comm Job::master_comm() const { return context().masters.get(); }
 
-DDPNODE_INLINE void Job::barrier() const { detail::meet(context(), context().world, "barrier"); }
+DDPNODE_INLINE void Job::barrier(detail::CallSite site) const {
+  detail::agree(detail::Call(context(), "barrier", site));
+}
 DDPNODE_INLINE void Job::node_barrier() const { detail::meet(context(), context().node, "node_barrier"); }
 DDPNODE_INLINE void Job::master_barrier() const { detail::meet(context(), context().masters, "master_barrier"); }
 

@@ -111,7 +111,45 @@ class TerminateHandler {
   TerminateHandler& operator=(const TerminateHandler&) = delete;
   ~TerminateHandler() { std::set_terminate(previous_); }
 
+  /// For a job that does not own MPI, and is about to throw an error with an exit code of its own. If nobody catches
+  /// that, the process exits with it. Any other exception is left to the program's handler.
+  static void watch_as_guest(Context& context) {
+    if (context.owns_mpi) return;
+    const std::terminate_handler previous = std::set_terminate(&on_guest_terminate);
+    guest() = {context.weak_from_this(), previous == &on_guest_terminate ? guest().previous : previous};
+  }
+
  private:
+  struct Guest {
+    std::weak_ptr<Context> context;
+    std::terminate_handler previous = nullptr;
+  };
+  static Guest& guest() {
+    static Guest instance;
+    return instance;
+  }
+
+  [[noreturn]] static void on_guest_terminate() {
+    try {
+      if (const auto uncaught = std::current_exception()) std::rethrow_exception(uncaught);
+    } catch (const CollectiveError& error) {
+      const std::shared_ptr<Context> context = guest().context.lock();
+      if (error.exit_code() != 1 && context && !context->ended) {
+        log_collective_error(*context, error);
+        exit_together(*context, error.exit_code());
+      }
+      if (error.exit_code() != 1) flush_and_exit(error.exit_code());
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the handler below reports it
+    }
+    guest().previous();
+    std::abort();
+  }
+
+  [[noreturn]] static void flush_and_exit(int exit_code) {
+    is_ready(flush_in_background(), StandardError::exit_patience);
+    exit_at_once(exit_code);
+  }
+
   struct Active {
     Context* context = nullptr;
     std::thread::id thread;
@@ -147,9 +185,10 @@ class TerminateHandler {
     });
     if (failure) return;
     end_job(context);
-    finalize_mpi(Seconds(30));
-    is_ready(flush_in_background(), StandardError::exit_patience);
-    exit_at_once(exit_code);
+    int all = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &all);
+    if (all == context.world.size()) finalize_mpi(Seconds(30));  // else it would wait for ranks of other jobs
+    flush_and_exit(exit_code);
   }
 
   std::terminate_handler previous_;

@@ -74,7 +74,10 @@ class MpiGroup final : public Group {
   }
 
   void note_disagreement() override {
-    if (&comm_ == &call_.context().world) ++call_.context().disagreements;
+    Context& context = call_.context();
+    if (&comm_ != &context.world) return;
+    ++context.disagreements;
+    context.unpaired_calls.insert(call_.name_with_site());
   }
 
   void keep_in_touch(bool progressed) override { call_.keep_in_touch(progressed); }

@@ -7,11 +7,12 @@
 
 namespace ddpnode::detail {
 
-DDPNODE_INLINE std::string run_once(const Job& job, bool per_node, const std::function<std::string()>& work) {
+DDPNODE_INLINE std::string run_once(const Job& job, bool per_node, CallSite site,
+                                    const std::function<std::string()>& work) {
   Context& context = job.context();
   const Comm& ranks = per_node ? context.node : context.world;
   const char* const name = per_node ? "once_per_node" : "once_per_job";
-  agree(Call(context, name));  // what the ranks did before is done, and all of them are here
+  agree(Call(context, name, site));  // what the ranks did before is done, and all of them are here
   std::string bytes;
   const auto failure = failure_of([&] {  // outside any Call: this is the user's code, which has no time limit
     if (ranks.rank() == 0) bytes = work();

@@ -1,6 +1,7 @@
 // The templates of once.hpp, apart so that staging.hpp can give them without JSON.
 #pragma once
 
+#include <ddpnode/detail/base/call_site.hpp>
 #include <ddpnode/detail/group/plain_values.hpp>
 #include <functional>
 #include <string>
@@ -13,31 +14,31 @@ class Job;
 namespace detail {
 
 /// Runs `work` on each node master, or on the global master only, and gives its bytes to that master's ranks.
-std::string run_once(const Job& job, bool per_node, const std::function<std::string()>& work);
+std::string run_once(const Job& job, bool per_node, CallSite site, const std::function<std::string()>& work);
 
 template <class Work>
-auto once(const Job& job, bool per_node, Work& work) {
+auto once(const Job& job, bool per_node, CallSite site, Work& work) {
   using Result = std::remove_cvref_t<std::invoke_result_t<Work&>>;
   if constexpr (std::is_void_v<Result>) {
-    run_once(job, per_node, [&] {
+    run_once(job, per_node, site, [&] {
       std::invoke(work);
       return std::string();
     });
   } else {
-    return decode_value<Result>(run_once(job, per_node, [&] { return encode_value<Result>(std::invoke(work)); }));
+    return decode_value<Result>(run_once(job, per_node, site, [&] { return encode_value<Result>(std::invoke(work)); }));
   }
 }
 
 }  // namespace detail
 
 template <class Work>
-auto once_per_node(const Job& job, Work work) {
-  return detail::once(job, true, work);
+auto once_per_node(const Job& job, Work work, detail::CallSite site = detail::CallSite::here()) {
+  return detail::once(job, true, site, work);
 }
 
 template <class Work>
-auto once_per_job(const Job& job, Work work) {
-  return detail::once(job, false, work);
+auto once_per_job(const Job& job, Work work, detail::CallSite site = detail::CallSite::here()) {
+  return detail::once(job, false, site, work);
 }
 
 }  // namespace ddpnode

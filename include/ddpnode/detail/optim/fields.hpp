@@ -71,10 +71,10 @@ inline std::vector<torch::Tensor> parameters_of(const torch::optim::Optimizer& o
 
 /// Any other parameter would not be reduced, and the ranks would drift apart.
 inline void require_parameters_among(const std::vector<torch::Tensor>& of_model,
-                                     const torch::optim::Optimizer& optimizer) {
+                                     const std::vector<torch::Tensor>& of_optimizer) {
   std::unordered_set<const void*> own;
   for (const torch::Tensor& parameter : of_model) own.insert(parameter.unsafeGetTensorImpl());
-  for (const torch::Tensor& parameter : parameters_of(optimizer)) {
+  for (const torch::Tensor& parameter : of_optimizer) {
     if (own.contains(parameter.unsafeGetTensorImpl())) continue;
     fail("the optimiser has a parameter, ", describe(parameter), ", that the model does not: register it there");
   }

@@ -3,6 +3,7 @@
 
 #include <ddpnode/detail/optim/rules.hpp>
 #include <ddpnode/detail/optim/sharding.hpp>
+#include <ddpnode/detail/optim/tied.hpp>
 
 namespace ddpnode::detail {
 
@@ -24,6 +25,7 @@ class FusedStep {
   /// `skip` is undefined, or one float on the device. If that is 1 when the step's turn comes there, it changes
   /// nothing.
   FusedStep(torch::optim::Optimizer& optimizer, at::Tensor skip) : optimizer_(optimizer), skip_(std::move(skip)) {
+    join_tied_gradients(optimizer);
     for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
       for (const at::Tensor& parameter : optimizer.param_groups()[group].params()) {
         if (parameter.grad().defined()) turns_.emplace(parameter.unsafeGetTensorImpl(), group);
@@ -72,15 +74,12 @@ class FusedStep {
     return static_cast<const Options&>(optimizer_.param_groups()[group].options());
   }
 
-  /// Gives them the turns that they have left. Like LibTorch, that is one for each time that a parameter is listed.
+  /// Those that have not had their turn.
   void update(const std::vector<at::Tensor>& parameters) {
-    const std::size_t before = turns_.size();
     Launches launches;
     for (const at::Tensor& parameter : parameters) {
-      const auto [turn, end] = turns_.equal_range(parameter.unsafeGetTensorImpl());
-      if (turn != end) add(launches, parameter, turns_.extract(turn).mapped());
+      if (const auto turn = turns_.extract(parameter.unsafeGetTensorImpl())) add(launches, parameter, turn.mapped());
     }
-    if (turns_.size() == before) return;
     for (const auto& [launch, lists] : launches) {
       if (!launch.fused) {
         if (!skip_.defined() || skip_.item<float>() == 0) Rule::plain(lists, options_of(launch.group), launch.step);
@@ -89,7 +88,6 @@ class FusedStep {
                     skip_.defined() ? std::optional(skip_) : std::nullopt);
       }
     }
-    update(parameters);
   }
 
   void add(Launches& launches, const at::Tensor& parameter, std::size_t group) {
@@ -139,7 +137,7 @@ class FusedStep {
   torch::optim::Optimizer& optimizer_;
   at::Tensor skip_;
   const Shares* shares_ = nullptr;
-  std::multimap<const void*, std::size_t> turns_;     // parameters that have yet to be updated, and in which group
+  std::map<const void*, std::size_t> turns_;          // parameters that have yet to be updated, and in which group
   std::vector<std::pair<at::Tensor, bool>> counted_;  // and whether this step made its state
 };
 

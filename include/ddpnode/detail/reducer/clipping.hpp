@@ -1,4 +1,4 @@
-// Clipping by the global norm, without a wait for the device.
+// The size of gradients: whether they are finite, and clipping by the global norm without a wait for the device.
 #pragma once
 
 #include <ddpnode/detail/transport/tensors.hpp>
@@ -12,6 +12,12 @@ inline at::Tensor sum_of_squares(const std::vector<at::Tensor>& tensors, c10::De
   const auto dense = c10::fmap(
       tensors, [](const at::Tensor& tensor) { return tensor.is_sparse() ? tensor.coalesce().values() : tensor; });
   return at::stack(at::_foreach_norm(dense, 2)).to(at::kDouble).square().sum();
+}
+
+/// It makes the host wait. A sum is one fast pass, but may overflow.
+inline bool is_finite(const at::Tensor& tensor) {
+  const at::Tensor values = tensor.is_sparse() ? tensor._values() : tensor;
+  return std::isfinite(std::abs(values.sum().item().toComplexDouble())) || values.isfinite().all().item<bool>();
 }
 
 /// Scales them as torch::nn::utils::clip_grad_norm_ does. If the host `may_look` at the norm, it can skip that pass.

@@ -6,13 +6,14 @@
 
 namespace ddpnode::detail {
 
-DDPNODE_INLINE std::shared_ptr<Reducer> make_reducer(const Job& job, const torch::nn::Module& model,
+DDPNODE_INLINE std::shared_ptr<Reducer> make_reducer(const Job& job, std::shared_ptr<const torch::nn::Module> model,
                                                      const DdpOptions& options) {
   const BucketOptions buckets{options.bucket_bytes, options.compression == Compression::bf16, options.backend.connect};
-  return std::make_shared<Reducer>(job.context(), model, buckets, options.broadcast_buffers);
+  return std::make_shared<Reducer>(job.context(), std::move(model), buckets, options.broadcast_buffers);
 }
 
-DDPNODE_INLINE void require_hooks(const Reducer& reducer) { reducer.require_hooks(); }
+DDPNODE_INLINE void watch_for_drift(Reducer& reducer) { reducer.watch_for_drift(); }
+DDPNODE_INLINE void look_at_model(Reducer& reducer) { reducer.look_at_model(); }
 DDPNODE_INLINE void run_backward(Reducer& reducer, const torch::Tensor& loss, std::optional<std::int64_t> samples) {
   reducer.backward(loss, samples);
 }

@@ -67,12 +67,21 @@ class GradientBuckets {
     for (std::size_t bucket = 0; bucket < buckets_.size(); ++bucket) lay_out(plan, bucket);
   }
 
-  [[nodiscard]] bool holds(std::size_t index) const { return slots_[index].parameter.defined(); }
+  [[nodiscard]] bool holds(std::size_t index) const {
+    return index < slots_.size() && slots_[index].parameter.defined();
+  }
+  /// Whether it holds the parameter in the shape that this has now. A load can change that.
+  [[nodiscard]] bool fits(std::size_t index) const {
+    if (!holds(index)) return false;
+    const Slot& slot = slots_[index];
+    return !slot.gradient.defined() || (slot.gradient.sizes() == slot.parameter.sizes() &&
+                                        gradient_strides(slot.gradient) == gradient_strides(slot.parameter));
+  }
   [[nodiscard]] bool is_ready(std::size_t index) const { return slots_[index].ready; }
   /// Whether the parameter's .grad() is in the arena.
   [[nodiscard]] bool has_gradient_of(std::size_t index) const {
-    const Slot& slot = slots_[index];
     if (!transport_ || !holds(index)) return false;
+    const Slot& slot = slots_[index];
     const at::Tensor& gradient = slot.parameter.grad();
     return gradient.defined() && gradient.layout() == at::kStrided && gradient.data_ptr() == slot.gradient.data_ptr();
   }

@@ -5,11 +5,13 @@
 #include <torch/csrc/autograd/engine.h>
 
 #include <bit>
+#include <ddpnode/detail/optim/tied.hpp>
 #include <ddpnode/detail/reducer/clipping.hpp>
-#include <ddpnode/detail/reducer/gradient_hooks.hpp>
+#include <ddpnode/detail/reducer/drift_watch.hpp>
 #include <ddpnode/detail/reducer/sample_weights.hpp>
 #include <ddpnode/detail/reducer/sharded_steps.hpp>
 #include <ddpnode/detail/reducer/step_message.hpp>
+#include <ddpnode/detail/reducer/wrapped_model.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <memory>
 #include <optional>
@@ -19,22 +21,46 @@
 namespace ddpnode::detail {
 
 /// Its hooks run on autograd's thread, while the caller of backward waits. So one thread at a time uses it.
+///
+/// backward() may reach the models of other Reducers, which then follow it: they only accumulate, and reduce after it,
+/// with its sample counts. A rank that had no loss learns from the leader's message which ones those are.
 class Reducer {
  public:
   /// Checks that all ranks have the same model, and gives them rank 0's state. Collective.
-  Reducer(Context& context, const torch::nn::Module& module, BucketOptions options, bool broadcast_buffers)
-      : context_(context), options_(std::move(options)), parameters_(distinct(module.named_parameters())) {
+  Reducer(Context& context, std::shared_ptr<const torch::nn::Module> module, BucketOptions options,
+          bool broadcast_buffers)
+      : context_(context),
+        options_(std::move(options)),
+        broadcast_buffers_(broadcast_buffers),
+        model_(context, std::move(module), [this](std::size_t index, bool arrived) { on_gradient(index, arrived); }) {
     const Call call(context, "DistributedDataParallel");
-    if (!parameters_.empty()) device_ = parameters_.front().tensor.device();
-    agree(call, context.world, call.name() + describe_options(broadcast_buffers), torch_failure_of([&] { attach(); }));
-    const std::vector<NamedTensor> state = state_of(module);
+    const auto failure = torch_failure_of([&] {
+      if (options_.bytes == 0U) fail("bucket_bytes must be above 0");
+      model_.look();
+    });
+    device_ = model_.device();
+    agree(call, context.world, call.name() + describe_options(), failure);
+    const std::vector<NamedTensor> state = state_of(model_.module());
     require_same_state(call, state, 0);
     require_same(call, describe_gradients(), 0);
-    if (++context.ddp_models > 1) label_ = concat(" of model ", context.ddp_models);
-    if (broadcast_buffers) buffers_ = tensors_of(distinct(module.named_buffers()));
+    number_ = static_cast<std::size_t>(context.ddp_models++);
+    if (number_ > 0) label_ = concat(" of model ", number_ + 1);
+    used_.resize(compared_ = parameters_.size());
     agreed_buffer_bytes_ = buffer_bytes();
     make_buckets(call);
     broadcast(call, tensors_of(state));
+    context.reducers.push_back(this);
+  }
+  Reducer(const Reducer&) = delete;
+  Reducer& operator=(const Reducer&) = delete;
+  ~Reducer() {
+    std::erase(context_.reducers, this);
+    if (drift_watch_) drift_watch_->close();
+  }
+
+  /// For a loop that may never compare the ranks. Call it on all of them.
+  void watch_for_drift() {
+    if (context_.world.size() > 1) drift_watch_ = DriftWatch::start(context_, parameters_);
   }
 
   /// Runs backward if there is a loss, and reduces unless paused. See DistributedDataParallel::backward.
@@ -42,13 +68,15 @@ class Reducer {
     recover();
     double weight = 1;
     auto failure = torch_failure_of([&] {
-      require_hooks();
+      look_at_model();
       if (loss.defined() && loss.numel() != 1 && samples != 0) fail("the loss is ", describe(loss), ", not one number");
       if (sharded_) sharded_->begin_backward(std::nullopt);
       if (!samples && weights_.counted() && !paused()) fail(lost_count);
+      if (samples && !weights_.counted() && paused()) reduced_.require_zeroed(parameters_);
       if (samples) weight = weights_.add(*samples);
     });
     const auto differentiate = [&] {
+      const std::shared_ptr<void> leading = samples || !paused() ? lead() : nullptr;
       if (loss.defined() && loss.requires_grad() && weight != 0) loss.backward(torch::full_like(loss.detach(), weight));
     };
     if (paused()) {
@@ -60,6 +88,34 @@ class Reducer {
     begin(rider != nullptr ? rider->expected_samples : 0);
     phase_ = Phase::driven;
     end(failure ? failure : torch_failure_of(differentiate), rider);
+  }
+
+  /// Notices what the program has done to the model. Throws if its gradients could not be reduced. Not collective.
+  void look_at_model() {
+    model_.look();
+    // Backward may have come to a new parameter before it had a hook.
+    while (used_.size() < parameters_.size()) used_.push_back(parameters_[used_.size()].tensor.grad().defined());
+  }
+
+  /// Between steps: gives all ranks rank 0's values of the parameters that are new. Collective if there are any.
+  bool share_new_parameters() {
+    look_at_model();
+    const std::vector<NamedTensor> added = new_parameters();
+    if (added.empty()) return false;
+    const Call call(context_, "taking in new parameters" + label_);
+    agree(call);
+    require_same_state(call, added, 0);
+    broadcast_tensors(call, tensors_of(added), 0);
+    compared_ = parameters_.size();
+    share_buffers(call);
+    return true;
+  }
+
+  /// Between steps: what each reduction does with the buffers. Collective.
+  void share_buffers(const Call& call) {
+    look_at_model();
+    agree(call, context_.world, concat(call.name(), ", with buffers of ", buffer_bytes(), " bytes"));
+    if (broadcast_buffers_) broadcast_tensors(call, model_.buffers(), 0);
   }
 
   /// See DistributedDataParallel::shard and ShardedSteps.
@@ -95,6 +151,7 @@ class Reducer {
     }
     const at::Tensor squares = sum_of_squares(shares ? own : whole, device_);
     at::Tensor norm = (shares ? sum_over_ranks(squares) : squares).sqrt();
+    if (std::isinf(most)) return norm;
     const auto scale = [&] {
       scale_to_norm(sharded_ && sharded_->gradients_are_partial() ? own : whole, norm, most, !clock());
     };
@@ -115,19 +172,12 @@ class Reducer {
     return buckets_->transport() != nullptr ? buckets_->transport()->clock() : clock_of(device_);
   }
 
-  /// Throws if the model has changed so that its gradients would go unnoticed.
-  void require_hooks() const {
-    for (std::size_t index = 0; index < parameters_.size(); ++index) {
-      if (hooks_->is_hooked(index, parameters_[index].tensor)) continue;
-      fail(parameters_[index].name, " has changed its dtype or device; call to() before DistributedDataParallel");
-    }
-  }
-
   /// While a NoSync holds a copy of this, backward does not reduce.
   const std::shared_ptr<void> pause_token = std::make_shared<char>();
   std::int64_t step = 0;
   std::int64_t reduced_samples = 0;
-  StepTimer timer;  ///< hears of each wait, once a loop has started it
+  bool checks_gradients = false;  ///< then backward fails for one that is not finite. That makes the host wait
+  StepTimer timer;                ///< hears of each wait, once a loop has started it
 
  private:
   enum class Phase : std::uint8_t {
@@ -140,20 +190,10 @@ class Reducer {
 
   [[nodiscard]] bool paused() const { return pause_token.use_count() > 1; }
 
-  void attach() {
-    if (options_.bytes == 0U) fail("bucket_bytes must be above 0");
-    for (const NamedTensor& parameter : parameters_) {
-      if (parameter.tensor.device() == device_) continue;
-      fail("the model must be on one device, but ", parameters_.front().name, " is on ", device_.str(), " and ",
-           parameter.name, " on ", parameter.tensor.device().str());
-    }
-    hooks_.emplace(parameters_, [this](std::size_t index, bool arrived) { on_gradient(index, arrived); });
-  }
-
-  [[nodiscard]] std::string describe_options(bool broadcast_buffers) const {
+  [[nodiscard]] std::string describe_options() const {
     return concat(" (", c10::DeviceTypeName(device_.type(), true), options_.backend ? ", a back end" : "",
                   options_.bytes ? concat(", buckets of ", *options_.bytes, " bytes") : "",
-                  broadcast_buffers ? "" : ", own buffers", options_.compress ? ", bf16 compression)" : ")");
+                  broadcast_buffers_ ? "" : ", own buffers", options_.compress ? ", bf16 compression)" : ")");
   }
 
   [[nodiscard]] std::vector<std::string> describe_gradients() const {
@@ -175,22 +215,46 @@ class Reducer {
     for (const NamedTensor& parameter : parameters_) {
       if (parameter.tensor.is_complex()) fail(parameter.name, " is complex, which cannot be sharded");
     }
-    require_parameters_among(tensors_of(parameters_), optimizer);
+    require_parameters_among(tensors_of(parameters_), parameters_of(optimizer));
+    if (!aliases_among(parameters_of(optimizer)).empty())
+      fail("parameters that are tied by set_data() cannot be sharded: register one tensor under both names");
   }
 
   /// The parameters that have, or now need, a place in the buckets.
   [[nodiscard]] std::vector<bool> trainable() const {
     std::vector<bool> flags(parameters_.size());
     for (std::size_t index = 0; index < flags.size(); ++index) {
-      flags[index] = parameters_[index].tensor.requires_grad() || (buckets_ && buckets_->holds(index));
+      flags[index] = model_.still_has(index) &&
+                     (parameters_[index].tensor.requires_grad() || (buckets_ && buckets_->holds(index)));
     }
     return flags;
   }
 
+  [[nodiscard]] std::vector<NamedTensor> new_parameters() const {
+    return {parameters_.begin() + static_cast<std::ptrdiff_t>(compared_), parameters_.end()};
+  }
+
+  /// Why the buckets must be made anew, or nothing.
+  [[nodiscard]] std::string changes() const {
+    std::string text;
+    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+      const auto& [name, tensor] = parameters_[index];
+      if (index >= compared_) {
+        text += concat(", having added ", name, ' ', describe(tensor));
+      } else if (buckets_->holds(index) && !buckets_->fits(index)) {
+        text +=
+            concat(", having changed ", name, " to ", describe(tensor), " with strides ", list_of(tensor.strides()));
+      } else if (!buckets_->holds(index) && tensor.requires_grad() && model_.still_has(index)) {
+        text += concat(", having unfrozen ", name);
+      }
+    }
+    return text;
+  }
+
   [[nodiscard]] std::size_t buffer_bytes() const {
     std::size_t bytes = 0;
-    for (const at::Tensor& buffer : buffers_) bytes += buffer.nbytes();
-    return bytes;
+    for (const at::Tensor& buffer : model_.buffers()) bytes += buffer.nbytes();
+    return broadcast_buffers_ ? bytes : 0;
   }
 
   [[nodiscard]] std::string step_name() const { return concat("backward of step ", step, label_); }
@@ -220,10 +284,13 @@ class Reducer {
     const at::NoGradGuard no_grad;
     recover();
     if (sharded_) sharded_->begin_backward(arrived ? std::optional(index) : std::nullopt);
-    if (phase_ == Phase::idle && !paused()) begin_from_hook();
+    if (leader_ != nullptr) leader_->followers_.insert(number_);
+    if (phase_ == Phase::idle && !paused() && leader_ == nullptr) begin_from_hook();
     if (!arrived) return;
     used_[index] = true;
-    if (!buckets_->holds(index)) return;
+    if (checks_gradients && !is_finite(parameters_[index].tensor.grad()))
+      fail("the loss is finite, but the gradients are not, first that of ", parameters_[index].name);
+    if (!buckets_->fits(index)) return;
     if (phase_ == Phase::idle) {
       buckets_->store(index, 1);
     } else if (!buckets_->is_ready(index)) {
@@ -234,10 +301,41 @@ class Reducer {
     }
   }
 
+  /// While the result lives, the other models follow this one.
+  [[nodiscard]] std::shared_ptr<void> lead() {
+    for (Reducer* other : context_.reducers) other->leader_ = other == this ? nullptr : this;
+    return {nullptr, [this](void*) {
+              for (Reducer* other : context_.reducers) other->leader_ = nullptr;
+            }};
+  }
+
+  /// A flag for each model that the job has ever wrapped: whether it has followed this one, and should reduce now.
+  [[nodiscard]] std::vector<bool> take_followers() {
+    std::vector<bool> flags(static_cast<std::size_t>(context_.ddp_models));
+    for (const Reducer* other : context_.reducers)
+      flags[other->number_] = followers_.contains(other->number_) && !other->paused();
+    followers_.clear();
+    return flags;
+  }
+
+  /// Reduces what the leader's batches have left here.
+  void follow(const SampleWeights& leaders) {
+    recover();
+    const auto failure = torch_failure_of([&] {
+      look_at_model();
+      if (sharded_) sharded_->begin_backward(std::nullopt);
+      if (weights_.counted()) fail("batches were counted for two models: give all of a step to the same backward()");
+    });
+    weights_ = leaders;
+    begin(0);
+    end(failure, nullptr);
+  }
+
   void begin_from_hook() {
     if (!context_.threads_may_call_mpi && std::this_thread::get_id() != thread_) {
       fail("backward runs on a thread that may not call MPI: use ddp.backward(loss), or MPI_THREAD_MULTIPLE");
     }
+    look_at_model();
     const auto failure = weights_.counted() ? std::optional<std::string>(lost_count) : std::nullopt;
     begin(0);
     phase_ = Phase::hooked;
@@ -250,20 +348,20 @@ class Reducer {
   void begin(double expected_samples) {
     const at::NoGradGuard no_grad;
     reducing_ = std::exchange(weights_, {});
-    std::string unfrozen;
-    for (std::size_t index = 0; index < parameters_.size(); ++index) {
-      if (parameters_[index].tensor.requires_grad() && !buckets_->holds(index))
-        unfrozen += ' ' + parameters_[index].name;
-    }
-    const bool anew = is_out_of_step() || !unfrozen.empty();
+    used_.resize(parameters_.size());  // look_at_model() may have failed halfway
+    const std::string changed = changes();
+    const bool anew = is_out_of_step() || !changed.empty();
     if (anew || is_first_) {
       const Span span("ddp", "wait for other ranks");
       const Timed blocked(timer, TimeUse::blocked);
       const Call call(context_, step_name());
       Ballot own;
       reducing_.enter_into(own, context_.world.rank());
-      const std::string signature = call.name() + (unfrozen.empty() ? "" : ", having unfrozen" + unfrozen);
-      learn_total(SampleWeights::total(vote_together(call, signature, own)));
+      learn_total(SampleWeights::total(vote_together(call, call.name() + changed, own)));
+      if (compared_ < parameters_.size()) {
+        require_no_drift(call, new_parameters(), "After adding parameters, call ddpnode::broadcast(job, model)");
+        compared_ = parameters_.size();
+      }
       if (anew) make_buckets(call);
       is_first_ = false;
     }
@@ -297,6 +395,7 @@ class Reducer {
     if (!sharded_ || sharded_->needs_whole_gradients()) own.ballot.votes[whole_gradients] = 0;
     const Timed blocked(timer, TimeUse::blocked);
     std::optional<Span> span(std::in_place, "ddp", "wait for other ranks");
+    std::ranges::copy(take_followers(), std::back_inserter(used));
     auto [all, objection] = exchange_message(call, own, used, buckets_->transport());
     span.emplace("ddp", "wait for gradients");
     const bool whole = all.votes[whole_gradients] != abstention;
@@ -309,28 +408,40 @@ class Reducer {
     reduced_samples = SampleWeights::total(all);
     learn_total(reduced_samples);
     agreed_buffer_bytes_ = buffer_bytes();
-    if (context_.world.size() > 1) broadcast(call, buffers_);
+    if (context_.world.size() > 1 && broadcast_buffers_) broadcast(call, model_.buffers());
+    reduced_.remember(parameters_);
+    if (drift_watch_) drift_watch_->note_reduction();
     ++step;
+    span.reset();
+    for (Reducer* other : context_.reducers) {
+      if (used[parameters_.size() + other->number_]) other->follow(reducing_);
+    }
   }
 
   Context& context_;
   BucketOptions options_;
-  std::vector<NamedTensor> parameters_;
-  std::vector<at::Tensor> buffers_;
+  bool broadcast_buffers_;
+  WrappedModel model_;
+  const std::vector<NamedTensor>& parameters_ = model_.parameters();
+  std::size_t compared_ = 0;  // the first so many of those have had the same values on all ranks
   std::size_t agreed_buffer_bytes_ = 0;
   c10::Device device_ = c10::kCPU;
+  std::size_t number_ = 0;  // among the job's models
   std::string label_;
   std::thread::id thread_ = std::this_thread::get_id();
   std::unique_ptr<GradientBuckets> buckets_;
   std::int64_t disagreements_ = 0;  // the job's, when the buckets were made
   bool is_first_ = true;
   std::shared_ptr<ShardedSteps> sharded_;
-  std::optional<GradientHooks> hooks_;
+  std::shared_ptr<DriftWatch> drift_watch_;
 
   Phase phase_ = Phase::idle;
-  std::vector<bool> used_ = std::vector<bool>(parameters_.size());  // since the last reduction
-  SampleWeights weights_;                                           // the same
+  std::vector<bool> used_;           // since the last reduction
+  SampleWeights weights_;            // the same
+  std::set<std::size_t> followers_;  // the same, by their numbers
+  Reducer* leader_ = nullptr;
   SampleWeights reducing_;
+  ReducedGradients reduced_;
   double guess_ = 1;  // at the samples of all ranks
   double factor_ = 1;
   std::weak_ptr<void> callback_;

@@ -3,7 +3,7 @@
 // total that all ranks share, and the sums are corrected if it was wrong.
 #pragma once
 
-#include <ddpnode/detail/mpi/messages.hpp>
+#include <ddpnode/detail/reducer/watched_tensor.hpp>
 
 namespace ddpnode::detail {
 
@@ -62,6 +62,24 @@ class SampleWeights {
   bool counted_ = false;
   std::int64_t unit_ = 0;
   std::int64_t samples_ = 0;
+};
+
+/// The gradients that the last reduction has left. Weights for several batches would scale those too.
+class ReducedGradients {
+ public:
+  void remember(const std::vector<NamedTensor>& parameters) { marks_ = c10::fmap(parameters, mark_of); }
+
+  void require_zeroed(const std::vector<NamedTensor>& parameters) const {
+    const auto has_values = [](const NamedTensor& parameter) {
+      const at::Tensor& gradient = parameter.tensor.grad();
+      return gradient.defined() && (gradient.is_sparse() ? gradient._values() : gradient).ne(0).any().item<bool>();
+    };
+    if (marks_ == c10::fmap(parameters, mark_of) && std::ranges::any_of(parameters, has_values))
+      fail("batches with sample counts cannot be added to reduced gradients under no_sync(): call zero_grad() first");
+  }
+
+ private:
+  std::vector<GradientMark> marks_;
 };
 
 }  // namespace ddpnode::detail

@@ -94,25 +94,16 @@ class ShardedSteps final : public ShardHost {
 
  private:
   enum class Loop : std::uint8_t { unknown, plain, meddling };
-  struct Seen {
-    const void* tensor = nullptr;
-    std::int64_t version = 0;
-    bool operator==(const Seen&) const = default;
-  };
-
-  static Seen look_at(const at::Tensor& gradient) {
-    return gradient.defined() ? Seen{gradient.unsafeGetTensorImpl(), gradient._version()} : Seen();
-  }
 
   void remember_gradients() {
-    seen_ = c10::fmap(parameters_, [](const NamedTensor& parameter) { return look_at(parameter.tensor.grad()); });
+    seen_ = c10::fmap(parameters_, mark_of);
     seen_is_current_ = true;
   }
 
   void look_for_changes() {
     for (std::size_t index = 0; seen_is_current_ && index < seen_.size(); ++index) {
       const at::Tensor& gradient = parameters_[index].tensor.grad();
-      if (!gradient.defined() || look_at(gradient) == seen_[index]) continue;
+      if (!gradient.defined() || mark_of(parameters_[index]) == seen_[index]) continue;
       if (partial_) {
         fail("the gradient of ", parameters_[index].name,
              " was changed, or taken with data() or detach(), but this rank has only a share of it. With a ",
@@ -131,7 +122,7 @@ class ShardedSteps final : public ShardHost {
   bool meddled_ = false;
   bool partial_ = false;
   bool has_met_ = false;  // in a reduction, since the last update
-  std::vector<Seen> seen_;
+  std::vector<GradientMark> seen_;
   bool seen_is_current_ = false;  // no backward has begun since
   std::int64_t updates_ = 0;
 };

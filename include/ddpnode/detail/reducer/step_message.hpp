@@ -24,8 +24,8 @@ struct StepMessage {
   Rider* rider = nullptr;
 };
 
-/// Turns `used`, which has a flag for each parameter, into what any rank has used. The transport, if there is one,
-/// keeps working meanwhile. Collective.
+/// Turns `used`, which has a flag for each parameter and model, into what any rank has used. The transport, if there is
+/// one, keeps working meanwhile. Collective.
 inline Verdict exchange_message(const Call& call, StepMessage own, std::vector<bool>& used, Transport* transport) {
   Rider* const rider = own.rider;
   if (rider != nullptr && !rider->failure) {

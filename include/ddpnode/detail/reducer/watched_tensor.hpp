@@ -1,11 +1,24 @@
-// A tensor whose version counter also notices data() and detach(). LibTorch's clip_grad_norm_ changes gradients through
-// data(), which an ordinary counter misses.
+// Noticing that the program has changed a gradient.
 #pragma once
 
-#include <torch/types.h>
+#include <ddpnode/detail/transport/module_state.hpp>
 
 namespace ddpnode::detail {
 
+/// Differs from an earlier one if the gradient was replaced or written to.
+struct GradientMark {
+  const void* tensor = nullptr;
+  std::int64_t version = 0;
+  bool operator==(const GradientMark&) const = default;
+};
+
+inline GradientMark mark_of(const NamedTensor& parameter) {
+  const at::Tensor& gradient = parameter.tensor.grad();
+  return gradient.defined() ? GradientMark{gradient.unsafeGetTensorImpl(), gradient._version()} : GradientMark();
+}
+
+/// A tensor whose version counter also notices data() and detach(). LibTorch's clip_grad_norm_ changes gradients
+/// through data(), which an ordinary counter misses.
 class WatchedTensor final : public c10::TensorImpl {
  public:
   /// Another tensor over the same elements.

@@ -41,7 +41,9 @@ StagedData stage(const Job& job, const std::vector<std::filesystem::path>& sourc
   context.at_end.emplace_back([&context, staged, remove = options.remove_at_end]() mutable {
     release(staged, remove, context.log, context.stall_timeout);
   });
-  return result_of(staged, nullptr, gather_from_nodes(context));
+  StagedData data = result_of(staged, nullptr, gather_from_nodes(context));
+  if (data.is_shard()) context.shard_files = data.files().size();
+  return data;
 }
 
 template <class Lazy>
@@ -89,7 +91,9 @@ PendingStage stage_in_background(const Job& job, const std::vector<std::filesyst
     agree(waiting, context.world, "the wait for staging");
     return result_of(waited_for->result([&] { waiting.keep_in_touch(false); }), nullptr, gather);
   };
-  return {files_of(reader, gather), [reader](std::string_view name) { return reader->read(name); }, wait};
+  FileList files = files_of(reader, gather);
+  if (files.is_shard()) context.shard_files = files.size();
+  return {std::move(files), [reader](std::string_view name) { return reader->read(name); }, wait};
 }
 
 #ifdef DDPNODE_PRECOMPILED

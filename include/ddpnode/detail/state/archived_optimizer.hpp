@@ -1,29 +1,16 @@
 // Any optimiser, through the save() and load() that LibTorch gives each one.
 #pragma once
 
-#include <ddpnode/detail/state/saved_state.hpp>
+#include <ddpnode/detail/state/parameter_groups.hpp>
 #include <typeinfo>
 
 namespace ddpnode::detail {
 
-/// The names of the parameters that a Checkpointer knows, by address.
-using ParameterNames = std::map<const void*, std::string>;
-
-inline const std::string& parameter_name(const ParameterNames& names, const torch::Tensor& parameter) {
-  const auto name = names.find(parameter.unsafeGetTensorImpl());
-  if (name == names.end()) {
-    fail("it has a parameter, ", describe_entry(entry_of("", parameter)),
-         ", that is in no tracked module and is no tracked tensor: track that too");
-  }
-  return name->second;
-}
-
-/// Throws unless `saved` is of an optimiser of this type, with this many parameter groups.
-inline void check_saved_optimizer(const nlohmann::json& saved, const std::string& type, std::size_t groups) {
-  if (json_text(saved, "type") != type) fail("it was saved as ", json_text(saved, "type"), " but is ", type, " now");
-  if (const std::size_t then = json_array(saved, "groups").size(); then != groups) {
-    fail("it was saved with ", counted(then, "parameter group"), " but has ", groups, " now");
-  }
+/// All that is known of any optimiser's options: {"lr": ...}, if they have one.
+inline nlohmann::json rate_among(torch::optim::OptimizerOptions& options) {
+  nlohmann::json known = nlohmann::json::object();
+  failure_of([&] { known = {{"lr", options.get_lr()}}; });  // LibTorch's way to say that there is none is to throw
+  return known;
 }
 
 /// The keys that have been written. An archive does not list them, but each is an attribute of the class that it
@@ -39,26 +26,27 @@ inline std::vector<std::string> keys_of(const torch::serialize::OutputArchive& a
 /// rates are kept beside it.
 class ArchivedOptimizer {
  public:
-  ArchivedOptimizer(torch::optim::Optimizer& optimizer, const ParameterNames& names) : optimizer_(optimizer) {
-    for (const auto& group : optimizer.param_groups()) {
-      auto& named = groups_.emplace_back();
-      for (const torch::Tensor& parameter : group.params()) {
-        named.push_back(parameter_name(names, parameter));
-        if (device_.is_cpu()) device_ = parameter.device();
-      }
+  ArchivedOptimizer(torch::optim::Optimizer& optimizer, const OptimizerSetting& setting)
+      : optimizer_(optimizer), groups_(optimizer, setting) {
+    for (const torch::Tensor& parameter : parameters_of(optimizer)) {
+      if (device_.is_cpu()) device_ = parameter.device();
     }
   }
 
-  [[nodiscard]] SavedState capture() const {
-    SavedState saved{{{"type", type()}, {"groups", nlohmann::json::array()}}};
+  /// What is kept beside the archive. The archive itself differs between ranks, since it holds addresses.
+  [[nodiscard]] nlohmann::json outline() const {
+    nlohmann::json value{{"type", type()}, {"groups", nlohmann::json::array()}};
     for (std::size_t group = 0; group < groups_.size(); ++group) {
-      nlohmann::json fields = {{"order", groups_[group]}};
-      failure_of([&] {  // LibTorch's way to say that options have no learning rate is to throw
-        const double rate = optimizer_.param_groups()[group].options().get_lr();
-        fields["lr"] = rate;
-      });
-      saved.value["groups"].push_back(std::move(fields));
+      const nlohmann::json options = rate_among(groups_.options(group));
+      nlohmann::json& fields = value["groups"].emplace_back(options);
+      fields["order"] = order_of(group);
+      groups_.save_changes(group, options, fields);
     }
+    return value;
+  }
+
+  [[nodiscard]] SavedState capture() const {
+    SavedState saved{outline()};
     torch::serialize::OutputArchive archive;
     define_lbfgs_workspace();
     optimizer_.save(archive);
@@ -73,32 +61,39 @@ class ArchivedOptimizer {
     return saved;
   }
 
-  [[nodiscard]] Restoration plan(const nlohmann::json& saved, const std::vector<TensorEntry>& entries) const {
-    check_saved_optimizer(saved, type(), groups_.size());
-    const nlohmann::json& groups = json_array(saved, "groups");
+  [[nodiscard]] Restoration plan(const nlohmann::json& saved, const std::vector<TensorEntry>& entries) {
+    const nlohmann::json& groups = groups_.grow_to(saved, type());
     std::map<std::size_t, double> rates;
     for (std::size_t group = 0; group < groups_.size(); ++group) {
       const auto order = json_array(groups[group], "order").get<std::vector<std::string>>();
-      const auto [then, now] = std::ranges::mismatch(order, groups_[group]);
-      if (order != groups_[group]) {
+      const std::vector<std::string> own = order_of(group);
+      const auto [then, now] = std::ranges::mismatch(order, own);
+      if (order != own) {
         fail("parameter group ", group, " had ", then == order.end() ? "nothing more" : "'" + *then + "'",
-             " where it has ", now == groups_[group].end() ? "nothing more" : "'" + *now + "'", " now");
+             " where it has ", now == own.end() ? "nothing more" : "'" + *now + "'", " now");
       }
       if (groups[group].contains("lr")) rates[group] = groups[group]["lr"].get<double>();
+      groups_.compare_options(group, groups[group], groups[group]);
     }
     std::vector<torch::Tensor> archives;  // none, or one
     for (const TensorEntry& entry : entries) {
       if (entry.name != "archive") fail("it has no use for '", entry.name, "'");
       archives.push_back(empty_for(entry, torch::kCPU));
     }
-    return {archives, [self = *this, archives, rates] {
-              for (const torch::Tensor& bytes : archives) self.load(bytes);
-              for (const auto& [group, rate] : rates) self.optimizer_.param_groups()[group].options().set_lr(rate);
-            }};
+    const auto commit = [self = *this, archives, rates] {
+      self.groups_.install();
+      for (const torch::Tensor& bytes : archives) self.load(bytes);
+      for (const auto& [group, rate] : rates) self.groups_.options(group).set_lr(rate);
+    };
+    return {.targets = archives, .commit = commit, .warning = groups_.warning()};
   }
 
  private:
   [[nodiscard]] std::string type() const { return c10::demangle(typeid(optimizer_).name()); }
+
+  [[nodiscard]] std::vector<std::string> order_of(std::size_t group) const {
+    return c10::fmap(groups_[group], [](const NamedTensor& parameter) { return parameter.name; });
+  }
 
   /// LBFGS has a list of tensors that it assigns before each use. An archive cannot hold those that it has not yet.
   void define_lbfgs_workspace() const {
@@ -130,7 +125,7 @@ class ArchivedOptimizer {
   }
 
   torch::optim::Optimizer& optimizer_;
-  std::vector<std::vector<std::string>> groups_;
+  ParameterGroups groups_;
   torch::Device device_ = torch::kCPU;
 };
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <ddpnode/checkpoint.hpp>
+#include <ddpnode/detail/base/exit_code.hpp>
 #include <ddpnode/detail/checkpoint/save_schedule.hpp>
+#include <ddpnode/detail/mpi/lifetime.hpp>
 #include <ddpnode/detail/state/tracked_state.hpp>
 
 namespace ddpnode {
@@ -16,6 +18,26 @@ struct Checkpointer::State {
 
   [[nodiscard]] detail::Call call(const char* name) const { return {job.context(), name, timeout}; }
   [[nodiscard]] bool is_saver() const { return job.topology().is_global_master(); }
+
+  /// Takes the directories for this job, or takes them anew with another rule for the best. Collective.
+  void open(bool higher_is_better) {
+    using namespace detail;
+    if (store && higher_is_better == retention.higher_is_better) return;
+    if (store) together(call("Checkpointer"), [&] { close(*store); });
+    retention.higher_is_better = higher_is_better;
+    store = std::make_shared<CheckpointStore>(group_call(call("Checkpointer")), directories, retention,
+                                              job.context().scratch_option);
+    job.context().at_end.emplace_back([weak = std::weak_ptr(store)] {  // an uncaught exception runs no destructor
+      if (const auto alive = weak.lock()) close(*alive);
+    });
+  }
+
+  static void close(detail::CheckpointStore& open) {
+    const auto failure = open.close();
+    if (!failure) return;
+    detail::forbid_exit_code_0();
+    detail::fail(*failure);
+  }
 
   /// Also finds out early, not at the first save, what cannot be saved.
   void reserve_memory() const {
@@ -37,7 +59,10 @@ struct Checkpointer::State {
   std::optional<Seconds> timeout;
   detail::SaveSchedule schedule;
   detail::TrackedState tracked;
+  std::vector<std::filesystem::path> directories;
+  detail::Retention retention;
   std::shared_ptr<detail::CheckpointStore> store;
+  bool has_begun = false;  // to resume or to save
   bool has_stepped = false;
 };
 
@@ -47,19 +72,14 @@ DDPNODE_INLINE Checkpointer::Checkpointer(const Job& job, const std::filesystem:
   using namespace detail;
   if (directory.empty()) fail("a Checkpointer needs a directory");
   if (options.keep < 1) fail("a Checkpointer must keep at least 1 checkpoint, not ", options.keep);
-  std::vector<fs::path> directories{directory};
-  if (!options.second_directory.empty()) directories.push_back(options.second_directory);
-  const Retention retention{options.keep, options.higher_is_better};
-  state_->store = std::make_shared<CheckpointStore>(group_call(state_->call("Checkpointer")), directories, retention,
-                                                    job.context().scratch_option);
-  job.context().at_end.emplace_back([weak = std::weak_ptr(state_->store)] {  // an uncaught exception runs no destructor
-    const auto store = weak.lock();
-    if (const auto failure = store ? store->close() : std::nullopt) fail(*failure);
-  });
+  state_->directories = {directory};
+  if (!options.second_directory.empty()) state_->directories.push_back(options.second_directory);
+  state_->retention.keep = options.keep;
+  state_->open(options.higher_is_better);
 }
 
 DDPNODE_INLINE Checkpointer::~Checkpointer() {
-  const auto failure = state_->store->close();
+  const auto failure = detail::failure_of([&] { State::close(*state_->store); });
   if (!failure) return;
   const detail::Context& context = state_->job.context();
   context.log.write(LogLevel::error, *failure);
@@ -77,6 +97,7 @@ DDPNODE_INLINE std::optional<std::int64_t> Checkpointer::resume() {
   const Call call = state_->call("Checkpointer::resume");
   const GroupCall all = group_call(call);
   all.agree(concat(call.name(), " of ", state_->tracked.signature()));
+  if (!std::exchange(state_->has_begun, true)) state_->tracked.note_start();
   const auto step = state_->store->resume(all, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
     state_->tracked.restore(state_->job, call, root, std::move(loaded), folder);
   });
@@ -101,21 +122,29 @@ DDPNODE_INLINE void Checkpointer::save(std::int64_t step, std::optional<double> 
     if (const auto& check = state_->job.context().before_save) check();
     const Call call = state_->call("Checkpointer::save");
     const GroupCall all = group_call(call);
+    TrackedState& tracked = state_->tracked;
+    state_->has_begun = true;
     std::string own;
-    const auto failure = failure_of([&] {
+    CommonState common(step, /*alone=*/all.size() == 1);
+    TrackedState::Collected collected;
+    const auto failure = torch_failure_of([&] {
       state_->store->check_before_save(step);
-      own = state_->tracked.capture_own(all.rank());
+      own = tracked.capture_own(all.rank());
+      collected = tracked.capture_common(common);
     });
-    all.agree(concat(call.name(), " of ", state_->tracked.signature(), " at step ", step), failure);
+    const std::string signature = concat(call.name(), " of ", tracked.signature(), " at step ", step);
+    const NamedTensors buffers = common.compare(call, signature, failure, tracked.modules());
+    if (!buffers.empty()) own = tracked.capture_own(all.rank(), buffers);
     const std::vector<std::string> ranks = all.group().gather(std::move(own), 0);
-    const TrackedState::Collected collected = state_->tracked.collect(call);
-    state_->store->save(all, step, score, [&] { return state_->tracked.capture(ranks, collected); });
+    tracked.collect(call, collected);
+    state_->store->save(all, step, score, [&] { return tracked.capture(ranks, std::move(collected)); });
   }
   state_->schedule.note_save(step);
   const auto message = state_->schedule.take_stop_message();
   if (!message) return;
   if (state_->is_saver()) state_->store->skip_older();
   wait();
+  TerminateHandler::watch_as_guest(state_->job.context());
   throw Preempted(*message, step);
 }
 

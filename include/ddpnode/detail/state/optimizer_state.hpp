@@ -12,12 +12,13 @@ namespace ddpnode::detail {
 template <class Options, class State>
 class OptimizerState {
  public:
-  OptimizerState(std::string type, torch::optim::Optimizer& optimizer, const ParameterNames& names)
-      : type_(std::move(type)), optimizer_(optimizer) {
-    for (const auto& group : optimizer.param_groups()) {
-      auto& named = groups_.emplace_back();
-      for (const torch::Tensor& parameter : group.params()) named.emplace(parameter_name(names, parameter), parameter);
-    }
+  OptimizerState(std::string type, torch::optim::Optimizer& optimizer, const OptimizerSetting& setting)
+      : type_(std::move(type)), optimizer_(optimizer), groups_(optimizer, setting) {}
+
+  static nlohmann::json fields_of(torch::optim::OptimizerOptions& options) {
+    nlohmann::json fields;
+    for_each_field(static_cast<Options&>(options), [&](const char* name, auto& option) { fields[name] = option; });
+    return fields;
   }
 
   /// Each tensor passes through `as_saved(parameter, tensor)`, in the same order on all ranks.
@@ -25,9 +26,10 @@ class OptimizerState {
   [[nodiscard]] SavedState capture(AsSaved as_saved) const {
     SavedState saved{{{"type", type_}, {"groups", nlohmann::json::array()}}};
     for (std::size_t group = 0; group < groups_.size(); ++group) {
-      nlohmann::json fields = {{"parameters", nlohmann::json::object()}};
-      for_each_field(options_of(group), [&](const char* name, auto& option) { fields["options"][name] = option; });
-      for (const auto& named : groups_[group]) {
+      const nlohmann::json options = fields_of(groups_.options(group));
+      nlohmann::json fields = {{"options", options}, {"parameters", nlohmann::json::object()}};
+      groups_.save_changes(group, options, fields);
+      for (const auto& named : by_name(group)) {
         nlohmann::json& counters = fields["parameters"][named.first];
         auto* const state = find_state(optimizer_, named.second);
         if (state == nullptr) continue;
@@ -45,9 +47,8 @@ class OptimizerState {
     return saved;
   }
 
-  [[nodiscard]] Restoration plan(const nlohmann::json& saved, const std::vector<TensorEntry>& entries) const {
-    check_saved_optimizer(saved, type_, groups_.size());
-    const nlohmann::json& groups = json_array(saved, "groups");
+  [[nodiscard]] Restoration plan(const nlohmann::json& saved, const std::vector<TensorEntry>& entries) {
+    const nlohmann::json& groups = groups_.grow_to(saved, type_);
     const std::shared_ptr<const Shares> shares = shares_of(optimizer_);
     std::map<std::string, std::size_t> positions;
     for (const TensorEntry& entry : entries) positions.emplace(entry.name, positions.size());
@@ -60,11 +61,13 @@ class OptimizerState {
       for_each_field(options.emplace_back(options_of(group)), [&](const char* name, auto& option) {
         json_member(json_member(groups[group], "options"), name).get_to(option);
       });
+      groups_.compare_options(group, groups[group], json_member(groups[group], "options"));
       const nlohmann::json& parameters = json_member(groups[group], "parameters");
+      const std::map<std::string, torch::Tensor> own = by_name(group);
       for (const auto& item : parameters.items()) {
-        if (!groups_[group].contains(item.key())) fail("'", item.key(), "' is no longer in parameter group ", group);
+        if (!own.contains(item.key())) fail("'", item.key(), "' is no longer in parameter group ", group);
       }
-      for (const auto& named : groups_[group]) {
+      for (const auto& named : own) {
         if (!parameters.contains(named.first)) fail("'", named.first, "' was not in parameter group ", group);
         const nlohmann::json& counters = parameters[named.first];
         if (counters.is_null()) continue;  // it has never had a gradient
@@ -88,15 +91,22 @@ class OptimizerState {
     return {targets, [self = *this, options, states] { self.install(options, states); },
             [shares, parameter_of](std::size_t i, const torch::Tensor& whole) {
               return own_share(parameter_of[i], shares.get(), whole);
-            }};
+            },
+            groups_.warning()};
   }
 
  private:
-  [[nodiscard]] Options& options_of(std::size_t group) const {
-    return static_cast<Options&>(optimizer_.param_groups()[group].options());
+  [[nodiscard]] Options& options_of(std::size_t group) const { return static_cast<Options&>(groups_.options(group)); }
+
+  /// A tied parameter comes once.
+  [[nodiscard]] std::map<std::string, torch::Tensor> by_name(std::size_t group) const {
+    std::map<std::string, torch::Tensor> parameters;
+    for (const auto& [name, parameter] : groups_[group]) parameters.emplace(name, parameter);
+    return parameters;
   }
 
   void install(const std::vector<Options>& options, const std::vector<std::pair<torch::Tensor, State>>& states) const {
+    groups_.install();
     for (std::size_t group = 0; group < options.size(); ++group) options_of(group) = options[group];
     optimizer_.state().clear();
     for (const auto& [parameter, state] : states) {
@@ -106,21 +116,27 @@ class OptimizerState {
 
   std::string type_;
   torch::optim::Optimizer& optimizer_;
-  std::vector<std::map<std::string, torch::Tensor>> groups_;
+  ParameterGroups groups_;
 };
 
-inline Tracked tracked_by_archive(torch::optim::Optimizer& optimizer, const std::function<ParameterNames()>& names) {
-  const auto now = [&optimizer, names] { return ArchivedOptimizer(optimizer, names()); };
+inline Tracked tracked_by_archive(torch::optim::Optimizer& optimizer, const OptimizerSetting& setting) {
+  const auto now = [&optimizer, setting] { return ArchivedOptimizer(optimizer, setting); };
   return {.capture = [now] { return now().capture(); },
           .plan = [now](const nlohmann::json& saved,
                         const std::vector<TensorEntry>& entries) { return now().plan(saved, entries); },
-          .runs_users_code = true};
+          .runs_users_code = true,
+          .outline = [now] { return now().outline(); },
+          .note_start = start_noter(optimizer, setting, rate_among)};
 }
 
 /// Whether a class that derives from `Plain` keeps more than that does.
 template <class Plain, class Options, class State>
 bool has_more_state(Plain& optimizer) {
-  if (shares_of(optimizer)) return false;  // it cannot call save()
+  auto* const shardable = dynamic_cast<Shardable*>(&optimizer);  // whose save() throws while it is sharded
+  const std::shared_ptr<void> at_end(
+      nullptr, [shardable, sharding = shardable ? std::exchange(shardable->sharding, nullptr) : nullptr](void*) {
+        if (shardable != nullptr) shardable->sharding = sharding;
+      });
   for (const auto& group : optimizer.param_groups()) {
     if (const auto& options = group.options(); typeid(options) != typeid(Options)) return true;
   }
@@ -135,15 +151,17 @@ bool has_more_state(Plain& optimizer) {
 }
 
 template <class Plain, class Options, class State>
-Tracked tracked_as(const char* type, Plain& optimizer, const std::function<ParameterNames()>& names) {
-  const auto now = [type, &optimizer, names] { return OptimizerState<Options, State>(type, optimizer, names()); };
+Tracked tracked_as(const char* type, Plain& optimizer, const OptimizerSetting& setting) {
+  const auto now = [type, &optimizer, setting] { return OptimizerState<Options, State>(type, optimizer, setting); };
   const std::type_info& kind = typeid(optimizer);
   const bool is_users =
       kind != typeid(Plain) && kind != typeid(FusedAdamW) && kind != typeid(FusedAdam) && kind != typeid(FusedSGD);
-  const Tracked archived = tracked_by_archive(optimizer, names);
+  const Tracked archived = tracked_by_archive(optimizer, setting);
   const auto capture = [now, is_users, archived, &optimizer] {
-    if (is_users && has_more_state<Plain, Options, State>(optimizer)) return archived.capture();
-    return now().capture([](const torch::Tensor&, const torch::Tensor& own) { return own; });
+    const auto as_it_is = [](const torch::Tensor&, const torch::Tensor& own) { return own; };
+    if (!is_users || !has_more_state<Plain, Options, State>(optimizer)) return now().capture(as_it_is);
+    if (shares_of(optimizer)) fail("it has state beyond that of its base class, so it must not be sharded");
+    return archived.capture();
   };
   const auto plan = [now, is_users, archived, type](const nlohmann::json& saved,
                                                     const std::vector<TensorEntry>& entries) {
@@ -156,21 +174,31 @@ Tracked tracked_as(const char* type, Plain& optimizer, const std::function<Param
     together(call, [&] { state.emplace(now()); });
     return state->capture(ShareCollector(call, optimizer, *shares, 0));
   };
-  return {.capture = capture, .plan = plan, .collect = collect, .runs_users_code = is_users};
+  const auto outline = [capture, is_users, archived, &optimizer]() -> std::optional<nlohmann::json> {
+    if (shares_of(optimizer)) return capture().value;
+    return is_users ? archived.outline() : std::nullopt;
+  };
+  return {.capture = capture,
+          .plan = plan,
+          .collect = collect,
+          .runs_users_code = is_users,
+          .outline = outline,
+          .note_start = is_users ? archived.note_start
+                                 : start_noter(optimizer, setting, OptimizerState<Options, State>::fields_of)};
 }
 
-inline Tracked tracked(torch::optim::Optimizer& optimizer, const std::function<ParameterNames()>& names) {
+inline Tracked tracked(torch::optim::Optimizer& optimizer, const OptimizerSetting& setting) {
   using namespace torch::optim;
   Optimizer* const any = &optimizer;
-  if (auto* it = dynamic_cast<SGD*>(any)) return tracked_as<SGD, SGDOptions, SGDParamState>("SGD", *it, names);
-  if (auto* it = dynamic_cast<Adam*>(any)) return tracked_as<Adam, AdamOptions, AdamParamState>("Adam", *it, names);
+  if (auto* it = dynamic_cast<SGD*>(any)) return tracked_as<SGD, SGDOptions, SGDParamState>("SGD", *it, setting);
+  if (auto* it = dynamic_cast<Adam*>(any)) return tracked_as<Adam, AdamOptions, AdamParamState>("Adam", *it, setting);
   if (auto* it = dynamic_cast<AdamW*>(any))
-    return tracked_as<AdamW, AdamWOptions, AdamWParamState>("AdamW", *it, names);
+    return tracked_as<AdamW, AdamWOptions, AdamWParamState>("AdamW", *it, setting);
   if (auto* it = dynamic_cast<RMSprop*>(any))
-    return tracked_as<RMSprop, RMSpropOptions, RMSpropParamState>("RMSprop", *it, names);
+    return tracked_as<RMSprop, RMSpropOptions, RMSpropParamState>("RMSprop", *it, setting);
   if (auto* it = dynamic_cast<Adagrad*>(any))
-    return tracked_as<Adagrad, AdagradOptions, AdagradParamState>("Adagrad", *it, names);
-  return tracked_by_archive(optimizer, names);
+    return tracked_as<Adagrad, AdagradOptions, AdagradParamState>("Adagrad", *it, setting);
+  return tracked_by_archive(optimizer, setting);
 }
 
 /// Its count of steps, which is protected. The learning rates are among the optimiser's options.

@@ -28,7 +28,7 @@ struct Restoration {
   std::function<torch::Tensor(std::size_t, const torch::Tensor&)> part_of = [](std::size_t, const torch::Tensor& all) {
     return all;
   };
-  std::string warning{};  ///< why it stays as it is
+  std::string warning{};  ///< what the user may not expect, to follow the item's name
 };
 
 /// Something that a Checkpointer saves.
@@ -40,6 +40,10 @@ struct Tracked {
   /// For state that may be spread over the ranks. If it is, rank 0 gets what stands in for capture(). Collective.
   std::function<std::optional<SavedState>(const Call&)> collect{};
   bool runs_users_code = false;  ///< which may count on a step having been taken
+  /// If it gives a value, the ranks compare that, since capture() differs between them or is for rank 0 alone.
+  std::function<std::optional<nlohmann::json>()> outline{};
+  /// Notes how the program has set the item up, so that what training changes later can be saved and made again.
+  std::function<void()> note_start = [] {};
 };
 
 inline void add_buffers(const torch::nn::Module& module, const std::string& prefix, NamedTensors& tensors) {
@@ -88,11 +92,49 @@ inline std::vector<torch::Tensor> match_state_dict(const torch::nn::Module& modu
   return targets;
 }
 
-inline Tracked tracked(torch::nn::Module& module) {
-  return {[&module] { return SavedState{{}, state_dict(module)}; },
-          [&module](const nlohmann::json&, const std::vector<TensorEntry>& entries) {
-            return Restoration{match_state_dict(module, entries)};
+/// Whether each parameter requires a gradient, by name.
+using TrainableFlags = std::map<std::string, bool>;
+
+/// Null unless parameters were frozen, unfrozen or added since the `start`.
+inline nlohmann::json changes_since(const TrainableFlags& start, const torch::nn::Module& module) {
+  nlohmann::json changes;
+  for (const auto& parameter : module.named_parameters()) {
+    if (!parameter->defined()) continue;
+    const auto first = start.find(parameter.key());
+    if (first == start.end()) changes["added"].push_back(parameter.key());
+    if (first == start.end() || first->second != parameter->requires_grad())
+      changes["requires_grad"][parameter.key()] = parameter->requires_grad();
+  }
+  return changes;
+}
+
+inline Restoration plan_module(torch::nn::Module& module, const nlohmann::json& saved,
+                               const std::vector<TensorEntry>& entries) {
+  const auto parameters = module.named_parameters();
+  const nlohmann::json changes = saved.is_object() ? saved : nlohmann::json::object();
+  for (const auto& name : changes.value("added", std::vector<std::string>())) {
+    if (parameters.contains(name)) continue;
+    fail("'", name, "' was added to the model during the run, and a checkpoint cannot make it again: register it ",
+         "from the start, frozen until it is needed");
+  }
+  std::vector<std::pair<torch::Tensor, bool>> flags;
+  for (const auto& [name, flag] : changes.value("requires_grad", TrainableFlags())) {
+    if (parameters.contains(name)) flags.emplace_back(parameters[name], flag);
+  }
+  return {match_state_dict(module, entries), [flags] {
+            for (const auto& [parameter, flag] : flags) parameter.set_requires_grad(flag);
           }};
+}
+
+inline Tracked tracked(torch::nn::Module& module) {
+  const auto start = std::make_shared<TrainableFlags>();
+  return {.capture = [&module, start] { return SavedState{changes_since(*start, module), state_dict(module)}; },
+          .plan = std::bind_front(plan_module, std::ref(module)),
+          .note_start =
+              [&module, start] {
+                for (const auto& parameter : module.named_parameters())
+                  (*start)[parameter.key()] = parameter->defined() && parameter->requires_grad();
+              }};
 }
 
 /// Restored in place if shape and dtype are the same. Else it is replaced, unless autograd knows it.
@@ -137,8 +179,9 @@ inline Tracked tracked(const torch::Generator& generator) {
             const std::string own = describe_entry(entry_of("state", generator_state(generator)));
             if (entries.size() != 1 || entries[0].name != "state") fail("it was not saved as a generator");
             if (describe_entry(entries[0]) != own) {  // CUDA's, for one, changed its size in LibTorch 2.1
-              return Restoration{.targets = {empty_for(entries[0], torch::kCPU)},
-                                 .warning = "it is from another kind of generator, or another LibTorch"};
+              return Restoration{
+                  .targets = {empty_for(entries[0], torch::kCPU)},
+                  .warning = "stays as it is: it is from another kind of generator, or another LibTorch"};
             }
             const torch::Tensor state = empty_for(entries[0], torch::kCPU);
             return Restoration{{state}, [generator, state] { set_generator_state(generator, state); }};

@@ -5,6 +5,7 @@
 #include <ddpnode/detail/checkpoint/shares.hpp>
 #include <ddpnode/detail/checkpoint/store.hpp>
 #include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/state/common_state.hpp>
 #include <ddpnode/detail/state/download.hpp>
 #include <ddpnode/detail/state/optimizer_state.hpp>
 #include <ddpnode/detail/transport/tensors.hpp>
@@ -74,9 +75,17 @@ class TrackedState {
     named_.emplace_back(name, item);
     const auto* module = std::get_if<torch::nn::Module*>(&item);
     if (module == nullptr) return;
+    if (!per_rank) modules_.emplace(name, *module);
     for (const torch::Tensor& parameter : (*module)->parameters()) {
       if (parameter.is_cuda() && !has("random-cuda"))
         add("random-cuda", tracked(at::globalContext().defaultGenerator(parameter.device())), true);
+    }
+  }
+
+  /// See Tracked::note_start. track() has done so too, for a program that never resumes.
+  void note_start() const {
+    for (const Items* items : {&job_, &own_}) {
+      for (const auto& item : *items) item.second.note_start();
     }
   }
 
@@ -87,8 +96,8 @@ class TrackedState {
     return concat('{', names, '}');
   }
 
-  /// This rank's own part, for rank 0.
-  [[nodiscard]] std::string capture_own(int rank) const {
+  /// This rank's own part, for rank 0. `buffers` are from compare().
+  [[nodiscard]] std::string capture_own(int rank, const NamedTensors& buffers = {}) const {
     nlohmann::json values = nlohmann::json::object();
     for (const auto& [name, item] : named_) {
       auto* const* optimizer = std::get_if<torch::optim::Optimizer*>(&item);
@@ -102,6 +111,8 @@ class TrackedState {
       for (const auto& named : saved.tensors)
         tensors.emplace_back(concat(rank, '/', name, '/', named.first), named.second);
     }
+    for (const auto& [name, buffer] : buffers)
+      tensors.emplace_back(concat(rank, '/', own_buffers_name, '/', name), buffer);
     std::string bytes;
     put_text(bytes, values.dump());
     put_text(bytes, encode_safetensors(std::move(tensors)));
@@ -110,14 +121,29 @@ class TrackedState {
 
   using Collected = std::map<std::string, SavedState>;
 
-  /// The items that are spread over the ranks, made whole on rank 0. Collective.
-  [[nodiscard]] Collected collect(const Call& call) const {
+  /// The items that every rank can capture. They, and the outlines of the others, also go into `common`.
+  [[nodiscard]] Collected capture_common(CommonState& common) const {
     Collected collected;
     for (const auto& [name, tracked] : job_) {
-      if (auto saved = tracked.collect ? tracked.collect(call) : std::nullopt)
-        collected.emplace(name, std::move(*saved));
+      std::optional<nlohmann::json> outline;
+      if (const auto failure = torch_failure_of([&] { outline = tracked.outline ? tracked.outline() : std::nullopt; }))
+        fail("cannot save '", name, "': ", *failure);
+      outline ? common.add(name, *outline) : common.add(name, collected[name] = capture_one(name, tracked));
     }
     return collected;
+  }
+
+  /// The modules that all ranks have, by name.
+  [[nodiscard]] const std::map<std::string, torch::nn::Module*>& modules() const { return modules_; }
+
+  /// Adds the items that are spread over the ranks, made whole on rank 0. Collective.
+  void collect(const Call& call, Collected& collected) const {
+    for (const auto& [name, tracked] : job_) {
+      if (auto saved = tracked.collect ? tracked.collect(call) : std::nullopt) {
+        make_storable(saved->value);
+        collected.emplace(name, std::move(*saved));
+      }
+    }
   }
 
   /// About how large the job's part is. Throws for what cannot be saved.
@@ -130,12 +156,12 @@ class TrackedState {
   }
 
   /// The job's part, with what capture_own() gave on each rank.
-  [[nodiscard]] SnapshotSource capture(const std::vector<std::string>& ranks, const Collected& collected) const {
+  [[nodiscard]] SnapshotSource capture(const std::vector<std::string>& ranks, Collected collected) const {
     std::vector<std::pair<std::string, NamedTensors>> files;
     nlohmann::json state = {{"job", nlohmann::json::object()}, {"ranks", nlohmann::json::array()}};
     for (const auto& [name, tracked] : job_) {
       const auto whole = collected.find(name);
-      SavedState saved = capture_one(name, whole == collected.end() ? tracked : Tracked{[&] { return whole->second; }});
+      SavedState saved = whole == collected.end() ? capture_one(name, tracked) : std::move(whole->second);
       state["job"][name] = std::move(saved.value);
       if (!saved.tensors.empty() || name == "model")
         files.emplace_back(name + ".safetensors", std::move(saved.tensors));
@@ -181,9 +207,12 @@ class TrackedState {
       texts = WireReader(own);
       const std::string_view values = texts.text();
       own_file = texts.text();
-      own_steps = plan(own_, values, job, [&, all = parse_safetensors(own_file)](const std::string& name) {
+      const auto entries_of = [&, all = parse_safetensors(own_file)](const std::string& name) {
         return entries_under(all, concat(world.rank(), '/', name, '/'));
-      });
+      };
+      own_steps = plan(own_, values, job, entries_of);
+      if (const std::vector<TensorEntry> buffers = entries_of(own_buffers_name); !buffers.empty())
+        own_steps[own_buffers_name] = {buffers, plan_own_buffers(modules_, buffers)};
     });
 
     for (const auto& [name, step] : job_steps) {
@@ -218,6 +247,7 @@ class TrackedState {
       fail("cannot track '", name, "': use up to 100 letters, digits, '_' and '-', but not 'ranks'");
     }
     if (has(name)) fail("cannot track '", name, "': the name is taken");
+    item.note_start();
     (per_rank ? own_ : job_).emplace(name, std::move(item));
   }
 
@@ -228,21 +258,23 @@ class TrackedState {
   Tracked to_tracked(const torch::jit::Module* script) { return tracked(scripts_.emplace_back(*script)); }
   static Tracked to_tracked(const ErasedValue& value) { return tracked(value); }
   Tracked to_tracked(torch::optim::Optimizer* optimizer) const {
-    return tracked(*optimizer, [this] { return parameter_names(); });
+    return tracked(*optimizer, {[this] { return known_parameters(); }});
   }
 
   /// The tracked tensors and the parameters of the tracked modules, as they are now. The first name of each counts.
-  [[nodiscard]] ParameterNames parameter_names() const {
-    ParameterNames names;
+  [[nodiscard]] KnownParameters known_parameters() const {
+    KnownParameters known;
+    const auto add = [&](const std::string& name, const torch::Tensor& tensor) {
+      known.emplace(tensor.unsafeGetTensorImpl(), NamedTensor{name, tensor});
+    };
     for (const auto& [name, item] : named_) {
-      if (const auto* tensor = std::get_if<torch::Tensor*>(&item))
-        names.emplace((*tensor)->unsafeGetTensorImpl(), name + ':');
+      if (const auto* tensor = std::get_if<torch::Tensor*>(&item)) add(name + ':', **tensor);
       const auto* module = std::get_if<torch::nn::Module*>(&item);
       if (module == nullptr) continue;
       for (const auto& parameter : (*module)->named_parameters())
-        names.emplace(parameter.value().unsafeGetTensorImpl(), (name == "model" ? "" : name + ':') + parameter.key());
+        add((name == "model" ? "" : name + ':') + parameter.key(), *parameter);
     }
-    return names;
+    return known;
   }
 
   [[nodiscard]] SavedState capture_one(const std::string& name, const Tracked& tracked) const {
@@ -286,7 +318,7 @@ class TrackedState {
         step.entries = entries(name);
         step.restoration = items.at(name).plan(values[name], step.entries);
         if (!step.restoration.warning.empty() && job.topology().is_global_master())
-          job.log().warning("'", name, "' stays as it is: ", step.restoration.warning);
+          job.log().warning("'", name, "' ", step.restoration.warning);
       } catch (const std::exception& error) {
         fail(name == "model" ? "" : concat("'", name, "' does not fit: "), error.what());
       }
@@ -300,6 +332,7 @@ class TrackedState {
   Items job_;
   Items own_;
   std::vector<std::pair<std::string, Trackable>> named_;  // in the order of tracking
+  std::map<std::string, torch::nn::Module*> modules_;
 };
 
 }  // namespace ddpnode::detail

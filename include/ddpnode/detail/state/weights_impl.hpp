@@ -90,7 +90,7 @@ DDPNODE_INLINE void save_weights(const Job& job, const torch::nn::Module& model,
   using namespace detail;
   if (const auto& check = job.context().before_save) check();
   const Call call(job.context(), "save_weights");
-  agree(call);
+  require_no_drift(call, common_state_of(job.context(), model));
   together_to(call, concat("save ", file), [&] {
     if (!job.topology().is_global_master()) return;
     const GroupCall all = group_call(call);

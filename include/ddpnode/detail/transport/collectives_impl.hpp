@@ -20,8 +20,9 @@ inline void begin_collective(const Call& call, const std::string& arguments, std
 
 inline std::string destination_text(std::optional<int> root) { return root ? concat(" to rank ", *root) : ""; }
 
-inline std::vector<at::Tensor> gather_tensors(const Job& job, const at::Tensor& tensor, std::optional<int> root) {
-  const Call call(job.context(), root ? "gather" : "all_gather");
+inline std::vector<at::Tensor> gather_tensors(const Job& job, const at::Tensor& tensor, std::optional<int> root,
+                                              CallSite site) {
+  const Call call(job.context(), root ? "gather" : "all_gather", site);
   const Span span("collective", call.name());
   const Comm& world = call.context().world;
   std::string kind = describe(tensor);
@@ -46,8 +47,8 @@ inline std::vector<at::Tensor> gather_tensors(const Job& job, const at::Tensor& 
 
 DDPNODE_INLINE std::vector<std::string> gather_encoded(const Job& job, const std::type_info& type,
                                                        const std::function<std::string()>& encode,
-                                                       std::optional<int> root) {
-  const Call call(job.context(), root ? "gather_object" : "all_gather_object");
+                                                       std::optional<int> root, CallSite site) {
+  const Call call(job.context(), root ? "gather_object" : "all_gather_object", site);
   std::string bytes;
   begin_collective(call, " of " + c10::demangle(type.name()) + destination_text(root), root, [&] { bytes = encode(); });
   return gather_bytes(call, call.context().world, std::move(bytes), root.value_or(all_ranks));
@@ -55,9 +56,9 @@ DDPNODE_INLINE std::vector<std::string> gather_encoded(const Job& job, const std
 
 }  // namespace detail
 
-DDPNODE_INLINE void broadcast(const Job& job, torch::Tensor& tensor, int root) {
+DDPNODE_INLINE void broadcast(const Job& job, torch::Tensor& tensor, int root, detail::CallSite site) {
   using namespace detail;
-  const Call call(job.context(), "broadcast");
+  const Call call(job.context(), "broadcast", site);
   const Span span("collective", call.name());
   const bool is_root = job.topology().rank() == root;
   using Form = std::pair<at::ScalarType, std::vector<std::int64_t>>;
@@ -78,9 +79,9 @@ DDPNODE_INLINE void broadcast(const Job& job, torch::Tensor& tensor, int root) {
   if (!is_root) write_back(tensor, host);
 }
 
-DDPNODE_INLINE void broadcast(const Job& job, const torch::nn::Module& module, int root) {
+DDPNODE_INLINE void broadcast(const Job& job, const torch::nn::Module& module, int root, detail::CallSite site) {
   using namespace detail;
-  const Call call(job.context(), "broadcast");
+  const Call call(job.context(), "broadcast", site);
   const Span span("collective", call.name());
   std::vector<NamedTensor> state;
   begin_collective(call, concat(" of a module from rank ", root), root, [&] { state = state_of(module); });
@@ -88,9 +89,9 @@ DDPNODE_INLINE void broadcast(const Job& job, const torch::nn::Module& module, i
   broadcast_tensors(call, tensors_of(state), root);
 }
 
-DDPNODE_INLINE void all_reduce(const Job& job, const torch::Tensor& tensor, ReduceOp op) {
+DDPNODE_INLINE void all_reduce(const Job& job, const torch::Tensor& tensor, ReduceOp op, detail::CallSite site) {
   using namespace detail;
-  const Call call(job.context(), "all_reduce");
+  const Call call(job.context(), "all_reduce", site);
   const Span span("collective", call.name());
   const auto index = static_cast<std::size_t>(op);
   const char* const name = std::array{"sum", "mean", "min", "max"}.at(index);
@@ -108,12 +109,14 @@ DDPNODE_INLINE void all_reduce(const Job& job, const torch::Tensor& tensor, Redu
   write_back(tensor, host);
 }
 
-DDPNODE_INLINE std::vector<torch::Tensor> gather(const Job& job, const torch::Tensor& tensor, int root) {
-  return detail::gather_tensors(job, tensor, root);
+DDPNODE_INLINE std::vector<torch::Tensor> gather(const Job& job, const torch::Tensor& tensor, int root,
+                                                 detail::CallSite site) {
+  return detail::gather_tensors(job, tensor, root, site);
 }
 
-DDPNODE_INLINE std::vector<torch::Tensor> all_gather(const Job& job, const torch::Tensor& tensor) {
-  return detail::gather_tensors(job, tensor, std::nullopt);
+DDPNODE_INLINE std::vector<torch::Tensor> all_gather(const Job& job, const torch::Tensor& tensor,
+                                                     detail::CallSite site) {
+  return detail::gather_tensors(job, tensor, std::nullopt, site);
 }
 
 }  // namespace ddpnode

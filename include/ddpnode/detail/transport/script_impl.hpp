@@ -11,8 +11,12 @@ DDPNODE_INLINE std::shared_ptr<torch::nn::Module> as_module(const torch::jit::Mo
   return std::make_shared<detail::ScriptMirror>(script);
 }
 
+DDPNODE_INLINE std::vector<torch::Tensor> parameters_of(const torch::nn::Module& model) {
+  return detail::tensors_of(detail::distinct(model.named_parameters()));
+}
+
 DDPNODE_INLINE std::vector<torch::Tensor> parameters_of(const torch::jit::Module& script) {
-  return detail::tensors_of(detail::distinct(as_module(script)->named_parameters()));
+  return parameters_of(*as_module(script));
 }
 
 DDPNODE_INLINE c10::IValue detail::run_script(torch::jit::Module& script, std::vector<c10::IValue> inputs) {

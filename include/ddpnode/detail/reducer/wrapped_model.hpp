@@ -1,0 +1,83 @@
+// The tensors of a model under DDP, followed as the program loads, adds and replaces them.
+#pragma once
+
+#include <ddpnode/detail/reducer/gradient_hook.hpp>
+#include <ddpnode/detail/transport/drift.hpp>
+#include <ddpnode/detail/transport/script_mirror.hpp>
+#include <deque>
+
+namespace ddpnode::detail {
+
+/// Parameters are known by their index, so one that has left the model keeps its place. Nothing here is collective.
+class WrappedModel {
+ public:
+  /// `notify(index, arrived)` is each GradientHook's.
+  WrappedModel(Context& context, std::shared_ptr<const torch::nn::Module> module,
+               std::function<void(std::size_t, bool)> notify)
+      : context_(context), module_(std::move(module)), notify_(std::move(notify)) {}
+
+  [[nodiscard]] const torch::nn::Module& module() const { return *module_; }
+
+  // As look() has last found them.
+  [[nodiscard]] const std::vector<NamedTensor>& parameters() const { return parameters_; }
+  [[nodiscard]] bool still_has(std::size_t index) const { return present_[index]; }
+  [[nodiscard]] const std::vector<at::Tensor>& buffers() const { return buffers_; }
+  [[nodiscard]] c10::Device device() const { return parameters_.empty() ? c10::kCPU : parameters_[0].tensor.device(); }
+
+  /// Hooks the parameters that are new or were loaded. Throws if one has changed its dtype or device.
+  void look() {
+    std::vector<const void*> found;
+    buffers_.clear();
+    walk(*module_, found);
+    for (std::size_t index = 0; index < present_.size(); ++index) {
+      if (present_[index]) hooks_[index].renew();
+    }
+    if (found == found_) return;
+    take_in(distinct(module_->named_parameters()));
+    note_ddp_buffers(context_, distinct(module_->named_buffers()));
+    found_ = std::move(found);
+  }
+
+ private:
+  /// It runs in each step, so it builds no names.
+  void walk(const torch::nn::Module& module, std::vector<const void*>& found) {
+    const auto* const script = dynamic_cast<const ScriptMirror*>(&module);
+    for (const auto& parameter : module.named_parameters(/*recurse=*/false))
+      found.push_back(parameter->unsafeGetTensorImpl());
+    for (const auto& buffer : module.named_buffers(/*recurse=*/false)) {
+      found.push_back(buffer->unsafeGetTensorImpl());
+      if (buffer->defined()) buffers_.push_back(script != nullptr ? script->current_buffer(buffer.key()) : *buffer);
+    }
+    for (const auto& child : module.children()) walk(*child, found);
+  }
+
+  void take_in(const std::vector<NamedTensor>& now) {
+    std::map<const void*, std::size_t> indices;
+    for (const NamedTensor& known : parameters_) indices.emplace(known.tensor.unsafeGetTensorImpl(), indices.size());
+    present_.assign(parameters_.size(), false);
+    for (const NamedTensor& parameter : now) {
+      if (const auto known = indices.find(parameter.tensor.unsafeGetTensorImpl()); known != indices.end()) {
+        present_[known->second] = true;
+        continue;
+      }
+      if (!parameters_.empty() && parameter.tensor.device() != device()) {
+        fail("the model must be on one device, but ", parameters_.front().name, " is on ", device().str(), " and ",
+             parameter.name, " on ", parameter.tensor.device().str());
+      }
+      hooks_.emplace_back(parameter, std::bind_front(notify_, parameters_.size()));
+      parameters_.push_back(parameter);
+      present_.push_back(true);
+    }
+  }
+
+  Context& context_;
+  std::shared_ptr<const torch::nn::Module> module_;
+  std::function<void(std::size_t, bool)> notify_;
+  std::vector<const void*> found_;  // the addresses of the registered tensors
+  std::vector<NamedTensor> parameters_;
+  std::vector<bool> present_;
+  std::deque<GradientHook> hooks_;
+  std::vector<at::Tensor> buffers_;
+};
+
+}  // namespace ddpnode::detail

@@ -1,0 +1,85 @@
+// What all ranks should have in common at a save, and the check that they have.
+#pragma once
+
+#include <ddpnode/detail/state/saved_state.hpp>
+#include <ddpnode/detail/transport/drift.hpp>
+
+namespace ddpnode::detail {
+
+/// A rank's buffers that differ from rank 0's are saved as this per-rank item, which no user's name can be.
+inline constexpr const char* own_buffers_name = "own.buffers";
+
+class CommonState {
+ public:
+  /// Each `step` looks at another sample of the large tensors. A rank that is `alone` has nobody to compare with.
+  CommonState(std::int64_t step, bool alone) : step_(step), alone_(alone) {}
+
+  void add(const std::string& item, const nlohmann::json& value) {
+    if (!alone_) digests_.emplace_back(concat('\'', item, '\''), std::hash<nlohmann::json>()(value));
+  }
+
+  /// Throws for weights that are no numbers: their checkpoints would displace the good ones.
+  void add(const std::string& item, const SavedState& saved) {
+    const torch::NoGradGuard no_grad;
+    add(item, saved.value);
+    for (const auto& [name, tensor] : saved.tensors) {
+      if (tensor.layout() != torch::kStrided || (alone_ && !tensor.requires_grad())) continue;
+      const torch::Tensor sample = sampled_elements(tensor, step_);
+      if (tensor.requires_grad() && has_nan(sample)) fail("cannot save ", label_of(item, name), ": it holds NaN");
+      if (!alone_) digests_.emplace_back(label_of(item, name), digest_of(sample));
+    }
+  }
+
+  /// agree(), which also throws if the ranks differ. But they may in the buffers that DDP looks after, so it returns
+  /// those in which this rank differs from rank 0, as "<item>:<buffer>". Collective.
+  [[nodiscard]] NamedTensors compare(const Call& call, const std::string& signature,
+                                     const std::optional<std::string>& failure,
+                                     const std::map<std::string, torch::nn::Module*>& modules) const {
+    auto labels = find_drift(call, signature, digests_, failure);
+    if (!labels) return {};
+    NamedTensors own;
+    for (const auto& [item, module] : modules) {
+      const auto registered = module->named_buffers();
+      for (const auto& [name, tensor] : state_dict(*module)) {
+        const bool may_differ = registered.contains(name) && is_ddp_buffer(call.context(), registered[name]);
+        if (may_differ && std::erase(*labels, label_of(item, name)) > 0)
+          own.emplace_back(concat(item, ':', name), tensor);
+      }
+    }
+    refuse_drift(call, *labels, concat(advice_on_drift, ". What is each rank's own needs track_per_rank()"));
+    return own;
+  }
+
+ private:
+  static std::string label_of(const std::string& item, const std::string& tensor) {
+    return tensor == "tensor" ? concat("the tensor '", item, '\'') : concat('\'', tensor, "' of '", item, '\'');
+  }
+
+  static bool has_nan(const torch::Tensor& elements) {
+    if (elements.scalar_type() != torch::kFloat) return elements.isnan().any().item<bool>();
+    const std::span values(elements.data_ptr<float>(), static_cast<std::size_t>(elements.numel()));
+    return std::ranges::any_of(values, [](float value) { return std::isnan(value); });
+  }
+
+  std::int64_t step_;
+  bool alone_;
+  Digests digests_;
+};
+
+/// Where the `entries` of own_buffers_name go. One of a module that is no longer tracked goes nowhere.
+inline Restoration plan_own_buffers(const std::map<std::string, torch::nn::Module*>& modules,
+                                    const std::vector<TensorEntry>& entries) {
+  std::map<std::string, torch::Tensor> tensors;
+  for (const auto& [item, module] : modules) {
+    for (const auto& [name, tensor] : state_dict(*module)) tensors.emplace(concat(item, ':', name), tensor);
+  }
+  Restoration restoration;
+  for (const TensorEntry& entry : entries) {
+    const auto found = tensors.find(entry.name);
+    restoration.targets.push_back(found != tensors.end() ? found->second : empty_for(entry, torch::kCPU));
+    if (restoration.targets.back().sizes().vec() != entry.shape) fail("'", entry.name, "' was saved in another shape");
+  }
+  return restoration;
+}
+
+}  // namespace ddpnode::detail

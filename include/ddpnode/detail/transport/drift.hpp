@@ -1,0 +1,111 @@
+// Whether the ranks still have in common what they should. They compare digests, and name what differs.
+#pragma once
+
+#include <ddpnode/detail/base/words.hpp>
+#include <ddpnode/detail/fs/hash.hpp>
+#include <ddpnode/detail/transport/module_state.hpp>
+
+namespace ddpnode::detail {
+
+/// All elements in host memory, in the order in which they are stored.
+inline at::Tensor stored_elements(const at::Tensor& tensor) {
+  if (tensor.is_cpu() && tensor.layout() == at::kStrided && tensor.is_non_overlapping_and_dense()) return tensor;
+  return on_host(tensor);
+}
+
+/// The same for a small tensor. Of a large one, it takes runs that are spread evenly, and others for each `turn`.
+inline at::Tensor sampled_elements(const at::Tensor& tensor, std::int64_t turn) {
+  constexpr std::int64_t runs = 32;
+  constexpr std::int64_t run = 32;
+  if (tensor.numel() <= runs * run) return stored_elements(tensor);
+  const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor.variable_data() : on_host(tensor);
+  const std::int64_t stride = dense.numel() / runs;
+  const auto shift = static_cast<std::int64_t>(text_hash(concat(turn)) % static_cast<std::uint64_t>(stride - run + 1));
+  return dense.as_strided({runs, run}, {stride, 1}, dense.storage_offset() + shift).contiguous().cpu();
+}
+
+/// Of what one of those two gives.
+inline std::uint64_t digest_of(const at::Tensor& elements) {
+  return hash_bytes({static_cast<const char*>(elements.data_ptr()), elements.nbytes()});
+}
+
+/// By the name that a message gives each thing.
+using Digests = std::vector<std::pair<std::string, std::uint64_t>>;
+
+/// agree(), in the same message as a comparison. Gives nothing if all ranks have the same digests, and else the names
+/// in which this rank differs from rank 0. Collective.
+inline std::optional<std::vector<std::string>> find_drift(const Call& call, const std::string& signature,
+                                                          const Digests& digests,
+                                                          const std::optional<std::string>& failure = std::nullopt) {
+  std::string values;
+  for (const auto& named : digests) put(values, named.second);
+  const auto total = static_cast<std::int64_t>(hash_bytes(values) >> 1U);
+  Ballot own;
+  own.votes[0] = total;
+  own.votes[1] = -total;
+  const Ballot all = vote_together(call, signature, own, failure);
+  if (all.votes[0] == -all.votes[1]) return std::nullopt;
+
+  const auto firsts = decode_value<Digests>(broadcast_bytes(call, call.context().world, encode_value(digests), 0));
+  std::map<std::string, std::uint64_t> unmatched(firsts.begin(), firsts.end());
+  std::vector<std::string> names;
+  for (const auto& [name, digest] : digests) {
+    const auto first = unmatched.extract(name);
+    if (!first || first.mapped() != digest) names.push_back(name);
+  }
+  for (const auto& named : unmatched) names.push_back(named.first);
+  return names;
+}
+
+/// Throws on all ranks if any has `names` from find_drift(). Collective.
+inline void refuse_drift(const Call& call, const std::vector<std::string>& names, std::string_view advice) {
+  Context& context = call.context();
+  const std::vector<std::string> all = gather_bytes(call, context.world, join_some(names, 3));
+  std::vector<std::string> ranks;
+  std::string what;
+  for (int rank = 0; rank < context.world.size(); ++rank) {
+    const std::string& own = all[static_cast<std::size_t>(rank)];
+    if (what.empty()) what = own;
+    if (!own.empty() && own == what) ranks.push_back(context.topology.name_of(rank));
+  }
+  if (ranks.empty()) return;
+  context.has_named_drift = true;
+  throw CollectiveError(concat(call.name(), " found that the ranks have drifted apart: ", context.topology.name_of(0),
+                               " differs from ", join_some(ranks, 4), " in ", what, ". ", advice));
+}
+
+inline constexpr std::string_view advice_on_drift =
+    "Only the parameters of a model under DistributedDataParallel are kept equal, and only if all ranks change them "
+    "alike: not by a rank's own loss, as in a line search, or its own random numbers";
+
+/// Throws on all ranks unless they have the same bits in these tensors. Collective.
+inline void require_no_drift(const Call& call, const std::vector<NamedTensor>& tensors,
+                             std::string_view advice = advice_on_drift) {
+  if (call.context().world.size() == 1) return;
+  Digests digests;
+  const auto failure = torch_failure_of([&] {
+    for (const auto& [name, tensor] : tensors)
+      digests.emplace_back(concat('\'', name, '\''), digest_of(stored_elements(tensor)));
+  });
+  if (const auto names = find_drift(call, call.name(), digests, failure)) refuse_drift(call, *names, advice);
+}
+
+/// Forward changes such a buffer by each rank's own batch, so it may differ: for good, or until the next reduction.
+inline bool is_ddp_buffer(const Context& context, const at::Tensor& tensor) {
+  return context.ddp_buffers.contains(tensor.unsafeGetTensorImpl());
+}
+
+inline void note_ddp_buffers(Context& context, const std::vector<NamedTensor>& buffers) {
+  using Weak = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  for (const auto& [name, tensor] : buffers)
+    context.ddp_buffers.try_emplace(tensor.unsafeGetTensorImpl(), std::make_shared<Weak>(tensor.getIntrusivePtr()));
+}
+
+/// All of a module's tensors that must not differ.
+inline std::vector<NamedTensor> common_state_of(const Context& context, const torch::nn::Module& module) {
+  std::vector<NamedTensor> state = state_of(module);
+  std::erase_if(state, [&](const NamedTensor& one) { return is_ddp_buffer(context, one.tensor); });
+  return state;
+}
+
+}  // namespace ddpnode::detail
