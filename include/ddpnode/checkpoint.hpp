@@ -78,7 +78,7 @@ class Checkpointer {
   [[nodiscard]] bool due(std::int64_t step);
 
   /// Copies all that is tracked to memory and returns; threads do the rest. A `score` makes it a candidate for
-  /// the best. If due() found that the job must stop, this also calls wait() and throws Preempted. Collective.
+  /// the best. If the job must stop, this also calls wait() and throws Preempted. Collective.
   /// Throws, and saves nothing, if the ranks differ in something given to track(), or a parameter is NaN.
   void save(std::int64_t step, std::optional<double> score = std::nullopt);
 

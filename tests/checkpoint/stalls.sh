@@ -54,6 +54,15 @@ succeeds fit node1:2 directory=$S/c second="$WORK/second-c" steps=60
 contains err "resumed at step 20 from $WORK/second-c/"
 equal "$(weights)" "$unbroken"
 
+step "a checkpoint that is on its way arrives, though a rank throws"
+meter set rate 4000000
+printf 'node0 slots=1\nnode1 slots=1\n' >hosts
+for thrower in 0 1; do
+  fails ddpnode run --hostfile hosts -- checkpoint_scenarios throw-after-save directory=$S/thrown-$thrower thrower=$thrower
+  equal "$(steps_in "$BACKING/thrown-$thrower")" 1
+done
+meter set rate 0
+
 step "a program that forgets to wait fails too"
 meter set stall_writes 1
 fails launch $hosts checkpoint_scenarios forget-to-wait directory=$S/d

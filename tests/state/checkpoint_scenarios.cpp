@@ -112,6 +112,16 @@ void forget_to_wait(const ddpnode::Job& job, const Settings& settings) {
   checkpoints.save(1);
 }
 
+/// The rank given as thrower=R fails while a checkpoint of 8 MB is on its way.
+void throw_after_save(const ddpnode::Job& job, const Settings& settings) {
+  torch::Tensor state = torch::ones({2'000'000});
+  ddpnode::Checkpointer checkpoints(job, settings.text("directory"));
+  checkpoints.track("state", state);
+  checkpoints.save(1);
+  if (job.topology().rank() == settings.number("thrower", 0)) throw std::runtime_error("a bad batch");
+  job.barrier();
+}
+
 /// The same model as in python_weights.py: with buffers, a tied weight, a missing bias and several dtypes.
 struct Mixed : torch::nn::Module {
   Mixed() {
@@ -260,6 +270,7 @@ void run(int argc, char** argv, const Settings& settings) {
   const ddpnode::Job job(argc, argv);
   const std::string scenario = argv[1];
   if (scenario == "be-preempted") be_preempted(job, settings);
+  if (scenario == "throw-after-save") throw_after_save(job, settings);
   if (scenario == "never-save") never_save(job, settings);
   if (scenario == "load-shard") load_shard(job, settings);
   if (scenario == "fit") fit(job, settings);

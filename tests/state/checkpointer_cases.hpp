@@ -293,6 +293,15 @@ TEST_CASE("what cannot be saved is refused by name") {
   if (last > 0) CHECK(error_of([&] { checkpoints.save(6 + job().topology().rank()); }) == Containing{"ranks disagree"});
 }
 
+TEST_CASE("a loop that never asks whether a save is due is stopped at its next one") {
+  const test::SharedFolder folder;
+  Checkpointer checkpoints(job(), folder.path(), {.preemption = true});
+  checkpoints.save(1);
+  if (test::is_last()) static_cast<void>(std::raise(SIGUSR1));
+  CHECK_THROWS_AS(checkpoints.save(2), ddpnode::Preempted);
+  CHECK(steps_in(folder.path()) == std::vector<std::int64_t>{1, 2});
+}
+
 TEST_CASE("a signal to one rank stops all at the same step, and the handlers are put back") {
   for (const auto& [signal, name] : {std::pair(SIGUSR1, "SIGUSR1"), {SIGUSR2, "SIGUSR2"}, {SIGTERM, "SIGTERM"}}) {
     const test::SharedFolder folder;

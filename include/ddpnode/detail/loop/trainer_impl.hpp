@@ -34,6 +34,7 @@ class TrainingLoop {
     CheckpointOptions saving = options_.checkpoints;
     saving.preemption = saving.preemption.value_or(true);
     checkpoints.emplace(job, options_.checkpoint_directory, saving);
+    checkpoints->state_->stops_without_due = false;  // a run of one step never asks
     checkpoints->track("model", *model_);
     checkpoints->track("optimizer", optimizer);
     checkpoints->track("trainer", state_);

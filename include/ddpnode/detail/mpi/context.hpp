@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdio>
 #include <ddpnode/detail/base/thread.hpp>
+#include <ddpnode/detail/fs/grace.hpp>
 #include <ddpnode/detail/fs/watched.hpp>
 #include <ddpnode/detail/mpi/ballot.hpp>
 #include <ddpnode/detail/mpi/monitor.hpp>
@@ -26,8 +27,9 @@ inline std::future<void> flush_in_background() {
   return run_detached([] { static_cast<void>(std::fflush(nullptr)); });
 }
 
-/// Ends every process of the job, even if MPI_Abort itself hangs.
+/// Ends every process of the job, even if MPI_Abort itself hangs. Saves that are under way finish first.
 [[noreturn]] inline void abort_job(const LogSink& log, int exit_code) {
+  Grace::finish_all("ends the job");
   std::thread([exit_code] {
     std::this_thread::sleep_for(Seconds(10));
     ::_exit(exit_code);

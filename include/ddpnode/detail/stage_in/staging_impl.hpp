@@ -27,12 +27,10 @@ FileList::Gather gather_from_nodes(Context& context) {
   };
 }
 
-}  // namespace detail
-
-template <class>
-StagedData stage(const Job& job, const std::vector<std::filesystem::path>& sources, const StageOptions& options) {
-  using namespace detail;
-  Context& context = job.context();
+/// stage(), which also says where a TreeReader finds the tree and its source.
+template <class = WhenUsed>
+std::pair<StagedData, TreeAddress> stage_for_job(Context& context, const std::vector<fs::path>& sources,
+                                                 const StageOptions& options) {
   const CallLog log(context.log, options.on_log);
   const Call call(context, stage_call_name(sources, options), options.stall_timeout, &log);
   StageOptions own = options;
@@ -43,7 +41,14 @@ StagedData stage(const Job& job, const std::vector<std::filesystem::path>& sourc
   });
   StagedData data = result_of(staged, nullptr, gather_from_nodes(context));
   if (data.is_shard()) context.shard_files = data.files().size();
-  return data;
+  return {std::move(data), staged.address};
+}
+
+}  // namespace detail
+
+template <class Lazy>
+StagedData stage(const Job& job, const std::vector<std::filesystem::path>& sources, const StageOptions& options) {
+  return detail::stage_for_job<Lazy>(job.context(), sources, options).first;
 }
 
 template <class Lazy>
@@ -59,9 +64,9 @@ PendingStage stage_in_background(const Job& job, const std::vector<std::filesyst
       CallLog(context.log, options.on_log)
           .write(LogLevel::warning, "waiting for the whole tree, since MPI runs below MPI_THREAD_MULTIPLE");
     }
-    const StagedData data = stage<Lazy>(job, sources, options);
-    const auto reader = std::make_shared<const TreeReader<Lazy>>(
-        TreeAddress{.tree = data.path(), .is_local = false, .timeout = call.timeout()}, context.log);
+    const auto staged = stage_for_job<Lazy>(context, sources, options);
+    const StagedData& data = staged.first;
+    const auto reader = std::make_shared<const TreeReader<Lazy>>(staged.second, context.log);
     return {data.files(), [reader](std::string_view name) { return reader->read(name); },
             [data] { return StagedData(data); }};
   }

@@ -14,7 +14,8 @@ struct Checkpointer::State {
       : job(owner),
         timeout(options.stall_timeout),
         schedule(options.every_steps, options.every, options.preemption.value_or(false)),
-        tracked(owner.log()) {}
+        tracked(owner.log()),
+        stops_without_due(options.preemption.value_or(false)) {}
 
   [[nodiscard]] detail::Call call(const char* name) const { return {job.context(), name, timeout}; }
   [[nodiscard]] bool is_saver() const { return job.topology().is_global_master(); }
@@ -45,11 +46,22 @@ struct Checkpointer::State {
     if (is_saver()) store->reserve(tracked.expected_bytes(has_stepped) + per_rank * job.topology().places().size());
   }
 
+  [[nodiscard]] std::optional<detail::SaveTime> save_time() const {
+    return is_saver() ? std::optional(store->save_time()) : std::nullopt;
+  }
+
+  /// What to say if the job must stop now. Only a loop that never asks due() is stopped by a save alone. Collective.
+  std::optional<std::string> after_save(const detail::GroupCall& all, std::int64_t step) {
+    if (stops_without_due && !has_stepped) return schedule.after_save(all, step, save_time());
+    schedule.note_save(step);
+    return schedule.take_stop_message();
+  }
+
   /// This rank's part in due(). Throws what all ranks must.
   detail::Group::Numbers vote(std::int64_t step) {
     store->check_for_rivals();
     if (!std::exchange(has_stepped, true)) reserve_memory();  // an optimiser has its state only now
-    return schedule.vote(job.topology().rank(), step, is_saver() ? std::optional(store->save_time()) : std::nullopt);
+    return schedule.vote(job.topology().rank(), step, save_time());
   }
   bool is_due(const detail::Group::Numbers& votes, std::int64_t step) {
     return schedule.is_due(votes, step, job.topology(), job.context().log);
@@ -59,6 +71,7 @@ struct Checkpointer::State {
   std::optional<Seconds> timeout;
   detail::SaveSchedule schedule;
   detail::TrackedState tracked;
+  bool stops_without_due;
   std::vector<std::filesystem::path> directories;
   detail::Retention retention;
   std::shared_ptr<detail::CheckpointStore> store;
@@ -117,6 +130,7 @@ DDPNODE_INLINE bool Checkpointer::due(std::int64_t step) {
 
 DDPNODE_INLINE void Checkpointer::save(std::int64_t step, std::optional<double> score) {
   using namespace detail;
+  std::optional<std::string> message;
   {
     const Span span("checkpoint", "save");
     if (const auto& check = state_->job.context().before_save) check();
@@ -138,9 +152,8 @@ DDPNODE_INLINE void Checkpointer::save(std::int64_t step, std::optional<double> 
     const std::vector<std::string> ranks = all.group().gather(std::move(own), 0);
     tracked.collect(call, collected);
     state_->store->save(all, step, score, [&] { return tracked.capture(ranks, std::move(collected)); });
+    message = state_->after_save(all, step);
   }
-  state_->schedule.note_save(step);
-  const auto message = state_->schedule.take_stop_message();
   if (!message) return;
   if (state_->is_saver()) state_->store->skip_older();
   wait();
