@@ -79,7 +79,7 @@ class Checkpointer {
 
   /// Copies all that is tracked to memory and returns; threads do the rest. A `score` makes it a candidate for
   /// the best. If the job must stop, this also calls wait() and throws Preempted. Collective.
-  /// Throws, and saves nothing, if the ranks differ in something given to track(), or a parameter is NaN.
+  /// Throws, and saves nothing, if the ranks differ in something given to track(), or it sees NaN in a parameter.
   void save(std::int64_t step, std::optional<double> score = std::nullopt);
 
   /// Returns once the newest and the best checkpoint are in the directory, or at least in the second one.

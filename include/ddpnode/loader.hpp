@@ -104,6 +104,11 @@ class ErasedLoader {
   DistributedSampler sampler;
 
  private:
+  /// Then no batch is empty: a rank with fewer samples than the others leaves one for each of its later batches.
+  [[nodiscard]] bool spreads_samples() const {
+    return options_.sampler.remainder == Remainder::pad_to_train && !options_.drop_last;
+  }
+
   Context* context_;
   ErasedDataset dataset_;
   LoaderOptions options_;
@@ -112,8 +117,8 @@ class ErasedLoader {
 
 }  // namespace detail
 
-/// This rank's batches, loaded ahead on threads. All ranks get the same number of them, except that by default a rank
-/// is spared an empty last one while gradients are off.
+/// This rank's batches, loaded ahead on threads. All ranks get the same number of them, except that by default, while
+/// gradients are off, a rank gets no more batches than it has samples.
 ///
 /// `Dataset` is any torch::data data set that is read by index, or any class with size() and get(index). If it has
 /// get(index, at::Generator&), that is used, with the sample's own generator. Examples and tensors are stacked;

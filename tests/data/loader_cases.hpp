@@ -51,6 +51,7 @@ TEST_CASE("by default the loader pads to train, and gives each sample once to ev
       CHECK(batch.samples > 0);
       own.insert(own.end(), batch.indices.begin(), batch.indices.end());
     }
+    CHECK(loader.steps() == 2);
     Indices all;
     for (const Indices& part : ddpnode::all_gather_object(job(), own)) all.insert(all.end(), part.begin(), part.end());
     return sorted(all);

@@ -32,6 +32,8 @@ TEST_CASE("a save names what differs between the ranks, and writes nothing") {
   torch::optim::Adam optimizer(model->parameters(), 0.1);
   model->forward(torch::ones({2, 4})).sum().backward();
   optimizer.step();
+  const torch::Tensor mask = model->register_buffer("mask", torch::zeros({2}));
+  nudge(model[1]->buffers().front());  // BatchNorm's statistics may differ
   torch::Tensor loose = torch::zeros({1});
   int count = 0;
   Checkpointer checkpoints(job(), folder.path());
@@ -49,7 +51,7 @@ TEST_CASE("a save names what differs between the ranks, and writes nothing") {
   const torch::Tensor weight = model->parameters().front();
   const auto state = [&] { return ddpnode::detail::find_state(optimizer, weight); };
   CHECK(error_after([&] { nudge(weight); }) == drift_in("'0.weight' of 'model'"));
-  CHECK(error_after([&] { nudge(model->buffers().front()); }) == drift_in("'1.running_mean' of 'model'"));
+  CHECK(error_after([&] { nudge(mask); }) == drift_in("'mask' of 'model'"));
   CHECK(error_after([&] { nudge(static_cast<torch::optim::AdamParamState*>(state())->exp_avg()); }) ==
         drift_in("'0.weight/exp_avg' of 'optimizer'"));
   CHECK(error_after([&] { optimizer.param_groups()[0].options().set_lr(is_last() ? 1 : 2); }) ==
@@ -143,6 +145,20 @@ TEST_CASE("buffers that are each rank's own are no drift, and each rank gets its
   check_resumes_like_unbroken({.ddp = {.broadcast_buffers = false}}, [](Trainer&, nn::Sequential&, auto&) {});
 }
 
+TEST_CASE("one element in which a large buffer of a rank's own differs comes back") {
+  const test::SharedFolder folder;
+  const auto model = std::make_shared<nn::Module>();
+  const torch::Tensor bank = model->register_buffer("bank", torch::zeros({100'000}));
+  const ddpnode::DistributedDataParallel ddp(job(), model, {.broadcast_buffers = false});
+  Checkpointer checkpoints(job(), folder.path());
+  checkpoints.track("model", model);
+  bank[777] = test::rank();
+  checkpoints.save(1);
+  bank.fill_(-1);
+  checkpoints.resume();
+  CHECK(bank.sum().item<int>() == test::rank());
+}
+
 TEST_CASE("a flag that the program has changed since the checkpoint stays as the program has it") {
   const test::SharedFolder folder;
   for (const bool trainable : {false, true}) {
@@ -188,6 +204,42 @@ TEST_CASE("a parameter that a callback gives only to the optimiser is refused") 
       [&](const Progress&) { optimizer.add_param_group(std::vector{torch::ones({3}, torch::requires_grad())}); });
   CHECK(error_of([&] { trainer.fit(plain_samples(9), toy::step_of(model)); }) == Containing{"that the model does not"});
   CHECK(trainer.progress().step == 1);
+}
+
+TEST_CASE("a parameter that a callback puts in a second group is refused") {
+  auto model = plain_model();
+  torch::optim::SGD optimizer(model->parameters(), 0.1);
+  Trainer trainer(job(), model, optimizer, {.batch_size = 1});
+  trainer.on_step([&](const Progress&) { optimizer.add_param_group(model[0]->parameters()); });
+  CHECK(error_of([&] { trainer.fit(plain_samples(9), toy::step_of(model)); }) == Containing{"in one group only"});
+}
+
+TEST_CASE("a head that a callback has replaced counts no more for clipping") {
+  const auto model = std::make_shared<nn::Module>();
+  auto head = model->register_module("head", nn::Linear(nn::LinearOptions(1, 1).bias(false)));
+  torch::optim::SGD optimizer(model->parameters(), 1);
+  Trainer trainer(job(), model, optimizer, {.batch_size = 1, .clip_norm = 1});
+  trainer.on_step([&](const Progress& progress) {
+    if (progress.step != 1) return;
+    head = model->replace_module("head", nn::Linear(nn::LinearOptions(1, 1).bias(false)));
+    head->weight.detach().zero_();
+    optimizer.add_param_group(head->parameters());
+  });
+  trainer.fit(per_rank(2), [&](const auto&) { return head->weight.sum(); });
+  CHECK(head->weight.item<double>() == doctest::Approx(-1));
+}
+
+TEST_CASE("a weight that is tied to its transpose takes one step") {
+  const auto model = std::make_shared<nn::Module>();
+  const torch::Tensor encoder = model->register_parameter("encoder", torch::zeros({2, 3}));
+  const torch::Tensor decoder = model->register_parameter("decoder", torch::zeros({3, 2}));
+  decoder.set_data(encoder.t());
+  torch::optim::Adam optimizer(model->parameters(), 1);
+  const torch::Tensor pull = torch::arange(6.0F).view({3, 2}) - 2.5;
+  Trainer(job(), model, optimizer).fit(per_rank(1), [&](const auto&) {
+    return encoder.sum() + (decoder * pull).sum();
+  });
+  CHECK(test::distance(decoder, -(pull + 1).sign()) < 1e-6);
 }
 
 TEST_CASE("weights that are loaded after the Trainer was made are trained") {
@@ -297,6 +349,18 @@ TEST_CASE("with an average, the best checkpoint gives the weights that were scor
   CHECK(trainer.evaluate(plain_samples(9), toy::step_of(model)).at("loss") == losses.at(2));
   ddpnode::load_weights(job(), model, folder / "run/best");
   CHECK(trainer.evaluate(plain_samples(9), toy::step_of(model)).at("loss") == losses.at(1));
+}
+
+TEST_CASE("an item of the user's that is called ema is not taken for the scored weights") {
+  const test::SharedFolder folder;
+  auto model = plain_model();
+  auto other = plain_model();
+  torch::optim::SGD optimizer(model->parameters(), 0.5);
+  Trainer trainer(job(), model, optimizer, {.checkpoint_directory = folder / "run"});
+  trainer.checkpoints().track("ema", other);
+  trainer.fit(plain_samples(24), plain_samples(9), toy::step_of(model));
+  ddpnode::load_weights(job(), other, folder / "run/best");
+  CHECK(ddpnode::weights_digest(other) == ddpnode::weights_digest(model));
 }
 
 }  // namespace trainer_cases

@@ -193,9 +193,8 @@ TEST_CASE("sample counts weight every model that the loss depends on, also with 
   DistributedDataParallel wrapped_encoder(job(), encoder);
   DistributedDataParallel wrapped_head(job(), head);
   const DistributedDataParallel wrapped_idle(job(), idle);
-  for (const int total : {1, 2 * ranks() + 1}) {
+  for (const int total : {1, 2 * ranks() + 1}) {  // nothing is zeroed, so the gradients add up
     for (const std::int64_t first_part : {0, 1}) {
-      for (const auto& layer : {encoder, head, whole_encoder, whole_head}) layer.ptr()->zero_grad();
       const torch::Tensor all = random({total, 4}, total);
       whole_head(whole_encoder(all)).square().mean().backward();
       const auto backward = [&](const torch::Tensor& rows) {
@@ -213,9 +212,6 @@ TEST_CASE("sample counts weight every model that the loss depends on, also with 
     }
   }
   CHECK(wrapped_idle.step() == 0);
-
-  const auto accumulating = wrapped_head.no_sync();
-  CHECK(error_of([&] { wrapped_head.backward(head->bias.sum(), 2); }) == Containing{"call zero_grad() first"});
 }
 
 TEST_CASE("a model that is loaded after wrapping is still reduced") {

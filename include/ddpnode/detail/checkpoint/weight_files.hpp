@@ -100,10 +100,13 @@ inline bool has_scored_average(const fs::path& folder, CheckpointReader& reader)
   if (!manifest.score || std::ranges::count(manifest.files, average_file_name, &CheckpointFile::name) == 0)
     return false;
   const std::string state = reader.load_file(folder, state_file_name);
-  bool by_trainer = false;
-  view_of_state(state).member("job").for_each(
-      [&](const std::string& item, JsonView) { by_trainer |= item == "trainer"; });
-  return by_trainer;
+  bool is_scored = false;
+  view_of_state(state).member("job").for_each([&](const std::string& item, JsonView value) {
+    if (item != "trainer") return;
+    const nlohmann::json fields = value.parse();
+    is_scored = fields.is_object() && fields.value("scores_average", true);  // a checkpoint may not say
+  });
+  return is_scored;
 }
 
 /// `path` is a safetensors file, an index or a folder. In a checkpoint, the file must be as its manifest says.

@@ -98,21 +98,26 @@ DDPNODE_INLINE ErasedLoader::ErasedLoader(const Job& job, const ErasedDataset& d
 
 DDPNODE_INLINE std::int64_t ErasedLoader::steps(std::int64_t position) const {
   if (options_.drop_last) return sampler.fewest_per_rank(position) / options_.batch_size;
-  const std::int64_t samples = options_.sampler.remainder == Remainder::pad_to_train ? sampler.own_count(position)
-                                                                                     : sampler.most_per_rank(position);
-  return samples == 0 ? 0 : (samples - 1) / options_.batch_size + 1;
+  const std::int64_t samples = sampler.most_per_rank(position);
+  const std::int64_t count = samples == 0 ? 0 : (samples - 1) / options_.batch_size + 1;
+  return spreads_samples() ? std::min(count, sampler.own_count(position)) : count;
 }
 
 DDPNODE_INLINE std::function<ErasedBatch()> ErasedLoader::epoch(std::int64_t number, std::int64_t position) const {
   const std::int64_t count = steps(position);
   // The threads work on a copy of the loader, since an Epoch may outlive its DataLoader.
-  auto load = [*this, order = sampler.indices(number, position), number, position, count](std::int64_t step) {
+  auto load = [*this, order = sampler.indices(number, position), number, position, count,
+               fewest = sampler.fewest_per_rank(position)](std::int64_t step) {
     const Span span("loader", "load batch");
+    const auto taken_before = [&](std::int64_t which, std::int64_t samples) {
+      if (!spreads_samples()) return which * options_.batch_size;
+      return std::clamp<std::int64_t>(samples - (count - which), 0, which * options_.batch_size);
+    };
     const auto start_of = [&](std::int64_t which) {
-      return order.begin() + std::min<std::int64_t>(which * options_.batch_size, std::ssize(order));
+      return order.begin() + std::min<std::int64_t>(taken_before(which, std::ssize(order)), std::ssize(order));
     };
     ErasedBatch batch{.indices = SampleIndices(start_of(step), start_of(step + 1)), .last = step + 1 == count};
-    batch.position = batch.last ? sampler.end_position() : sampler.advance(position, (step + 1) * options_.batch_size);
+    batch.position = batch.last ? sampler.end_position() : sampler.advance(position, taken_before(step + 1, fewest));
     make_current(options_.device);  // first, as the data set may use CUDA too
     dataset_.load(batch, [&](std::size_t index) { return sampler.generator(number, index); }, options_.device);
     move_to_device(batch, options_.device);

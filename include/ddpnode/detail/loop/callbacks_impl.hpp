@@ -55,6 +55,7 @@ DDPNODE_INLINE std::shared_ptr<torch::nn::Module> average_weights(Trainer& train
   trainer.on_step([average, decay](const Progress& progress) {
     progress.step == 1 ? average->restart() : average->update(1 - decay);
   });
+  trainer.loop().scores_average = true;
   trainer.loop().model_callbacks.emplace_back([&trainer, average] { average->follow(trainer.model()); });
   trainer.loop().fit_callbacks.emplace_back([average] { average->note_end(); });
   const auto lend = [&trainer, average] {

@@ -23,10 +23,12 @@ struct LoopState : LoopCounters {
   bool finished = false;                ///< by Trainer::finish()
   std::vector<int> layout{};            ///< the ranks of each node, if `position` depends on that
   std::map<std::string, bool> modes{};  ///< from changed_modes()
+  bool scores_average = false;          ///< for load_weights()
 };
 inline void to_json(nlohmann::json& json, const LoopState& state) {
   json = static_cast<const LoopCounters&>(state);
   if (state.finished) json["finished"] = true;
+  json["scores_average"] = state.scores_average;
   if (!state.layout.empty()) json["layout"] = state.layout;
   if (!state.modes.empty()) json["modes"] = state.modes;
 }

@@ -35,6 +35,7 @@ class TrainingLoop {
     saving.preemption = saving.preemption.value_or(true);
     checkpoints.emplace(job, options_.checkpoint_directory, saving);
     checkpoints->state_->stops_without_due = false;  // a run of one step never asks
+    checkpoints->state_->is_higher_better = [this] { return is_higher_better(); };
     checkpoints->track("model", *model_);
     checkpoints->track("optimizer", optimizer);
     checkpoints->track("trainer", state_);
@@ -57,7 +58,9 @@ class TrainingLoop {
 
   Metrics fit(BatchRunner& training, std::optional<BatchRunner>& validation) {
     const auto unoptimised = scripts_as_written(*model_);
-    choose_direction(validation.has_value());
+    if (checkpoints && validation && options_.best_metric.empty() && is_higher_better())
+      throw CollectiveError(
+          "higher_is_better would keep the checkpoint with the worst validation_loss: set best_metric");
     begin(training.loader);
     if (state_.finished && job_.topology().is_global_master()) {
       job_.log().info("finish() ended this training at step ", state_.step, ", so nothing is left to do");
@@ -104,6 +107,7 @@ class TrainingLoop {
   std::vector<std::function<void()>> fit_callbacks;    ///< for when fit() has done its work
   EvaluationHooks evaluation_hooks;
   Directions directions;
+  bool scores_average = false;  ///< validation runs on the weights that are tracked as "ema"
   bool wants_to_stop = false;
   bool wants_to_finish = false;  ///< and so to stop
   std::optional<Checkpointer> checkpoints;
@@ -119,35 +123,40 @@ class TrainingLoop {
   /// An epoch whose batches are all done gets its validation and callbacks, even at max_steps.
   [[nodiscard]] bool is_at_epoch_end() const { return state_.position == state_.end_position && !stopped_; }
 
-  /// Only now, since early stopping may have stated it. Collective.
-  void choose_direction(bool validates) {
-    if (!checkpoints) return;
-    if (!options_.best_metric.empty())
-      return checkpoints->state_->open(directions.is_higher_better(options_.best_metric));
-    if (validates && options_.checkpoints.higher_is_better)
-      throw CollectiveError(
-          "higher_is_better would keep the checkpoint with the worst validation_loss: set best_metric");
+  /// Asked late, since early stopping may state it.
+  [[nodiscard]] bool is_higher_better() const {
+    return options_.best_metric.empty() ? bool(options_.checkpoints.higher_is_better)
+                                        : directions.is_higher_better(options_.best_metric);
   }
 
-  /// Takes in what the program has added to the model and the optimiser. Collective if it has added parameters.
-  void follow_changes() {
-    if (reducer_->share_new_parameters()) {
-      if (effects_) effects_.emplace(*model_, device_);
-      run_all(model_callbacks);
-    }
+  /// Takes in what the program has added to the model. Collective if it has added parameters.
+  void follow_model() {
+    if (!reducer_->share_new_parameters()) return;
+    if (effects_) effects_.emplace(*model_, device_);
+    run_all(model_callbacks);
+  }
+
+  /// The same for the optimiser. A parameter that has left the model may stay in it.
+  void follow_optimizer(bool has_resumed = false) {
+    if (count_listed(optimizer_) == listed_) return;
     std::vector<at::Tensor> added = parameters_of(optimizer_);
     std::erase_if(added, [&](const at::Tensor& one) { return optimised_.contains(one.unsafeGetTensorImpl()); });
-    if (added.empty()) return;
     together(Call(job_.context(), "taking in the optimiser's parameters"), [&] {
       require_parameters_among(model_->parameters(), added);
-      list_parameters_once(optimizer_);
+      list_parameters_once(optimizer_, has_resumed);
     });
     for (const at::Tensor& one : added) optimised_.insert(one.unsafeGetTensorImpl());
+    listed_ = count_listed(optimizer_);
+  }
+
+  void follow_changes() {
+    follow_model();
+    follow_optimizer();
   }
 
   void begin(const ErasedLoader& training) {
     wants_to_stop = wants_to_finish = false;
-    follow_changes();
+    follow_model();
     times_ = {};
     if (training.steps(0) == 0) throw CollectiveError("cannot train: the data set does not fill a single batch");
     if (!std::exchange(has_begun_, true)) {
@@ -163,6 +172,8 @@ class TrainingLoop {
     } else if (!model_->is_training()) {
       model_->train();
     }
+    follow_optimizer(/*has_resumed=*/first_step_ > 0);
+    state_.scores_average = scores_average;
     stopped_ = state_.finished;
     if (stopped_) return;
     std::vector<int> layout;
@@ -521,7 +532,8 @@ class TrainingLoop {
   std::optional<TimeLeft> time_left_;  // while it trains
   PendingSteps pending_;
   std::optional<ForwardEffects> effects_;  // of a step that another rank's stop() may yet call off
-  std::set<const void*> optimised_;        // the parameters that follow_changes() has seen there
+  std::set<const void*> optimised_;        // the parameters that follow_optimizer() has seen there
+  std::size_t listed_ = 0;
   Modes first_modes_;
   std::int64_t first_step_ = 0;
   bool has_begun_ = false;

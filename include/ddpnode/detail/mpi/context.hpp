@@ -98,10 +98,22 @@ struct Context : std::enable_shared_from_this<Context> {
   [[noreturn]] void give_up(const std::string& reason) {
     if (owns_mpi) {
       log.write(LogLevel::error, reason + ". Ending the job");
-      abort_job(log, 1);
+      abort(1);
     }
     break_off(reason);
     throw Error(reason);
+  }
+
+  /// abort_job(), once rank 0 has sent the checkpoints that it has accepted: MPI gives it no time for that afterwards.
+  [[noreturn]] void abort(int exit_code) {
+    if (world.rank() != 0) monitor.announce_abort();
+    const auto is_draining = [&] {
+      const Digest job = monitor.digest();
+      return !job.drained && (job.quietest.rank != 0 || job.quietest.silent_for <= usual_silence(monitor.interval()));
+    };
+    while (takes_checkpoints && heartbeat && world.rank() != 0 && is_draining())
+      std::this_thread::sleep_for(monitor.interval() / 8);
+    abort_job(log, exit_code);
   }
 
   /// Makes all later calls throw. For any thread.
@@ -132,15 +144,19 @@ struct Context : std::enable_shared_from_this<Context> {
   std::atomic<bool> broken{false};
   std::string breakage;  ///< why. Read it only once `broken`
   bool ended = false;
+  std::atomic<bool> takes_checkpoints{false};
 
   fs::path timeline_file;                               ///< empty unless DDPNODE_TRACE asks for one
   fs::path job_folder;                                  ///< what scratch() gives, once it has been called
   std::shared_ptr<TwoLevelReduction> all_reduce_arena;  ///< made by the first all_reduce()
   int ddp_models = 0;                                   ///< how many have been made, to tell them apart in messages
   std::vector<Reducer*> reducers;  ///< of those that exist, oldest first. Each enters and removes itself
-  /// The buffers that DDP has looked after, by address. A weak reference keeps the address from being used again.
-  std::map<const void*, std::shared_ptr<void>> ddp_buffers;
-  bool has_named_drift = false;  ///< an error has said that the ranks' tensors differ
+  struct DdpBuffer {
+    std::shared_ptr<void> weak;  ///< a weak reference, which keeps the address from being used again
+    bool is_broadcast;
+  };
+  std::map<const void*, DdpBuffer> ddp_buffers;  ///< those of all models that were ever wrapped, by address
+  bool has_named_drift = false;                  ///< an error has said that the ranks' tensors differ
   bool looked_for_idle_gpus = false;
   std::optional<std::size_t> shard_files;  ///< on this node, if the job has staged a shard. Of the newest one
 
@@ -156,10 +172,18 @@ struct Context : std::enable_shared_from_this<Context> {
 
  private:
   std::once_flag breaking_;
+  bool has_heard_of_abort_ = false;  // the heartbeat thread's
 
   void beat() noexcept {
     try {
       monitor.pump();
+      if (world.rank() != 0 || !takes_checkpoints || !monitor.digest().aborting ||
+          std::exchange(has_heard_of_abort_, true))
+        return;
+      std::thread([self = shared_from_this()] {
+        Grace::finish_all("will be ended for a rank that has failed");
+        self->monitor.announce_drained();
+      }).detach();
     } catch (const std::exception& error) {
       log.write(LogLevel::debug, concat("a heartbeat failed: ", error.what()));  // peers will name this rank
     }

@@ -41,6 +41,8 @@ class Monitor {
 
   /// The number goes to all ranks with the next beats.
   void announce_cancelled(std::int64_t call) { cancelled_ = call; }
+  void announce_abort() { aborting_ = true; }
+  void announce_drained() { drained_ = true; }
 
   /// Sends and answers what is due. Cheap enough for any polling loop.
   void pump() {
@@ -83,7 +85,9 @@ class Monitor {
               .progress = progress_.load(std::memory_order_relaxed),
               .background = background_.load(std::memory_order_relaxed),
               .cancelled = cancelled_,
-              .last = closing_};
+              .last = closing_,
+              .aborting = aborting_,
+              .drained = drained_};
     beat.set_call(call_.empty() && pending_ > 0 ? "the sums that its GPU has queued" : call_);
     return beat;
   }
@@ -154,6 +158,8 @@ class Monitor {
   std::atomic<std::uint64_t> background_{0};
   std::atomic<std::int64_t> cancelled_{0};
   std::atomic<int> pending_{0};
+  std::atomic<bool> aborting_{false};
+  std::atomic<bool> drained_{false};
 
   std::mutex call_mutex_;
   std::string call_;

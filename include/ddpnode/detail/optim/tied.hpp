@@ -8,14 +8,18 @@
 
 namespace ddpnode::detail {
 
-/// Pairs of tensors that are the same view of the same memory, as after set_data(). The earlier one comes first.
+/// Pairs of tensors with the same elements, as after set_data(), perhaps transposed. The earlier one comes first.
 inline std::vector<std::pair<at::Tensor, at::Tensor>> aliases_among(const std::vector<at::Tensor>& parameters) {
   std::vector<std::pair<at::Tensor, at::Tensor>> pairs;
   std::unordered_map<const void*, const at::Tensor*> firsts;
   for (const at::Tensor& parameter : parameters) {
     if (parameter.layout() != at::kStrided || parameter.numel() == 0 || parameter.storage().use_count() == 1) continue;
     const auto [first, is_new] = firsts.try_emplace(parameter.data_ptr(), &parameter);
-    if (!is_new && first->second->is_set_to(parameter)) pairs.emplace_back(*first->second, parameter);
+    const at::Tensor& other = *first->second;
+    if (!is_new && other.nbytes() == parameter.nbytes() && other.dtype() == parameter.dtype() &&
+        other.is_non_overlapping_and_dense() && parameter.is_non_overlapping_and_dense()) {
+      pairs.emplace_back(other, parameter);
+    }
   }
   return pairs;
 }
@@ -26,26 +30,33 @@ inline void join_tied_gradients(const torch::optim::Optimizer& optimizer) {
   for (const auto& [first, alias] : aliases_among(parameters_of(optimizer))) {
     const at::Tensor part = std::exchange(alias.mutable_grad(), at::Tensor());
     if (!part.defined()) continue;
-    const at::Tensor& own = first.grad();
-    first.mutable_grad() = !own.defined() ? part.clone() : own.is_sparse() ? part + own : own + part;
+    at::Tensor sum = at::zeros_like(alias).add_(part).as_strided(first.sizes(), first.strides());
+    first.mutable_grad() = first.grad().defined() ? sum.add_(first.grad()) : sum;
   }
 }
 
-/// Takes a parameter's second mention out of an optimiser that keeps its state by parameter. Any other may keep it by
-/// position, so that one is refused.
-inline void list_parameters_once(torch::optim::Optimizer& optimizer) {
+/// Takes a parameter's second mention in a group out of an optimiser that keeps its state by parameter. Any other may
+/// keep it by position, so that one is refused, unless it has `resumed` a run that began so.
+inline void list_parameters_once(torch::optim::Optimizer& optimizer, bool resumed) {
   using namespace torch::optim;
   const std::type_info& type = typeid(optimizer);
   const bool is_known = has_fused_step(optimizer) || type == typeid(RMSprop) || type == typeid(Adagrad);
-  std::unordered_set<const void*> seen;
+  std::unordered_map<const void*, const void*> groups;
   for (auto& group : optimizer.param_groups()) {
     std::erase_if(group.params(), [&](const at::Tensor& parameter) {
-      if (seen.insert(parameter.unsafeGetTensorImpl()).second) return false;
-      if (is_known) return true;
-      fail("the optimiser lists a parameter, ", describe(parameter), ", twice, and would step it twice: give it ",
-           "ddpnode::parameters_of(model)");
+      const auto [first, is_new] = groups.try_emplace(parameter.unsafeGetTensorImpl(), &group);
+      const bool can_go = is_known && first->second == &group;
+      if (is_new || can_go || resumed) return !is_new && can_go;
+      fail("the optimiser lists a parameter, ", describe(parameter), ", twice, and would step it twice: ",
+           first->second == &group ? "give it ddpnode::parameters_of(model)" : "put it in one group only");
     });
   }
+}
+
+inline std::size_t count_listed(const torch::optim::Optimizer& optimizer) {
+  std::size_t count = 0;
+  for (const auto& group : optimizer.param_groups()) count += group.params().size();
+  return count;
 }
 
 }  // namespace ddpnode::detail

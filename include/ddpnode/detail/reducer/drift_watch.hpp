@@ -15,6 +15,7 @@ class DriftWatch {
   static std::shared_ptr<DriftWatch> start(Context& context, const std::vector<NamedTensor>& parameters) {
     auto watch = std::make_shared<DriftWatch>();
     watch->parameters_ = &parameters;
+    watch->note_reduction();
     context.before_end.emplace_back([&context, watch] { watch->compare(context); });
     return watch;
   }
@@ -22,10 +23,10 @@ class DriftWatch {
   void note_reduction() { at_reduction_ = c10::fmap(*parameters_, glance_at); }
 
   void close() {
-    for (std::size_t index = 0; parameters_ != nullptr && index < at_reduction_.size(); ++index) {
+    for (std::size_t index = 0; parameters_ != nullptr && index < parameters_->size(); ++index) {
       const NamedTensor& parameter = (*parameters_)[index];
-      before_.emplace_back(concat('\'', parameter.name, '\''), at_reduction_[index]);
-      after_.emplace_back(before_.back().first, glance_at(parameter));
+      const auto& [name, now] = after_.emplace_back(concat('\'', parameter.name, '\''), glance_at(parameter));
+      before_.emplace_back(name, index < at_reduction_.size() ? at_reduction_[index] : now);  // else it was added since
     }
     parameters_ = nullptr;
   }

@@ -32,7 +32,8 @@ class Reducer {
       : context_(context),
         options_(std::move(options)),
         broadcast_buffers_(broadcast_buffers),
-        model_(context, std::move(module), [this](std::size_t index, bool arrived) { on_gradient(index, arrived); }) {
+        model_(context, std::move(module), broadcast_buffers,
+               [this](std::size_t index, bool arrived) { on_gradient(index, arrived); }) {
     const Call call(context, "DistributedDataParallel");
     const auto failure = torch_failure_of([&] {
       if (options_.bytes == 0U) fail("bucket_bytes must be above 0");
@@ -55,7 +56,9 @@ class Reducer {
   Reducer& operator=(const Reducer&) = delete;
   ~Reducer() {
     std::erase(context_.reducers, this);
-    if (drift_watch_) drift_watch_->close();
+    if (!drift_watch_) return;
+    if (model_.is_kept_alive()) failure_of([&] { model_.look(); });  // no backward may have shown what was added
+    drift_watch_->close();
   }
 
   /// For a loop that may never compare the ranks. Call it on all of them.
@@ -72,7 +75,7 @@ class Reducer {
       if (loss.defined() && loss.numel() != 1 && samples != 0) fail("the loss is ", describe(loss), ", not one number");
       if (sharded_) sharded_->begin_backward(std::nullopt);
       if (!samples && weights_.counted() && !paused()) fail(lost_count);
-      if (samples && !weights_.counted() && paused()) reduced_.require_zeroed(parameters_);
+      if (samples && !weights_.counted() && paused()) note_carried_gradients();
       if (samples) weight = weights_.add(*samples);
     });
     const auto differentiate = [&] {
@@ -142,9 +145,10 @@ class Reducer {
     const std::shared_ptr<const Shares> shares = buckets_->shares();
     std::vector<at::Tensor> whole;
     std::vector<at::Tensor> own;  // measured by runs even if they are whole, so that all steps round alike
-    for (const NamedTensor& parameter : parameters_) {
+    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+      const NamedTensor& parameter = parameters_[index];
       const at::Tensor& gradient = parameter.tensor.grad();
-      if (!gradient.defined()) continue;
+      if (!gradient.defined() || !model_.still_has(index)) continue;
       whole.push_back(gradient);
       const Runs* const runs = runs_of(parameter.tensor, shares.get());
       for (const Run& run : runs != nullptr ? *runs : Runs()) own.push_back(view_of(gradient, run));
@@ -301,6 +305,13 @@ class Reducer {
     }
   }
 
+  /// Of all models, since any may follow this one. The copies are this one's, and go with its next reduction.
+  void note_carried_gradients() {
+    const at::NoGradGuard no_grad;
+    for (const Reducer* model : context_.reducers)
+      carried_.insert_or_assign(model->number_, CarriedGradients(model->parameters_, model->reduced_));
+  }
+
   /// While the result lives, the other models follow this one.
   [[nodiscard]] std::shared_ptr<void> lead() {
     for (Reducer* other : context_.reducers) other->leader_ = other == this ? nullptr : this;
@@ -319,7 +330,7 @@ class Reducer {
   }
 
   /// Reduces what the leader's batches have left here.
-  void follow(const SampleWeights& leaders) {
+  void follow(const SampleWeights& leaders, std::map<std::size_t, CarriedGradients>& carried) {
     recover();
     const auto failure = torch_failure_of([&] {
       look_at_model();
@@ -327,6 +338,7 @@ class Reducer {
       if (weights_.counted()) fail("batches were counted for two models: give all of a step to the same backward()");
     });
     weights_ = leaders;
+    carried_.insert(carried.extract(number_));
     begin(0);
     end(failure, nullptr);
   }
@@ -348,6 +360,7 @@ class Reducer {
   void begin(double expected_samples) {
     const at::NoGradGuard no_grad;
     reducing_ = std::exchange(weights_, {});
+    if (carried_.contains(number_)) carried_.at(number_).add_for(reducing_);
     used_.resize(parameters_.size());  // look_at_model() may have failed halfway
     const std::string changed = changes();
     const bool anew = is_out_of_step() || !changed.empty();
@@ -382,6 +395,7 @@ class Reducer {
     span_.reset();
     phase_ = Phase::idle;
     std::vector<bool> used = std::exchange(used_, std::vector<bool>(used_.size()));
+    auto carried = std::exchange(carried_, {});
     const Call call(context_, step_name());
     if (const auto stuck = torch_failure_of([&] { buckets_->submit_the_rest(used, factor_); })) {
       context_.give_up(concat(context_.topology.name_of(context_.world.rank()), ": ", call.name(),
@@ -409,12 +423,14 @@ class Reducer {
     learn_total(reduced_samples);
     agreed_buffer_bytes_ = buffer_bytes();
     if (context_.world.size() > 1 && broadcast_buffers_) broadcast(call, model_.buffers());
-    reduced_.remember(parameters_);
+    if (carried.contains(number_)) carried.at(number_).put_back(used);
+    reduced_ = c10::fmap(parameters_, mark_of);
+    for (Reducer* other : context_.reducers) other->carried_.erase(number_);  // out of date
     if (drift_watch_) drift_watch_->note_reduction();
     ++step;
     span.reset();
     for (Reducer* other : context_.reducers) {
-      if (used[parameters_.size() + other->number_]) other->follow(reducing_);
+      if (used[parameters_.size() + other->number_]) other->follow(reducing_, carried);
     }
   }
 
@@ -441,8 +457,9 @@ class Reducer {
   std::set<std::size_t> followers_;  // the same, by their numbers
   Reducer* leader_ = nullptr;
   SampleWeights reducing_;
-  ReducedGradients reduced_;
-  double guess_ = 1;  // at the samples of all ranks
+  std::vector<GradientMark> reduced_;                // as the last reduction left them
+  std::map<std::size_t, CarriedGradients> carried_;  // by the models' numbers
+  double guess_ = 1;                                 // at the samples of all ranks
   double factor_ = 1;
   std::weak_ptr<void> callback_;
   std::optional<Span> span_;

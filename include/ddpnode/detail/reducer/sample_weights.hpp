@@ -22,6 +22,10 @@ class SampleWeights {
 
   [[nodiscard]] bool counted() const { return counted_; }
   [[nodiscard]] std::int64_t samples() const { return samples_; }
+  /// The same in units of the first batch.
+  [[nodiscard]] double batches() const {
+    return unit_ == 0 ? 1 : static_cast<double>(samples_) / static_cast<double>(unit_);
+  }
 
   /// For this rank's gradients, on their way into the sum. Ranks that give no count weigh the same.
   [[nodiscard]] double factor(double guess, int ranks) const {
@@ -64,22 +68,39 @@ class SampleWeights {
   std::int64_t samples_ = 0;
 };
 
-/// The gradients that the last reduction has left. Weights for several batches would scale those too.
-class ReducedGradients {
+/// Reduced gradients that the program has not zeroed, when a rank begins to accumulate batches with counts. Its sum is
+/// later divided by so many batches, which would shrink these too. So they are first added once for each further batch.
+class CarriedGradients {
  public:
-  void remember(const std::vector<NamedTensor>& parameters) { marks_ = c10::fmap(parameters, mark_of); }
+  /// `reduced` has the gradients' marks from the end of the last reduction.
+  CarriedGradients(const std::vector<NamedTensor>& parameters, const std::vector<GradientMark>& reduced) {
+    for (std::size_t index = 0; index < reduced.size(); ++index) {
+      const at::Tensor& gradient = parameters[index].tensor.grad();
+      if (gradient.defined() && mark_of(parameters[index]) == reduced[index])
+        copies_.push_back({index, parameters[index].tensor, gradient.clone()});
+    }
+  }
 
-  void require_zeroed(const std::vector<NamedTensor>& parameters) const {
-    const auto has_values = [](const NamedTensor& parameter) {
-      const at::Tensor& gradient = parameter.tensor.grad();
-      return gradient.defined() && (gradient.is_sparse() ? gradient._values() : gradient).ne(0).any().item<bool>();
-    };
-    if (marks_ == c10::fmap(parameters, mark_of) && std::ranges::any_of(parameters, has_values))
-      fail("batches with sample counts cannot be added to reduced gradients under no_sync(): call zero_grad() first");
+  void add_for(const SampleWeights& weights) const {
+    for (const Copy& copy : copies_) {
+      if (copy.parameter.grad().defined()) copy.parameter.mutable_grad().add_(copy.gradient, weights.batches() - 1);
+    }
+  }
+
+  /// After the reduction, which leaves alone the parameters that no rank has `used`.
+  void put_back(const std::vector<bool>& used) const {
+    for (const Copy& copy : copies_) {
+      if (!used[copy.index] && copy.parameter.grad().defined()) copy.parameter.mutable_grad() = copy.gradient;
+    }
   }
 
  private:
-  std::vector<GradientMark> marks_;
+  struct Copy {
+    std::size_t index;
+    at::Tensor parameter;
+    at::Tensor gradient;
+  };
+  std::vector<Copy> copies_;
 };
 
 }  // namespace ddpnode::detail

@@ -12,11 +12,16 @@ namespace ddpnode::detail {
 class WrappedModel {
  public:
   /// `notify(index, arrived)` is each GradientHook's.
-  WrappedModel(Context& context, std::shared_ptr<const torch::nn::Module> module,
+  WrappedModel(Context& context, std::shared_ptr<const torch::nn::Module> module, bool broadcasts_buffers,
                std::function<void(std::size_t, bool)> notify)
-      : context_(context), module_(std::move(module)), notify_(std::move(notify)) {}
+      : context_(context),
+        module_(std::move(module)),
+        broadcasts_buffers_(broadcasts_buffers),
+        notify_(std::move(notify)) {}
 
   [[nodiscard]] const torch::nn::Module& module() const { return *module_; }
+  /// False for a module that the program holds without a shared_ptr.
+  [[nodiscard]] bool is_kept_alive() const { return module_.use_count() > 0; }
 
   // As look() has last found them.
   [[nodiscard]] const std::vector<NamedTensor>& parameters() const { return parameters_; }
@@ -34,7 +39,7 @@ class WrappedModel {
     }
     if (found == found_) return;
     take_in(distinct(module_->named_parameters()));
-    note_ddp_buffers(context_, distinct(module_->named_buffers()));
+    note_ddp_buffers(context_, distinct(module_->named_buffers()), broadcasts_buffers_);
     found_ = std::move(found);
   }
 
@@ -72,6 +77,7 @@ class WrappedModel {
 
   Context& context_;
   std::shared_ptr<const torch::nn::Module> module_;
+  bool broadcasts_buffers_;
   std::function<void(std::size_t, bool)> notify_;
   std::vector<const void*> found_;  // the addresses of the registered tensors
   std::vector<NamedTensor> parameters_;

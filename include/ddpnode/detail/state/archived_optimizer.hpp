@@ -62,7 +62,7 @@ class ArchivedOptimizer {
   }
 
   [[nodiscard]] Restoration plan(const nlohmann::json& saved, const std::vector<TensorEntry>& entries) {
-    const nlohmann::json& groups = groups_.grow_to(saved, type());
+    const nlohmann::json& groups = groups_.grow_to(saved, type(), /*can_add_groups=*/false);
     std::map<std::size_t, double> rates;
     for (std::size_t group = 0; group < groups_.size(); ++group) {
       const auto order = json_array(groups[group], "order").get<std::vector<std::string>>();

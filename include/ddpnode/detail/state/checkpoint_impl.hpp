@@ -33,6 +33,10 @@ struct Checkpointer::State {
     });
   }
 
+  void settle_direction() {
+    if (is_higher_better) open(is_higher_better());
+  }
+
   static void close(detail::CheckpointStore& open) {
     const auto failure = open.close();
     if (!failure) return;
@@ -72,6 +76,7 @@ struct Checkpointer::State {
   detail::SaveSchedule schedule;
   detail::TrackedState tracked;
   bool stops_without_due;
+  std::function<bool()> is_higher_better;  // a Trainer's, which may learn that after this was made
   std::vector<std::filesystem::path> directories;
   detail::Retention retention;
   std::shared_ptr<detail::CheckpointStore> store;
@@ -88,6 +93,7 @@ DDPNODE_INLINE Checkpointer::Checkpointer(const Job& job, const std::filesystem:
   state_->directories = {directory};
   if (!options.second_directory.empty()) state_->directories.push_back(options.second_directory);
   state_->retention.keep = options.keep;
+  job.context().takes_checkpoints = true;
   state_->open(options.higher_is_better);
 }
 
@@ -106,6 +112,7 @@ DDPNODE_INLINE void Checkpointer::add(const std::string& name, const detail::Tra
 DDPNODE_INLINE std::optional<std::int64_t> Checkpointer::resume() {
   using namespace detail;
   if (state_->store->needs_wait()) wait();
+  state_->settle_direction();
   const Span span("checkpoint", "resume");
   const Call call = state_->call("Checkpointer::resume");
   const GroupCall all = group_call(call);
@@ -139,7 +146,7 @@ DDPNODE_INLINE void Checkpointer::save(std::int64_t step, std::optional<double> 
     TrackedState& tracked = state_->tracked;
     state_->has_begun = true;
     std::string own;
-    CommonState common(step, /*alone=*/all.size() == 1);
+    CommonState common(call.context(), step);
     TrackedState::Collected collected;
     const auto failure = torch_failure_of([&] {
       state_->store->check_before_save(step);
@@ -173,6 +180,7 @@ DDPNODE_INLINE std::optional<std::filesystem::path> Checkpointer::newest() {
 
 DDPNODE_INLINE std::optional<std::filesystem::path> Checkpointer::best() {
   wait();
+  state_->settle_direction();
   return state_->store->find(detail::group_call(state_->call("Checkpointer::best")), true);
 }
 

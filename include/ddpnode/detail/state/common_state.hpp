@@ -11,8 +11,8 @@ inline constexpr const char* own_buffers_name = "own.buffers";
 
 class CommonState {
  public:
-  /// Each `step` looks at another sample of the large tensors. A rank that is `alone` has nobody to compare with.
-  CommonState(std::int64_t step, bool alone) : step_(step), alone_(alone) {}
+  /// Each `step` looks at another sample of the large tensors.
+  CommonState(const Context& context, std::int64_t step) : context_(context), step_(step) {}
 
   void add(const std::string& item, const nlohmann::json& value) {
     if (!alone_) digests_.emplace_back(concat('\'', item, '\''), std::hash<nlohmann::json>()(value));
@@ -24,13 +24,14 @@ class CommonState {
     add(item, saved.value);
     for (const auto& [name, tensor] : saved.tensors) {
       if (tensor.layout() != torch::kStrided || (alone_ && !tensor.requires_grad())) continue;
-      const torch::Tensor sample = sampled_elements(tensor, step_);
+      const torch::Tensor sample =
+          is_each_ranks_own(tensor) ? stored_elements(tensor) : sampled_elements(tensor, step_);
       if (tensor.requires_grad() && has_nan(sample)) fail("cannot save ", label_of(item, name), ": it holds NaN");
       if (!alone_) digests_.emplace_back(label_of(item, name), digest_of(sample));
     }
   }
 
-  /// agree(), which also throws if the ranks differ. But they may in the buffers that DDP looks after, so it returns
+  /// agree(), which also throws if the ranks differ. But some buffers may_differ(), so it returns
   /// those in which this rank differs from rank 0, as "<item>:<buffer>". Collective.
   [[nodiscard]] NamedTensors compare(const Call& call, const std::string& signature,
                                      const std::optional<std::string>& failure,
@@ -41,9 +42,8 @@ class CommonState {
     for (const auto& [item, module] : modules) {
       const auto registered = module->named_buffers();
       for (const auto& [name, tensor] : state_dict(*module)) {
-        const bool may_differ = registered.contains(name) && is_ddp_buffer(call.context(), registered[name]);
-        if (may_differ && std::erase(*labels, label_of(item, name)) > 0)
-          own.emplace_back(concat(item, ':', name), tensor);
+        if (!registered.contains(name) || !may_differ(context_, name, registered[name])) continue;
+        if (std::erase(*labels, label_of(item, name)) > 0) own.emplace_back(concat(item, ':', name), tensor);
       }
     }
     refuse_drift(call, *labels, concat(advice_on_drift, ". What is each rank's own needs track_per_rank()"));
@@ -55,14 +55,21 @@ class CommonState {
     return tensor == "tensor" ? concat("the tensor '", item, '\'') : concat('\'', tensor, "' of '", item, '\'');
   }
 
+  /// A difference that a sample misses would never be made good, and be lost by a resume.
+  [[nodiscard]] bool is_each_ranks_own(const torch::Tensor& tensor) const {
+    const auto buffer = context_.ddp_buffers.find(tensor.unsafeGetTensorImpl());
+    return buffer != context_.ddp_buffers.end() && !buffer->second.is_broadcast;
+  }
+
   static bool has_nan(const torch::Tensor& elements) {
     if (elements.scalar_type() != torch::kFloat) return elements.isnan().any().item<bool>();
     const std::span values(elements.data_ptr<float>(), static_cast<std::size_t>(elements.numel()));
     return std::ranges::any_of(values, [](float value) { return std::isnan(value); });
   }
 
+  const Context& context_;
   std::int64_t step_;
-  bool alone_;
+  bool alone_ = context_.world.size() == 1;
   Digests digests_;
 };
 

@@ -48,7 +48,7 @@ class OptimizerState {
   }
 
   [[nodiscard]] Restoration plan(const nlohmann::json& saved, const std::vector<TensorEntry>& entries) {
-    const nlohmann::json& groups = groups_.grow_to(saved, type_);
+    const nlohmann::json& groups = groups_.grow_to(saved, type_, /*can_add_groups=*/true);
     const std::shared_ptr<const Shares> shares = shares_of(optimizer_);
     std::map<std::string, std::size_t> positions;
     for (const TensorEntry& entry : entries) positions.emplace(entry.name, positions.size());

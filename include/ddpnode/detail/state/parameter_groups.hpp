@@ -61,7 +61,8 @@ class ParameterGroups {
   }
 
   /// Checks the type, and takes in the groups and parameters that the saved run had added. Returns the saved groups.
-  const nlohmann::json& grow_to(const nlohmann::json& saved, const std::string& type) {
+  /// Only an optimiser whose options are all known `can_add_groups`.
+  const nlohmann::json& grow_to(const nlohmann::json& saved, const std::string& type, bool can_add_groups) {
     if (json_text(saved, "type") != type) fail("it was saved as ", json_text(saved, "type"), " but is ", type, " now");
     const nlohmann::json& groups = json_array(saved, "groups");
     std::map<std::string, torch::Tensor> free;
@@ -71,6 +72,10 @@ class ParameterGroups {
     }
     for (std::size_t group = 0; group < groups.size() && group <= size(); ++group) {
       if (!groups[group].contains("added")) continue;
+      if (group == size() && !can_add_groups) {
+        fail("parameter group ", group, " was added during the run, and only for LibTorch's own optimisers can a ",
+             "checkpoint make it again: add it from the start, with its parameters frozen until they are needed");
+      }
       if (group == size()) groups_.emplace_back();
       for (const auto& name : groups[group]["added"].get<std::vector<std::string>>()) {
         if (const auto parameter = free.extract(name)) groups_[group].push_back({name, parameter.mapped()});

@@ -126,7 +126,8 @@ class TrackedState {
     Collected collected;
     for (const auto& [name, tracked] : job_) {
       std::optional<nlohmann::json> outline;
-      if (const auto failure = torch_failure_of([&] { outline = tracked.outline ? tracked.outline() : std::nullopt; }))
+      const auto& make = tracked.outline;
+      if (const auto failure = torch_failure_of([&] { outline = make ? make() : std::nullopt; }))
         fail("cannot save '", name, "': ", *failure);
       outline ? common.add(name, *outline) : common.add(name, collected[name] = capture_one(name, tracked));
     }

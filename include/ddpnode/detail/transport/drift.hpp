@@ -90,21 +90,26 @@ inline void require_no_drift(const Call& call, const std::vector<NamedTensor>& t
   if (const auto names = find_drift(call, call.name(), digests, failure)) refuse_drift(call, *names, advice);
 }
 
-/// Forward changes such a buffer by each rank's own batch, so it may differ: for good, or until the next reduction.
-inline bool is_ddp_buffer(const Context& context, const at::Tensor& tensor) {
-  return context.ddp_buffers.contains(tensor.unsafeGetTensorImpl());
+/// Whether forward changes the buffer by each rank's own batch, as far as can be known: one of a wrapped model, or the
+/// statistics of a normalising layer in any model.
+inline bool may_differ(const Context& context, const std::string& name, const at::Tensor& buffer) {
+  return context.ddp_buffers.contains(buffer.unsafeGetTensorImpl()) || name.ends_with("running_mean") ||
+         name.ends_with("running_var") || name.ends_with("num_batches_tracked");
 }
 
-inline void note_ddp_buffers(Context& context, const std::vector<NamedTensor>& buffers) {
+inline void note_ddp_buffers(Context& context, const std::vector<NamedTensor>& buffers, bool are_broadcast) {
   using Weak = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
   for (const auto& [name, tensor] : buffers)
-    context.ddp_buffers.try_emplace(tensor.unsafeGetTensorImpl(), std::make_shared<Weak>(tensor.getIntrusivePtr()));
+    context.ddp_buffers[tensor.unsafeGetTensorImpl()] = {std::make_shared<Weak>(tensor.getIntrusivePtr()),
+                                                         are_broadcast};
 }
 
 /// All of a module's tensors that must not differ.
 inline std::vector<NamedTensor> common_state_of(const Context& context, const torch::nn::Module& module) {
-  std::vector<NamedTensor> state = state_of(module);
-  std::erase_if(state, [&](const NamedTensor& one) { return is_ddp_buffer(context, one.tensor); });
+  std::vector<NamedTensor> state = distinct(module.named_parameters());
+  for (NamedTensor& buffer : distinct(module.named_buffers())) {
+    if (!may_differ(context, buffer.name, buffer.tensor)) state.push_back(std::move(buffer));
+  }
   return state;
 }
 
