@@ -16,6 +16,10 @@ inline void bind_launch(nb::module_& module) {
     return nb::make_tuple(start.name, launcher_rank(env).value_or(0),
                           has_torchrun_rank(env) ? *lookup_rank(env, "WORLD_SIZE") : start.count);
   });
+  module.def("master_address", [] {
+    const Environment env = without_other_jobs(current_environment());
+    return std::pair(lookup(env, "MASTER_ADDR"), lookup(env, "MASTER_PORT"));
+  });
   module.def("first_host_of_step", [] {
     return slurm_hosts(current_environment(), "SLURM_STEP_NODELIST", "SLURM_STEP_TASKS_PER_NODE").front().name;
   });

@@ -162,7 +162,7 @@ class Launch:
         if self.launcher == PROCESS_GROUP:
             store = distributed.distributed_c10d._get_default_store()
             return StoreBoard(store, "the store of the process group")
-        host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
+        host, port = _core.master_address()
         if host and port:
             has_agent = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
             return PortBoard(host, _port(port), serves=self.rank == 0 and not has_agent)

@@ -6,7 +6,6 @@ with the job's secret, and all that follows with a secret of this meeting's own,
 
 import contextlib
 import hmac
-import os
 import secrets
 import socket
 import time
@@ -76,7 +75,7 @@ def _connect(launch: Launch, board: Board, secret: _secret.Secret) -> Any:
         text = board.read()  # each time, since it may be from a launch that was killed
         if not (posted := address_in(text)):
             return 0
-        addresses[:] = [(name, posted[1]) for name in (os.environ.get("MASTER_ADDR"), posted[0]) if name]
+        addresses[:] = [(name, posted[1]) for name in (_core.master_address()[0], posted[0]) if name]
         for address in addresses:
             if is_listening(*address):
                 if not hmac.compare_digest(text.encode(), _signed_address(secret, *posted).encode()):

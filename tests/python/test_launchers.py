@@ -8,7 +8,7 @@ import socket
 import sys
 
 import pytest
-from harness import Process, ports, program, python, ranks, succeed, tell, torchrun
+from harness import Process, eventually, ports, program, python, ranks, succeed, tell, torchrun
 
 import ddpnode
 from ddpnode import _launch, _meeting, _secret
@@ -225,6 +225,15 @@ def test_wrong_variables_are_named():
     assert port == "MASTER_PORT must be a number from 1 to 65535, not 'http'"
     assert taken.startswith("cannot listen on localhost:") and taken.endswith("Set MASTER_PORT to a free port")
     assert rank == "this process is rank 2 of 2: check RANK and WORLD_SIZE"
+
+
+def test_a_job_that_a_rank_has_submitted_meets_by_itself(shared, tmp_path):
+    rank = shlex.join([sys.executable, *program(look_around)])
+    submit = "sbatch", "--parsable", "-N2", "-n2", "--output", tmp_path / "out", "--wrap", f"srun --mpi=none {rank}"
+    job = Process("salloc", "--quiet", "--nodelist=node2", "ddpnode", "run", "--", *submit).ends().out.strip()
+    eventually(lambda: not Process("squeue", "--noheader", "--jobs", job).ends().out)
+    told = Process("cat", tmp_path / "out").ends().told
+    assert sorted((facts["rank"], facts["size"]) for facts in told) == [(0, 2), (1, 2)]
 
 
 def share_a_word():
