@@ -127,4 +127,7 @@ meter set stall 0
 wait $! || true
 [[ ! -e packed/set.tar.zst ]] || fail "a part of the archive was published"
 succeeds ddpnode pack "$BACKING/set" packed/set.tar.zst
+chmod 600 packed/set.tar.zst
+succeeds ddpnode pack "$BACKING/set" packed/set.tar.zst
+equal "$(stat -c %a packed/set.tar.zst)" 600
 equal "$(ls -A packed)" set.tar.zst

@@ -54,6 +54,11 @@ TEST_CASE("a model with a new head, or a backbone alone, takes what fits") {
   CHECK(alone.unused == Names{"head.bias", "head.weight"});
   CHECK(weights_digest(backbone) == weights_digest(pretrained.backbone));
 
+  const auto private_mode = std::filesystem::perms::owner_read | std::filesystem::perms::owner_write;
+  ddpnode::once_per_job(job(), [&] { std::filesystem::permissions(file, private_mode); });
+  ddpnode::save_weights(job(), pretrained, file);
+  CHECK((std::filesystem::status(file).permissions() == private_mode));
+
   CHECK(error_of([&] { ddpnode::save_weights(job(), model, folder.path()); }) == Containing{"it is no file"});
   if (job().topology().size() == 1) return;
   const Classifier differing(job().topology().rank() == 1 ? 10 : 3);

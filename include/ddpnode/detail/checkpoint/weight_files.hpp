@@ -6,6 +6,7 @@
 #include <ddpnode/detail/checkpoint/shares.hpp>
 #include <ddpnode/detail/checkpoint/weight_index.hpp>
 #include <ddpnode/detail/checkpoint/weight_match.hpp>
+#include <ddpnode/detail/fs/new_file.hpp>
 #include <ddpnode/detail/fs/syncing_writer.hpp>
 #include <ddpnode/detail/stage_out/publish.hpp>
 #include <ddpnode/detail/unpack/sniff.hpp>
@@ -140,15 +141,11 @@ inline void write_weights(const fs::path& path, std::string_view bytes, Activity
   watched::make_folders(activity, target.parent_path());
   Leftovers(activity, log, target).remove_abandoned();
   const auto write = [&] {
-    const PendingPath pending(target);
-    pending.fill_and_publish(activity, [&] {
-      File file = activity.step("open", target.native(),
-                                [&] { return File(pending.path(), O_WRONLY | O_CREAT | O_EXCL, 0666, target); });
+    write_new_file(activity, log, target, [&](File& file) {
       SyncingWriter writer(activity, timeout);
       writer.begin(file, bytes.size());
       writer.write(file, bytes);
       writer.finish(file);
-      activity.step("close", target.native(), [&] { file.close(); });
     });
     watched::sync_folder(activity, target.parent_path());
   };

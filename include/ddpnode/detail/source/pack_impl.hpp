@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/fs/leftovers.hpp>
-#include <ddpnode/detail/fs/pending_path.hpp>
+#include <ddpnode/detail/fs/new_file.hpp>
 #include <ddpnode/detail/fs/syncing_writer.hpp>
 #include <ddpnode/detail/report/progress.hpp>
 #include <ddpnode/detail/source/fetcher.hpp>
@@ -54,12 +54,10 @@ inline fs::path prepare_archive(const fs::path& given, const Listing& listing, c
 }
 
 inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::path& archive,
-                          const PackOptions& options, Seconds timeout, const std::shared_ptr<Activity>& activity) {
+                          const PackOptions& options, Seconds timeout, const LogSink& log,
+                          const std::shared_ptr<Activity>& activity) {
   const Listing& listing = reader->listing();
-  const PendingPath part(archive);
-  part.fill_and_publish(*activity, [&] {
-    const auto step = [&](const char* call, auto work) { return activity->step(call, archive.native(), work); };
-    File file = step("open", [&] { return File(part.path(), O_WRONLY | O_CREAT | O_EXCL, 0666, archive); });
+  write_new_file(*activity, log, archive, [&](File& file) {
     SyncingWriter writer(*activity, timeout, false);  // progress is measured in bytes read
     writer.begin(file, listing.bytes());
     Fetcher bytes(reader, cut_into_chunks(listing, listing.bytes(), 4U << 20U), 0, 1, 8, allowed_cores(), activity);
@@ -67,7 +65,6 @@ inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::
     write_tar(listing, bytes, out);
     reader->check_unchanged(*activity);
     writer.finish(file);
-    step("close", [&] { file.close(); });
   });
   const Activity::Uncancellable once_published;
   watched::sync_folder(*activity, archive.parent_path());
@@ -94,8 +91,9 @@ DDPNODE_INLINE void pack(const std::filesystem::path& folder, const std::filesys
     const auto reader = std::make_shared<ChunkReader>(source, listing, false, call.timeout());
     const auto activity = std::make_shared<Activity>();
     ProgressMeter meter(log, concat("packing ", folder), listing->bytes());
-    watch_or_cancel(log, call.timeout(), options.stop, activity,
-                    Task([=, timeout = call.timeout()] { write_archive(reader, target, options, timeout, activity); }),
+    watch_or_cancel(log, call.timeout(), options.stop, activity, Task([=, timeout = call.timeout(), sink = call.log()] {
+                      write_archive(reader, target, options, timeout, sink, activity);
+                    }),
                     [&](const Activity& work) { meter.update(work.bytes()); });
   });
   const auto skipped = count_entries(*listing, EntryKind::special);
