@@ -89,12 +89,15 @@ PendingStage stage_in_background(const Job& job, const std::vector<std::filesyst
 
   const auto reader = background->reader([&] { call.keep_in_touch(false); });
   const FileList::Gather gather = gather_from_nodes(context);
-  const auto wait = [&context, gather, pending = std::weak_ptr(background), name = "the wait for the " + call.name()] {
+  const auto wait = [&context, gather, sources, pending = std::weak_ptr(background),
+                     name = "the wait for the " + call.name()] {
     const auto waited_for = pending.lock();
     if (!waited_for) fail(name, " was called after the job had ended");
     const Call waiting(context, name);
     agree(waiting, context.world, "the wait for staging");
-    return result_of(waited_for->result([&] { waiting.keep_in_touch(false); }), nullptr, gather);
+    const Staged& staged = waited_for->result([&] { waiting.keep_in_touch(false); });
+    waited_for->repair(group_call(waiting), sources);
+    return result_of(staged, nullptr, gather);
   };
   FileList files = files_of(reader, gather);
   if (files.is_shard()) context.shard_files = files.size();
