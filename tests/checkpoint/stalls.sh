@@ -63,6 +63,16 @@ for thrower in 0 1; do
 done
 meter set rate 0
 
+step "a rank that has caught SIGTERM does not wait out the time-out for a silent one"
+start launch $hosts bash -c 'echo $$ >pid-$OMPI_COMM_WORLD_RANK; exec "$@"' - \
+  checkpoint_scenarios fit directory=$S/silent hold=7
+await 'holding at 7'
+kill -STOP "$(<pid-1)"
+kill -TERM "$(<pid-0)"
+touch go-7
+await 'got SIGTERM, and rank 1 on node1 is silent'
+ends_with 1
+
 step "a program that forgets to wait fails too"
 meter set stall_writes 1
 fails launch $hosts checkpoint_scenarios forget-to-wait directory=$S/d

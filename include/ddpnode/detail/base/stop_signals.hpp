@@ -28,7 +28,7 @@ class StopSignals {
   class Catcher {
    public:
     Catcher() {
-      if (catchers_ == 0) caught_ = 0;
+      if (catchers_ == 0) caught_ = 0, has_caught_sigterm_ = false;
       update([] { ++catchers_; });
     }
     Catcher(const Catcher&) = delete;
@@ -49,6 +49,8 @@ class StopSignals {
   static void announce_sigterm_to(sem_t* listener) {
     update([&] { listener_ = listener; });
   }
+  /// Whether a Catcher has kept SIGTERM from ending the process.
+  static bool has_caught_sigterm() { return has_caught_sigterm_; }
   static bool is_ending() { return is_ending_; }
   [[noreturn]] static void end() {
     static_cast<void>(std::signal(SIGTERM, SIG_DFL));
@@ -122,6 +124,7 @@ class StopSignals {
     sem_t* const listener = signal == SIGTERM ? listener_.load() : nullptr;
     if (catchers_ > 0) {
       caught_ = signal;
+      if (signal == SIGTERM) has_caught_sigterm_ = true;
     } else if (is_fatal && listener != nullptr) {
       is_ending_ = true;
     } else if (is_fatal) {
@@ -154,6 +157,7 @@ class StopSignals {
   static inline std::atomic<int> catchers_{0};
   static inline std::atomic<int> caught_{0};
   static inline std::atomic<sem_t*> listener_{nullptr};
+  static inline std::atomic<bool> has_caught_sigterm_{false};
   static inline std::atomic<bool> is_ending_{false};
   static inline std::atomic<pthread_t> passed_on_by_{};
   static inline std::atomic<pid_t> rank_{0};

@@ -93,7 +93,14 @@ class Call {
       Context& context = call_.context_;
       const std::thread::id thread = std::this_thread::get_id();  // autograd's, while NCCL queues a sum
       if (context.only_thread.value_or(thread) == thread) context.monitor.pump();
-      const auto diagnosis = peers_.check(context.monitor.digest(), context.topology);
+      const Digest digest = context.monitor.digest();
+      // Launchers send SIGTERM when a rank has died. No further checkpoint can be taken then, so the time is better
+      // saved.
+      const Seconds silence = digest.quietest.silent_for - usual_silence(context.monitor.interval());
+      if (context.threads_may_call_mpi && silence > Seconds(4) && StopSignals::has_caught_sigterm()) {
+        context.give_up(concat("got SIGTERM, and ", context.topology.name_of(digest.quietest.rank), " is silent"));
+      }
+      const auto diagnosis = peers_.check(digest, context.topology);
       if (!diagnosis) return;
       if (diagnosis->fatal) context.give_up(diagnosis->text);
       call_.log_.write(LogLevel::warning, diagnosis->text);
