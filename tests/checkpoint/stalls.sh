@@ -64,6 +64,7 @@ done
 meter set rate 0
 
 step "a rank that has caught SIGTERM does not wait out the time-out for a silent one"
+# shellcheck disable=SC2016 # each rank expands it
 start launch $hosts bash -c 'echo $$ >pid-$OMPI_COMM_WORLD_RANK; exec "$@"' - \
   checkpoint_scenarios fit directory=$S/silent hold=7
 await 'holding at 7'
