@@ -9,13 +9,16 @@ namespace ddpnode::detail {
 class OptionalFlag {
  public:
   constexpr OptionalFlag() = default;
-  constexpr OptionalFlag(bool value) : value_(value) {}
+  constexpr OptionalFlag(bool value) : is_stated_(true), value_(value) {}
 
-  constexpr operator bool() const { return value_.value_or(false); }
-  [[nodiscard]] constexpr std::optional<bool> stated() const { return value_; }
+  constexpr operator bool() const { return value_; }
+  [[nodiscard]] constexpr std::optional<bool> stated() const {
+    return is_stated_ ? std::optional(value_) : std::nullopt;
+  }
 
  private:
-  std::optional<bool> value_;
+  bool is_stated_ = false;
+  bool value_ = false;
 };
 
 }  // namespace ddpnode::detail
