@@ -12,7 +12,8 @@ TEST_CASE("no part of a password is shown, whatever its characters") {
     for (const char* front : {"", "4711", "hush"}) {
       for (const std::string& middle : middles) {
         const std::string url = concat(start, front, middle, "hush@example.org:9000/a.tar");
-        const std::string shown = concat(shown_name(url), ' ', shown_line({"--data=" + url, "get " + url + " " + url}));
+        const std::string shown =
+            concat(shown_name(url), ' ', shown_line({"--data=" + url, concat("get ", url, ' ', url)}));
         CAPTURE(url);
         CAPTURE(shown);
         CHECK(shown.find("hush") == std::string::npos);

@@ -107,8 +107,10 @@ class TreeReader {
 
   /// Runs `work()`, which owns what it touches.
   template <class Work>
-  auto watching(const Opened& own, const fs::path& path, Work work, const Meanwhile& meanwhile) const {
-    const auto step = [path, work](Activity& activity) { return activity.step("read", path.native(), work); };
+  auto watching(const Opened& own, const fs::path& path, const Work& work, const Meanwhile& meanwhile) const {
+    const auto step = [path, work](Activity& activity) {
+      return activity.step("read", path.native(), std::cref(work));
+    };
     return run_watched(own.log, address_.timeout, step, meanwhile);
   }
 
