@@ -34,6 +34,7 @@ int main(int argc, char** argv) {
   const std::filesystem::path shared = argv[1];
   const bool first = job.topology().is_global_master();
   torch::set_num_threads(1);
+  torch::manual_seed(0);  // all ranks must have the same state
 
   torch::nn::Sequential model;  // a third of the state; Adam's two moments are the rest
   for (int layer = 0; layer < 32; ++layer) model->push_back(torch::nn::Linear(1020, 1020));
