@@ -19,7 +19,9 @@ for options in '--node-rank 1' '--rdzv-backend c10d --rdzv-endpoint node0:29400'
 done
 
 step "a job that a rank has submitted starts its own ranks"
-equal "$(ddpnode run --nnodes 1 --nproc-per-node 1 -- env LSB_JOBID=99 ddpnode run --mpi none printenv WORLD_SIZE | xargs)" "4 4 4 4"
+# Such a job gets the rank's variables, but none of its descriptors, such as the socket to MPICH's mpiexec.
+submit=(env LSB_JOBID=99 python3 -c 'import subprocess, sys; subprocess.run(sys.argv[1:], close_fds=True, check=True)')
+equal "$(ddpnode run --nnodes 1 --nproc-per-node 1 -- "${submit[@]}" ddpnode run --mpi none printenv WORLD_SIZE | xargs)" "4 4 4 4"
 
 mkdir site
 ln -s "$TESTS/command/strict_blaunch" site/blaunch

@@ -297,6 +297,7 @@ TEST_CASE("a loop that never asks whether a save is due is stopped at its next o
   const test::SharedFolder folder;
   Checkpointer checkpoints(job(), folder.path(), {.preemption = true});
   checkpoints.save(1);
+  checkpoints.wait();  // a preemption drops an older checkpoint that is not on its way yet
   if (test::is_last()) static_cast<void>(std::raise(SIGUSR1));
   CHECK_THROWS_AS(checkpoints.save(2), ddpnode::Preempted);
   CHECK(steps_in(folder.path()) == std::vector<std::int64_t>{1, 2});
