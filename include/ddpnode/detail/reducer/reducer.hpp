@@ -31,7 +31,6 @@ class Reducer {
           bool broadcast_buffers)
       : context_(context),
         options_(std::move(options)),
-        broadcast_buffers_(broadcast_buffers),
         model_(context, std::move(module), broadcast_buffers,
                [this](std::size_t index, bool arrived) { on_gradient(index, arrived); }) {
     const Call call(context, "DistributedDataParallel");
@@ -45,7 +44,6 @@ class Reducer {
     require_same_state(call, state, 0);
     require_same(call, describe_gradients(), 0);
     number_ = static_cast<std::size_t>(context.ddp_models++);
-    if (number_ > 0) label_ = concat(" of model ", number_ + 1);
     used_.resize(compared_ = parameters_.size());
     agreed_buffer_bytes_ = buffer_bytes();
     make_buckets(call);
@@ -105,7 +103,7 @@ class Reducer {
     look_at_model();
     const std::vector<NamedTensor> added = new_parameters();
     if (added.empty()) return false;
-    const Call call(context_, "taking in new parameters" + label_);
+    const Call call(context_, "taking in new parameters" + label());
     agree(call);
     require_same_state(call, added, 0);
     broadcast_tensors(call, tensors_of(added), 0);
@@ -118,7 +116,7 @@ class Reducer {
   void share_buffers(const Call& call) {
     look_at_model();
     agree(call, context_.world, concat(call.name(), ", with buffers of ", buffer_bytes(), " bytes"));
-    if (broadcast_buffers_) broadcast_tensors(call, model_.buffers(), 0);
+    if (model_.broadcasts_buffers()) broadcast_tensors(call, model_.buffers(), 0);
   }
 
   /// See DistributedDataParallel::shard and ShardedSteps.
@@ -126,7 +124,7 @@ class Reducer {
     const at::NoGradGuard no_grad;
     const Call call(context_, "shard");
     const auto failure = failure_of([&] { require_shardable(optimizer); });
-    agree(call, context_.world, concat("shard of ", counted(parameters_of(optimizer).size(), "parameter"), label_),
+    agree(call, context_.world, concat("shard of ", counted(parameters_of(optimizer).size(), "parameter"), label()),
           failure);
     if (buckets_->transport() == nullptr && context_.world.size() == 1) return;
     options_.sharded = true;
@@ -168,7 +166,7 @@ class Reducer {
     if (context_.world.size() > 1 && buckets_->transport() == nullptr) fail("the last backward failed");
     const Span span("ddp", "wait for a sum");
     const Timed blocked(timer, TimeUse::blocked);
-    return buckets_->sum_over_ranks(Call(context_, concat("a sum after step ", step - 1, label_)), number);
+    return buckets_->sum_over_ranks(Call(context_, concat("a sum after step ", step - 1, label())), number);
   }
 
   /// Empty unless the host runs ahead of the device. Valid until the next backward.
@@ -197,7 +195,7 @@ class Reducer {
   [[nodiscard]] std::string describe_options() const {
     return concat(" (", c10::DeviceTypeName(device_.type(), true), options_.backend ? ", a back end" : "",
                   options_.bytes ? concat(", buckets of ", *options_.bytes, " bytes") : "",
-                  broadcast_buffers_ ? "" : ", own buffers", options_.compress ? ", bf16 compression)" : ")");
+                  model_.broadcasts_buffers() ? "" : ", own buffers", options_.compress ? ", bf16 compression)" : ")");
   }
 
   [[nodiscard]] std::vector<std::string> describe_gradients() const {
@@ -258,10 +256,11 @@ class Reducer {
   [[nodiscard]] std::size_t buffer_bytes() const {
     std::size_t bytes = 0;
     for (const at::Tensor& buffer : model_.buffers()) bytes += buffer.nbytes();
-    return broadcast_buffers_ ? bytes : 0;
+    return model_.broadcasts_buffers() ? bytes : 0;
   }
 
-  [[nodiscard]] std::string step_name() const { return concat("backward of step ", step, label_); }
+  [[nodiscard]] std::string label() const { return number_ > 0 ? concat(" of model ", number_ + 1) : ""; }
+  [[nodiscard]] std::string step_name() const { return concat("backward of step ", step, label()); }
 
   void make_buckets(const Call& call) {
     buckets_ = std::make_unique<GradientBuckets>(call, parameters_, trainable(), device_, options_);
@@ -422,7 +421,7 @@ class Reducer {
     reduced_samples = SampleWeights::total(all);
     learn_total(reduced_samples);
     agreed_buffer_bytes_ = buffer_bytes();
-    if (context_.world.size() > 1 && broadcast_buffers_) broadcast(call, model_.buffers());
+    if (context_.world.size() > 1 && model_.broadcasts_buffers()) broadcast(call, model_.buffers());
     if (carried.contains(number_)) carried.at(number_).put_back(used);
     reduced_ = c10::fmap(parameters_, mark_of);
     for (Reducer* other : context_.reducers) other->carried_.erase(number_);  // out of date
@@ -436,14 +435,12 @@ class Reducer {
 
   Context& context_;
   BucketOptions options_;
-  bool broadcast_buffers_;
   WrappedModel model_;
   const std::vector<NamedTensor>& parameters_ = model_.parameters();
   std::size_t compared_ = 0;  // the first so many of those have had the same values on all ranks
   std::size_t agreed_buffer_bytes_ = 0;
   c10::Device device_ = c10::kCPU;
   std::size_t number_ = 0;  // among the job's models
-  std::string label_;
   std::thread::id thread_ = std::this_thread::get_id();
   std::unique_ptr<GradientBuckets> buckets_;
   std::int64_t disagreements_ = 0;  // the job's, when the buckets were made

@@ -20,6 +20,7 @@ class WrappedModel {
         notify_(std::move(notify)) {}
 
   [[nodiscard]] const torch::nn::Module& module() const { return *module_; }
+  [[nodiscard]] bool broadcasts_buffers() const { return broadcasts_buffers_; }
   /// False for a module that the program holds without a shared_ptr.
   [[nodiscard]] bool is_kept_alive() const { return module_.use_count() > 0; }
 
