@@ -63,7 +63,10 @@ TEST_CASE("damage that a copy to a cold node shows is repaired in the same call"
 TEST_CASE("a change to a new tree is refused, or if many files came fast, found by the first reuse") {
   Tree files;
   for (int number = 0; number < 4100; ++number) files[concat("a/", number)] = "one";
-  const TemporaryFolder entry;
+  fs::path scratch;
+  SUBCASE("on a disk") { scratch = fs::temp_directory_path(); }
+  SUBCASE("on a tmpfs") { scratch = "/dev/shm"; }
+  const TemporaryFolder entry(scratch);
   unpack_into(entry, "d.tar", make_archive(files, "pax"), {});
   const Manifest manifest = Manifest::open(entry / "manifest", true);
   Activity activity;

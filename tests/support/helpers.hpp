@@ -36,7 +36,11 @@ struct Containing {
 /// A new folder that is removed with all it holds.
 class TemporaryFolder {
  public:
-  TemporaryFolder() { fs::create_directory(path_); }
+  TemporaryFolder() : TemporaryFolder(fs::temp_directory_path()) {}
+  explicit TemporaryFolder(const fs::path& parent)
+      : path_(parent / ("ddpnode-test-" + ddpnode::detail::random_token())) {
+    fs::create_directory(path_);
+  }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder() {
@@ -48,7 +52,7 @@ class TemporaryFolder {
   fs::path operator/(const fs::path& name) const { return path_ / name; }
 
  private:
-  fs::path path_ = fs::temp_directory_path() / ("ddpnode-test-" + ddpnode::detail::random_token());
+  fs::path path_;
 };
 
 }  // namespace test

@@ -74,7 +74,7 @@ class Activity {
 
   /// Counts as progress, and adds to bytes().
   void advance(std::uint64_t bytes = 0) {
-    bytes_.fetch_add(bytes, std::memory_order_relaxed);
+    if (bytes > 0) bytes_.fetch_add(bytes, std::memory_order_relaxed);  // all writer threads contend for it
     progress_.fetch_add(1, std::memory_order_relaxed);
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/words.hpp>
+#include <ddpnode/detail/scratch/probe.hpp>
 #include <ddpnode/detail/unpack/tree/verify.hpp>
 
 namespace ddpnode::detail {
@@ -95,6 +96,38 @@ void check_entry(const fs::path& entry, const Manifest& manifest, bool hashes, s
   failure_of([&] { activity.step("write", entry.native(), [&] { moved.write(entry); }); });
 }
 
+/// How many names an open folder holds, without "." and "..". A tmpfs shows that in the folder's size.
+inline std::uint64_t count_names(DIR* folder, const struct stat& status) {
+  constexpr std::uint64_t tmpfs_bytes_per_name = 20;
+  if (struct statfs info{}; ::fstatfs(::dirfd(folder), &info) == 0 && info.f_type == tmpfs_magic)
+    return static_cast<std::uint64_t>(status.st_size) / tmpfs_bytes_per_name - 2;
+  std::uint64_t count = 0;
+  while (::readdir(folder) != nullptr) ++count;
+  return count - 2;
+}
+
+/// TreeChanges::folders, if the tree has as many entries as its manifest. It makes no call for each file.
+template <class = WhenUsed>
+std::optional<std::uint64_t> folders_if_complete(const fs::path& tree, const Manifest& manifest, std::size_t threads,
+                                                 Activity& activity) {
+  const ManifestHeader& header = manifest.header();
+  std::atomic<std::uint64_t> names = 0;
+  std::atomic<std::uint64_t> folders = 0;
+  parallel_for(header.records - header.files + 1, threads, [&](std::size_t number) {
+    const TreeRecord record =
+        number == 0 ? TreeRecord{.path = "", .kind = EntryKind::folder} : manifest[header.files + number - 1];
+    if (record.kind != EntryKind::folder) return;
+    activity.step("listing", tree.native(), [&] {
+      const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir((tree / record.path).c_str()), &::closedir);
+      struct stat status{};
+      if (!stream || ::fstat(::dirfd(stream.get()), &status) != 0) return;  // its files then go uncounted
+      names += count_names(stream.get(), status);
+      folders += folder_digest(record.path, status);
+    });
+  });
+  return names == header.records ? std::optional(folders.load()) : std::nullopt;
+}
+
 /// Gives a new entry its baseline. Throws TreeDamage if something, such as a cleaner of scratch, has removed or changed
 /// files during the `build_time`.
 template <class = WhenUsed>
@@ -102,13 +135,13 @@ void check_new_entry(const fs::path& entry, Seconds build_time, std::size_t thre
   const ChangeTime end = activity.step("stat", entry.native(), [&] { return file_system_time(entry); });
   const Manifest manifest =
       activity.step("read", entry.native(), [&] { return Manifest::open(entry / "manifest", true); });
-  // A stat takes a sixth of the time to write a small file to a tmpfs, and counting names a fifth of that. So the stats
-  // wait for the next reuse where they would add both 5 ms and 2% to the build.
+  // A stat takes a sixth of the time to write a small file to a tmpfs, and counting names far less. So the stats wait
+  // for the next reuse where they would add both 5 ms and 2% to the build.
   constexpr Seconds fifty_stats(60e-6);
   const std::size_t count = manifest.header().records;
   std::optional<std::uint64_t> folders;
   if (count > 4096 && build_time < fifty_stats * count)
-    folders = count_names(entry / "tree", manifest, threads, activity);
+    folders = folders_if_complete(entry / "tree", manifest, threads, activity);
   if (!folders) folders = verify_entry(entry, manifest, hash_none, threads, activity).folders;
   activity.step("write", entry.native(), [&] { Baseline{wait_for_tick(entry, end), *folders}.write(entry); });
 }

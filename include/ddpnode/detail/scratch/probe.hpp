@@ -20,13 +20,14 @@ struct FileSystemType {
   Medium medium;
 };
 
+inline constexpr std::uint32_t tmpfs_magic = 0x01021994;
 inline constexpr std::uint32_t overlay_magic = 0x794C7630;
 
 /// FUSE counts as a network file system: on clusters it nearly always is one.
 inline FileSystemType file_system_type(std::uint32_t magic) {
   using enum Medium;
   constexpr auto known = std::to_array<FileSystemType>({
-      {0x01021994, "tmpfs", memory},   {0x858458F6, "ramfs", memory},    {0xEF53, "ext4", disk},
+      {tmpfs_magic, "tmpfs", memory},  {0x858458F6, "ramfs", memory},    {0xEF53, "ext4", disk},
       {0x58465342, "XFS", disk},       {0x9123683E, "Btrfs", disk},      {0xF2F52010, "F2FS", disk},
       {0x2FC12FC1, "ZFS", disk},       {overlay_magic, "overlay", disk}, {0x6969, "NFS", network},
       {0x0BD00BD0, "Lustre", network}, {0x47504653, "GPFS", network},    {0x19830326, "BeeGFS", network},

@@ -131,7 +131,7 @@ class FileWriter {
       }
       file.close();
     });
-    destination_.activity().advance();
+    if (size == 0) destination_.activity().advance();  // any other file has counted as progress above
     record.size = size;
     record.hash = hasher_.value();
     record.written = std::chrono::system_clock::now().time_since_epoch();

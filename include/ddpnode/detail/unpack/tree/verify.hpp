@@ -138,28 +138,4 @@ TreeChanges verify_tree(const fs::path& tree, const Manifest& manifest, ChangeTi
   return changes;
 }
 
-/// TreeChanges::folders, if the tree has as many entries as its manifest. It makes no call for each file.
-template <class = WhenUsed>
-std::optional<std::uint64_t> count_names(const fs::path& tree, const Manifest& manifest, std::size_t threads,
-                                         Activity& activity) {
-  const ManifestHeader& header = manifest.header();
-  std::atomic<std::uint64_t> names = 0;
-  std::atomic<std::uint64_t> folders = 0;
-  parallel_for(header.records - header.files + 1, threads, [&](std::size_t number) {
-    const TreeRecord record =
-        number == 0 ? TreeRecord{.path = "", .kind = EntryKind::folder} : manifest[header.files + number - 1];
-    if (record.kind != EntryKind::folder) return;
-    activity.step("listing", tree.native(), [&] {
-      const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir((tree / record.path).c_str()), &::closedir);
-      struct stat status{};
-      if (!stream || ::fstat(::dirfd(stream.get()), &status) != 0) return;  // its files then go uncounted
-      std::uint64_t count = 0;
-      while (::readdir(stream.get()) != nullptr) ++count;
-      names += count - 2;  // "." and ".."
-      folders += folder_digest(record.path, status);
-    });
-  });
-  return names == header.records ? std::optional(folders.load()) : std::nullopt;
-}
-
 }  // namespace ddpnode::detail
