@@ -16,7 +16,8 @@ step() {
   local start=$SECONDS outcome=passed log=$logs/$1.log TIMEFORMAT='%0U + %0S' line
   if [[ $1 =~ $chosen ]]; then
     printf '[%2d min] %s has started\n' $((start / 60)) "$1"
-    { time DDPNODE_STACK=$2 ./dev "${@:3}" </dev/null >"$log" 2>&1; } 2>"$logs/$1.time" || outcome=FAILED
+    # In a subshell, or the time would include that of a queue which ends meanwhile.
+    (time DDPNODE_STACK=$2 ./dev "${@:3}" </dev/null >"$log" 2>&1) 2>"$logs/$1.time" || outcome=FAILED
     local wall=$(((SECONDS - start) / 6)) processor=$((($(tail -n 1 "$logs/$1.time")) / 6))
     line=$(printf '%-16s %s  %2d.%d min, %2d.%d of processor time' "$1" $outcome \
       $((wall / 10)) $((wall % 10)) $((processor / 10)) $((processor % 10)))
