@@ -41,7 +41,7 @@ struct Tracked {
   std::function<std::optional<SavedState>(const Call&)> collect{};
   bool runs_users_code = false;  ///< which may count on a step having been taken
   /// If it gives a value, the ranks compare that, since capture() differs between them or is for rank 0 alone.
-  std::function<std::optional<nlohmann::json>()> outline{};
+  std::function<std::optional<nlohmann::json>()> outline = [] { return std::nullopt; };
   /// Notes how the program has set the item up, so that what training changes later can be saved and made again.
   std::function<void()> note_start = [] {};
 };

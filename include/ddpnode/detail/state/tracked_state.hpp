@@ -125,10 +125,7 @@ class TrackedState {
   [[nodiscard]] Collected capture_common(CommonState& common) const {
     Collected collected;
     for (const auto& [name, tracked] : job_) {
-      std::optional<nlohmann::json> outline;
-      const auto& make = tracked.outline;
-      if (const auto failure = torch_failure_of([&] { outline = make ? make() : std::nullopt; }))
-        fail("cannot save '", name, "': ", *failure);
+      const auto outline = for_saving(name, tracked.outline);
       outline ? common.add(name, *outline) : common.add(name, collected[name] = capture_one(name, tracked));
     }
     return collected;
@@ -278,13 +275,20 @@ class TrackedState {
     return known;
   }
 
+  /// Returns `work()`. Its error names the item.
+  template <class Work>
+  static std::invoke_result_t<Work> for_saving(const std::string& name, const Work& work) {
+    std::invoke_result_t<Work> result;
+    if (const auto failure = torch_failure_of([&] { result = work(); })) fail("cannot save '", name, "': ", *failure);
+    return result;
+  }
+
   [[nodiscard]] SavedState capture_one(const std::string& name, const Tracked& tracked) const {
-    SavedState saved;
-    const auto failure = torch_failure_of([&] {
-      saved = tracked.capture();
-      make_storable(saved.value);
+    SavedState saved = for_saving(name, [&] {
+      SavedState captured = tracked.capture();
+      make_storable(captured.value);
+      return captured;
     });
-    if (failure) fail("cannot save '", name, "': ", *failure);
     if (!saved.warning.empty() && warned_of_.insert(name).second) log_.warning("'", name, "': ", saved.warning);
     return saved;
   }
