@@ -11,16 +11,14 @@ class Directions {
  public:
   /// Throws if the opposite has been stated.
   void state(const std::string& metric, OptionalFlag higher_is_better) {
-    std::optional<bool>& stated = stated_[metric];
     if (!higher_is_better.stated()) return;
-    if (stated && stated != higher_is_better.stated())
-      fail("higher_is_better is both true and false for '", metric, "'");
-    stated = higher_is_better.stated();
+    const bool first = stated_.try_emplace(metric, higher_is_better).first->second;
+    if (first != higher_is_better) fail("higher_is_better is both true and false for '", metric, "'");
   }
 
   /// Throws unless it was stated, or the metric is a loss. Bits per byte, or per token, are one.
   [[nodiscard]] bool is_higher_better(const std::string& metric) const {
-    if (const auto found = stated_.find(metric); found != stated_.end() && found->second) return *found->second;
+    if (const auto found = stated_.find(metric); found != stated_.end()) return found->second;
     const std::string name = lower_case(metric);
     if (name.find("loss") != std::string::npos || name.find("bits_per_") != std::string::npos) return false;
     throw CollectiveError(
@@ -28,7 +26,7 @@ class Directions {
   }
 
  private:
-  std::map<std::string, std::optional<bool>> stated_;
+  std::map<std::string, bool> stated_;
 };
 
 }  // namespace ddpnode::detail

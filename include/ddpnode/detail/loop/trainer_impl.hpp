@@ -159,18 +159,16 @@ class TrainingLoop {
     follow_model();
     times_ = {};
     if (training.steps(0) == 0) throw CollectiveError("cannot train: the data set does not fill a single batch");
+    if (!model_->is_training()) model_->train();
     if (!std::exchange(has_begun_, true)) {
       for (torch::Generator& generator : default_generators(device_)) {
         const std::scoped_lock lock(generator.mutex());
         generator.set_current_seed(text_hash(concat(options_.seed, " for rank ", job_.topology().rank())));
       }
-      if (!model_->is_training()) model_->train();
       first_modes_ = modes_of(*model_);
       if (checkpoints) checkpoints->resume();
       set_modes(*model_, state_.modes);
       first_step_ = state_.step;
-    } else if (!model_->is_training()) {
-      model_->train();
     }
     follow_optimizer(/*has_resumed=*/first_step_ > 0);
     state_.scores_average = scores_average;
