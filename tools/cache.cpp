@@ -18,7 +18,7 @@ struct CacheContents {
   std::vector<JobFolder> job_folders;
 };
 
-static CacheContents chosen_contents(const GroupCall& call, const CacheArguments& given) {
+static CacheContents chosen_contents(const Call& call, const CacheArguments& given) {
   const auto caches = find_own_caches(call, given.scratch);
   const auto trees = find_cached_trees(call, caches);
   Words names = given.sources;
@@ -32,7 +32,7 @@ static CacheContents chosen_contents(const GroupCall& call, const CacheArguments
   return {others.empty() ? std::vector<CachedTree>() : select_trees(call, trees, others), checkpoints, job_folders};
 }
 
-static int list_cache(const GroupCall& call, const CacheArguments& given) {
+static int list_cache(const Call& call, const CacheArguments& given) {
   Words rows;
   const CacheContents chosen = chosen_contents(call, given);
   for (const CachedTree& tree : chosen.trees) {
@@ -47,7 +47,7 @@ static int list_cache(const GroupCall& call, const CacheArguments& given) {
   return 0;
 }
 
-static int verify_cache(const GroupCall& call, const CacheArguments& given) {
+static int verify_cache(const Call& call, const CacheArguments& given) {
   int damaged = 0;
   for (const CachedTree& tree :
        select_trees(call, find_cached_trees(call, find_own_caches(call, given.scratch)), given.sources)) {
@@ -59,7 +59,7 @@ static int verify_cache(const GroupCall& call, const CacheArguments& given) {
   return 0;
 }
 
-static int clean_cache(const GroupCall& call, const CacheArguments& given) {
+static int clean_cache(const Call& call, const CacheArguments& given) {
   const CacheContents chosen = chosen_contents(call, given);
   for (const CachedTree& tree : chosen.trees) {
     print_row(tree.path(), remove_cached_tree(call, tree) ? "removed" : "kept: in use");
@@ -80,7 +80,7 @@ void add_cache(Program& program) {
   const auto add = [&](const std::string& name, const std::string& summary, auto action) -> CLI::App& {
     const auto run = [action] {
       const LogSink log;
-      return action(GroupCall(log, stall_timeout_or_default(given.stall_timeout), "cache"), given);
+      return action(Call(log, stall_timeout_or_default(given.stall_timeout), "cache"), given);
     };
     CLI::App& command = program.add(name, summary, "ddpnode cache " + name + " --scratch /local", run, &cache);
     command.add_option("SOURCE", given.sources,

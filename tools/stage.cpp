@@ -35,7 +35,7 @@ static void print_staged(const StageArguments& arguments, const StagedData& data
 static void keep_for_scheduler_job(const StagedData& data, const StageOptions& options) {
   if (own_scheduler_job().empty()) return;
   const LogSink log;
-  const GroupCall call(log, stall_timeout_or_default(options.stall_timeout), "stage");
+  const Call call(log, stall_timeout_or_default(options.stall_timeout), "stage");
   claim_or_warn(call, [tree = data.path()](Activity& activity) { claims_on(tree).add_scheduler_job(activity); });
   if (options.link.empty()) return;
   claim_or_warn(call, [link = TreeLink(source_path(options.link), data.path())](Activity& activity) {

@@ -14,7 +14,7 @@
 
 namespace ddpnode {
 namespace detail {
-class Call;
+class MpiCall;
 class Transport;
 struct TransportRequest;
 }  // namespace detail
@@ -23,7 +23,7 @@ struct TransportRequest;
 /// the one for GPUs. A plain value.
 struct Backend {
   /// For the library's own use.
-  std::function<std::unique_ptr<detail::Transport>(const detail::Call&, const detail::TransportRequest&)> connect{};
+  std::function<std::unique_ptr<detail::Transport>(const detail::MpiCall&, const detail::TransportRequest&)> connect{};
 };
 
 enum class Compression : std::uint8_t { none, bf16 };

@@ -18,7 +18,7 @@ class Background {
     remove_ = options.remove_at_end;
     timeout_ = options.stall_timeout.value_or(job.stall_timeout);
     std::shared_ptr<const TreeReader<>> reader;
-    const auto begin = [&](const GroupCall& all) {
+    const auto begin = [&](const Call& all) {
       all.agree("stage_in_background");
       const auto work = [this, &job, sources, number = ++job.background_calls](const LogSink&, const StageOptions& own,
                                                                                const EarlyReading& early) {
@@ -26,7 +26,7 @@ class Background {
         const std::stop_callback forward(own.stop, [&] { interruption.stop.request_stop(); });
         std::optional<Staged> staged;
         run_call({job, name_, timeout_, interruption, number},
-                 [&](const GroupCall& call) { staged = stage_for_python(call, sources, own, early); });
+                 [&](const Call& call) { staged = stage_for_python(call, sources, own, early); });
         return std::move(*staged);
       };
       stage_.emplace(Records::log(), options, timeout_, work);
@@ -39,7 +39,7 @@ class Background {
   /// Collective. The tree stays in use until end().
   std::shared_ptr<Tree> wait(JobContext& job, nb::handle stop) {
     const auto tree = make_for_this_process<Tree>();
-    const auto work = [&](const GroupCall& all) {
+    const auto work = [&](const Call& all) {
       all.agree("the wait for staging");
       tree->data = result_of(stage_.value().result([&] { cancel_with(all); }));
       stage_->repair(all, sources_);
@@ -56,7 +56,7 @@ class Background {
   }
 
  private:
-  void cancel_with(const GroupCall& waiting) {
+  void cancel_with(const Call& waiting) {
     if (failure_of([&] { waiting.keep_in_touch(false); })) stage_->cancel();
   }
 

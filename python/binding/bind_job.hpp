@@ -72,14 +72,14 @@ inline void bind_job(nb::module_& module) {
            })
       .def("agree",
            [](JobContext& job, const std::string& name) {
-             collectively(job, name, std::nullopt, [&](const GroupCall& all) { all.agree(name); });
+             collectively(job, name, std::nullopt, [&](const Call& all) { all.agree(name); });
            })
       .def(
           "share",
           [](JobContext& job, const std::string& name, const nb::bytes& given,
              const std::optional<std::string>& failure, bool per_node) {
             std::string bytes;
-            collectively(job, name, std::nullopt, [&, own = view_of(given)](const GroupCall& all) {
+            collectively(job, name, std::nullopt, [&, own = view_of(given)](const Call& all) {
               all.agree(concat("the end of ", name), failure);  // not to be taken for the start of another call
               bytes = (per_node ? all.node() : all).broadcast(std::string(own));
             });
@@ -88,7 +88,7 @@ inline void bind_job(nb::module_& module) {
           "name"_a, "own"_a, "failure"_a.none(), "per_node"_a)
       .def("all_gather", [](JobContext& job, const std::string& name, const nb::bytes& given) {
         std::vector<std::string> parts;
-        collectively(job, name, std::nullopt, [&, own = view_of(given)](const GroupCall& all) {
+        collectively(job, name, std::nullopt, [&, own = view_of(given)](const Call& all) {
           all.agree(name);
           parts = all.all_gather(std::string(own));
         });

@@ -12,10 +12,10 @@ namespace ddpnode::detail {
 
 /// Python's ranks do not meet when they end. So each marks the tree as in use, and with `remove`, the last one to let
 /// go of the result removes it.
-inline Staged stage_for_python(const GroupCall& all, const SourcePaths& sources, const StageOptions& options,
+inline Staged stage_for_python(const Call& all, const SourcePaths& sources, const StageOptions& options,
                                const EarlyReading& early = {}) {
   Staged staged = stage_together(all, sources, options, early);
-  const GroupCall last_step = all.uncancellable();
+  const Call last_step = all.uncancellable();
   last_step.together([&] {
     if (staged.is_writer || !staged.cache.is_local()) return;
     staged.holds.push_back(last_step.run_io([cache = staged.cache, name = staged.name](Activity& activity) {
@@ -117,7 +117,7 @@ inline void bind_staging(nb::module_& module) {
 
   const auto stage = [](JobContext& job, const SourcePaths& sources, const StageOptions& options, nb::handle stop) {
     const auto tree = make_for_this_process<Tree>();
-    const auto work = [&](const GroupCall& all) {
+    const auto work = [&](const Call& all) {
       tree->data = held_result(stage_for_python(all, sources, options), options.remove_at_end, all.timeout());
     };
     collectively(job, stage_call_name(sources, options), options.stall_timeout, work, stop);

@@ -23,7 +23,7 @@ class Checkpoints {
   Checkpoints(std::shared_ptr<JobContext> job, const std::vector<fs::path>& directories, Retention retention,
               std::int64_t every_steps, std::optional<Seconds> every, std::optional<Seconds> timeout, bool preemption)
       : job_(std::move(job)), timeout_(timeout) {
-    collectively(*job_, "Checkpointer", timeout_, [&](const GroupCall& all) {
+    collectively(*job_, "Checkpointer", timeout_, [&](const Call& all) {
       all.together([&] { schedule_.emplace(every_steps, every, preemption); });
       store_.emplace(all, directories, retention, fs::path());
     });
@@ -32,7 +32,7 @@ class Checkpoints {
   std::optional<Resumed> resume() {
     wait();
     std::optional<Resumed> resumed;
-    call("Checkpointer.resume", [&](const GroupCall& all) {
+    call("Checkpointer.resume", [&](const Call& all) {
       all.agree(all.name());
       const auto step = store_->resume(all, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
         all.together([&] {
@@ -52,7 +52,7 @@ class Checkpoints {
 
   bool due(std::int64_t step) {
     bool is_due = false;
-    call("Checkpointer.due", [&](const GroupCall& all) {
+    call("Checkpointer.due", [&](const Call& all) {
       Group::Numbers votes{};
       const auto failure = failure_of([&] {
         store_->check_for_rivals();
@@ -68,7 +68,7 @@ class Checkpoints {
   std::optional<std::string> save(std::int64_t step, std::optional<double> score, std::string_view state,
                                   const std::optional<std::string>& failure) {
     std::optional<std::string> message;
-    call("Checkpointer.save", [&](const GroupCall& all) {
+    call("Checkpointer.save", [&](const Call& all) {
       all.agree(concat(all.name(), " at step ", step),
                 failure ? failure : failure_of([&] { store_->check_before_save(step); }));
       store_->save(all, step, score, [&] {
@@ -87,7 +87,7 @@ class Checkpoints {
   void wait() {
     bool has_waited = false;
     try {
-      call("Checkpointer.wait", [&](const GroupCall& all) {
+      call("Checkpointer.wait", [&](const Call& all) {
         const std::shared_ptr<void> note(nullptr, [&](void*) { has_waited = !store_->needs_wait(); });
         store_->wait(all);
       });
@@ -100,7 +100,7 @@ class Checkpoints {
   std::optional<fs::path> find(bool best) {
     wait();
     std::optional<fs::path> folder;
-    call(best ? "Checkpointer.best" : "Checkpointer.newest", [&](const GroupCall& all) {
+    call(best ? "Checkpointer.best" : "Checkpointer.newest", [&](const Call& all) {
       all.agree(all.name());
       folder = store_->find(all, best);
     });
@@ -133,12 +133,12 @@ class Checkpoints {
   }
 
  private:
-  std::optional<SaveTime> save_time(const GroupCall& all) {
+  std::optional<SaveTime> save_time(const Call& all) {
     return all.rank() == 0 ? std::optional(store_->save_time()) : std::nullopt;
   }
 
-  void call(const char* name, const std::function<void(const GroupCall&)>& work) {
-    collectively(*job_, name, timeout_, [&](const GroupCall& all) {
+  void call(const char* name, const std::function<void(const Call&)>& work) {
+    collectively(*job_, name, timeout_, [&](const Call& all) {
       const auto turn = take_turn([&] { all.keep_in_touch(true); });
       if (!store_) fail(name, " was cut short by close()");
       work(all);

@@ -2,7 +2,7 @@
 // Collective calls go up and down a binomial tree.
 #pragma once
 
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 
 #include "job_call.hpp"
 
@@ -170,7 +170,7 @@ class LinkedGroup final : public Group {
 };
 
 /// `call` for code that knows nothing of Python. It must outlive the result.
-inline GroupCall group_call(const JobCall& call) {
+inline Call group_call(const JobCall& call) {
   const Topology& topology = call.job.topology;
   std::vector<int> all;
   std::vector<int> masters;
@@ -188,7 +188,7 @@ inline GroupCall group_call(const JobCall& call) {
 }
 
 /// After an error that the ranks have not agreed on they are out of step, so all their later calls throw.
-inline void run_call(const JobCall& call, const std::function<void(const GroupCall&)>& work) {
+inline void run_call(const JobCall& call, const std::function<void(const Call&)>& work) {
   Heartbeats& heartbeats = *call.job.heartbeats;
   try {
     if (const auto reason = heartbeats.breakage()) fail(call.name, " cannot run: ", *reason);
@@ -205,7 +205,7 @@ inline void run_call(const JobCall& call, const std::function<void(const GroupCa
 
 /// Runs `work` as a collective call of `job`, interruptibly().
 inline void collectively(JobContext& job, const std::string& name, std::optional<Seconds> timeout,
-                         const std::function<void(const GroupCall&)>& work, nb::handle event = nb::none()) {
+                         const std::function<void(const Call&)>& work, nb::handle event = nb::none()) {
   const auto run = [&](const Interruption& interruption) {
     job.heartbeats->set_call(name);
     const std::shared_ptr<void> leave(nullptr, [&](void*) { job.heartbeats->set_call(""); });

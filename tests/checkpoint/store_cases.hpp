@@ -17,7 +17,7 @@ using Steps = std::vector<std::int64_t>;
 
 /// One rank of a job whose whole state is the text "state of <step>".
 struct Rank {
-  const GroupCall& call;
+  const Call& call;
   CheckpointStore store;
 
   void save(std::int64_t step, std::optional<double> score = std::nullopt) {
@@ -53,7 +53,7 @@ struct Cluster {
       const CallLog log(LogSink(groups.all->rank()), [&](LogLevel level, std::string_view text) {
         if (groups.all->rank() == 0 && level == LogLevel::warning) warnings += concat(text, '\n');
       });
-      const GroupCall call(log, Seconds(60), "the call", {}, groups);
+      const Call call(log, Seconds(60), "the call", {}, groups);
       Rank rank{call, {call, directories, Retention{2}, folder / groups.topology->hostname()}};
       work(rank);
       if (const auto failure = rank.store.close()) fail(*failure);

@@ -39,7 +39,7 @@ inline std::pair<Texts, std::array<Seen, 3>> read_early(Cluster& cluster, const 
         early.begin();
         all_have_read.wait();
       };
-      return stage_together(GroupCall(log, Seconds(120), "stage", completed.stop, groups), sources, completed,
+      return stage_together(Call(log, Seconds(120), "stage", completed.stop, groups), sources, completed,
                             {early.open, begin, early.check});
     };
     BackgroundStage stage(LogSink(), given, Seconds(120), work);

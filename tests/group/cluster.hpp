@@ -39,7 +39,7 @@ class Cluster {
       own.scratch = folder / concat("scratch-", groups.topology->node_rank());
       if (adjust) adjust(groups.topology->rank(), own);
       const CallLog log(LogSink(groups.topology->rank()), own.on_log);
-      const GroupCall call(log, Seconds(120), "stage", own.stop, groups);
+      const Call call(log, Seconds(120), "stage", own.stop, groups);
       results[call.rank()] = result_of(stage_together(call, {source}, own));
     });
   }

@@ -92,7 +92,7 @@ struct Finished {
   Finished(const Cluster& cluster, const fs::path& source)
       : stage(LogSink(), {.scratch = cluster.folder / "scratch-0"}, Seconds(120),
               [source](const LogSink& log, const StageOptions& options, const EarlyReading& early) {
-                return stage_together(GroupCall(log, Seconds(120), "stage"), {source}, options, early);
+                return stage_together(Call(log, Seconds(120), "stage"), {source}, options, early);
               }) {}
 
   BackgroundStage<> stage;

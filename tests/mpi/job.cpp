@@ -1,5 +1,5 @@
 #include <cmath>
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/mpi/launch_check.hpp>
 #include <ddpnode/once.hpp>
 #include <support/helpers.hpp>

@@ -161,7 +161,8 @@ int come_late(int argc, char** argv) {
     const torch::Tensor values = torch::ones({1'000'000});
     all_reduce(job, values);
     if (job.topology().rank() == 1) MPI_Barrier(MPI_COMM_WORLD);
-    const ddpnode::detail::Call call(job.context(), "all_reduce", ddpnode::Seconds(1));  // the ranks have met already
+    const ddpnode::detail::MpiCall call(job.context(), "all_reduce",
+                                        ddpnode::Seconds(1));  // the ranks have met already
     const auto failure =
         ddpnode::detail::failure_of([&] { reduce_host(call, values, ddpnode::detail::Combination::sum, 1); });
     if (failure) say("gave up: " + *failure);

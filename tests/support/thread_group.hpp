@@ -2,7 +2,7 @@
 #pragma once
 
 #include <condition_variable>
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <map>
 #include <thread>
 #include <tuple>

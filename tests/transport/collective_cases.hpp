@@ -223,7 +223,7 @@ TEST_CASE("the grid covers any number of nodes, in short lines and with nearly t
 
 TEST_CASE("a grid reduces in two dimensions, and with an extra rank") {
   using namespace ddpnode::detail;
-  const Call call(job().context(), "test");
+  const MpiCall call(job().context(), "test");
   const Comm comm = Comm::duplicate(job().comm());
   if (ranks() == 1) return;
   // Three ranks make a line of two with an extra rank, four a square, and five a square with an extra rank.

@@ -222,7 +222,7 @@ class FakeNcclLink final : public ddpnode::detail::NcclLink {
 
 inline ddpnode::Backend fake_nccl(FakeGpu& gpu) {
   using namespace ddpnode::detail;
-  return {[&gpu](const Call& call, const TransportRequest& request) {
+  return {[&gpu](const MpiCall& call, const TransportRequest& request) {
     return std::make_unique<NcclTransport>(
         call, request, [&](c10::Device) { return std::make_unique<FakeNcclLink>(gpu, call.context().world.get()); });
   }};

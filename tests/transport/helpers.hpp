@@ -38,7 +38,7 @@ inline bool same_bits(const torch::Tensor& a, const torch::Tensor& b) {
 
 /// Collective. It uses none of the tensor collectives, which are under test.
 inline bool same_on_all_ranks(const torch::Tensor& tensor) {
-  const ddpnode::detail::Call call(job().context(), "same_on_all_ranks");
+  const ddpnode::detail::MpiCall call(job().context(), "same_on_all_ranks");
   const auto all = ddpnode::detail::gather_bytes(call, job().context().world, bits_of(tensor));
   return std::ranges::count(all, all.front()) == ranks();
 }

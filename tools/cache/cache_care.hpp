@@ -16,7 +16,7 @@ struct CachedTree {
 };
 
 /// Those of this user in all of this node's scratch places.
-inline std::vector<Cache> find_own_caches(const GroupCall& call, const fs::path& scratch) {
+inline std::vector<Cache> find_own_caches(const Call& call, const fs::path& scratch) {
   return call.run_io([scratch](Activity& activity) {
     const ScratchPlace first = scratch_candidates(scratch, current_environment()).front();
     if (first.forced && !activity.step("stat", first.path.native(), [&] { return status_of(first.path); })) {
@@ -28,7 +28,7 @@ inline std::vector<Cache> find_own_caches(const GroupCall& call, const fs::path&
 }
 
 /// Reclaims what killed jobs left, on the way.
-inline std::vector<CachedTree> find_cached_trees(const GroupCall& call, const std::vector<Cache>& caches) {
+inline std::vector<CachedTree> find_cached_trees(const Call& call, const std::vector<Cache>& caches) {
   return call.run_io([caches](Activity& activity) {
     std::vector<CachedTree> trees;
     for (const Cache& cache : caches) {
@@ -43,7 +43,7 @@ inline std::vector<CachedTree> find_cached_trees(const GroupCall& call, const st
 }
 
 /// The trees that `names` stand for: each is a source, or else a tree's folder or a link to it. No name stands for all.
-inline std::vector<CachedTree> select_trees(const GroupCall& call, std::vector<CachedTree> trees,
+inline std::vector<CachedTree> select_trees(const Call& call, std::vector<CachedTree> trees,
                                             const std::vector<std::string>& names) {
   std::set<fs::path> chosen;
   const auto choose = [&](const auto& fits) {
@@ -72,7 +72,7 @@ inline std::vector<CachedTree> select_trees(const GroupCall& call, std::vector<C
 }
 
 /// Checks every file's checksum. A damaged tree is marked, so that the next staging replaces it.
-inline std::optional<std::string> verify_cached_tree(const GroupCall& call, const CachedTree& tree) {
+inline std::optional<std::string> verify_cached_tree(const Call& call, const CachedTree& tree) {
   const auto build_lock = take_build_lock(call, &tree.cache, tree.entry.name, tree.entry.source);
   return call.run_io([tree](Activity& activity) -> std::optional<std::string> {
     if (!status_of(tree.path().parent_path())) return std::nullopt;  // evicted meanwhile
@@ -81,7 +81,7 @@ inline std::optional<std::string> verify_cached_tree(const GroupCall& call, cons
 }
 
 /// False if another job uses it, or may.
-inline bool remove_cached_tree(const GroupCall& call, const CachedTree& tree) {
+inline bool remove_cached_tree(const Call& call, const CachedTree& tree) {
   const auto user = call.run_io([tree](Activity& activity) {
     return tree.cache.remove_unless_used(tree.entry.name, activity, own_scheduler_job());
   });

@@ -1,7 +1,7 @@
 // What `ddpnode cache` does with the checkpoints on scratch.
 #pragma once
 
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/source/request.hpp>
 
 #include "../command.hpp"
@@ -40,7 +40,7 @@ struct ListedEntry {
 class CheckpointCare {
  public:
   /// `patience` is the stall time-out for the checkpoint directories.
-  CheckpointCare(const GroupCall& call, const fs::path& scratch, Seconds patience)
+  CheckpointCare(const Call& call, const fs::path& scratch, Seconds patience)
       : call_(call),
         patience_(patience),
         all_(call.run_io(reading(call.log(), call.timeout(), [scratch](CheckpointReader& reader) {
@@ -161,7 +161,7 @@ class CheckpointCare {
     return findings;
   }
 
-  const GroupCall& call_;
+  const Call& call_;
   Seconds patience_;
   std::vector<ScratchCheckpoints> all_;
 };

@@ -84,7 +84,7 @@ inline std::vector<ScratchCheckpoints> find_scratch_checkpoints(const fs::path& 
 /// This asks the directory, and may take a few seconds.
 inline bool is_used_without_lock(const ScratchCheckpoints& held, CheckpointReader& reader) {
   if (held.lock_tells || held.directories.empty()) return false;
-  const auto live = reader.patiently([&] {
+  const auto live = reader.with_retries([&] {
     return MarkerWatch(held.directories.front()).await_live_one(reader.activity(), [] {
       return MarkerWatch::Stamp(0);
     });

@@ -14,7 +14,7 @@ class JobFolder {
 
   /// Those of this user on this node. With `names`, only those that one of them stands for, which it then takes out:
   /// each is a folder, a save in it, or that save's destination.
-  static std::vector<JobFolder> find(const GroupCall& call, const std::vector<Cache>& caches, Words& names) {
+  static std::vector<JobFolder> find(const Call& call, const std::vector<Cache>& caches, Words& names) {
     auto folders = call.run_io([caches](Activity& activity) {
       std::vector<JobFolder> found;
       for (const Cache& cache : caches) {
@@ -54,7 +54,7 @@ class JobFolder {
   }
 
   /// Unless a job uses it, removes all but the saves, and those too if the user is ready to `discard` them.
-  void clean(const GroupCall& call, bool discard) const {
+  void clean(const Call& call, bool discard) const {
     const bool is_used = call.run_io([self = *this, discard](Activity& activity) {
       if (self.find_user(activity, own_scheduler_job())) return true;
       self.remove(discard, activity);

@@ -77,7 +77,7 @@ class Doctor {
     if (topology_.node_count() < 2) return;
     std::string own;
     if (topology_.is_node_master()) {
-      const Call call(job_.context(), "doctor");
+      const MpiCall call(job_.context(), "doctor");
       MpiGroup masters(call, job_.context().masters);
       for (const LinkSpeed& link : test_network(masters, patience_)) put(own, link);
     }
@@ -161,8 +161,8 @@ class Doctor {
   [[nodiscard]] const std::string& node_name(int node) const { return topology_.places()[master_of(node)].hostname; }
 
   [[nodiscard]] Words gather(const std::string& text) const {
-    const Call call(job_.context(), "doctor");
-    agree(call);
+    const MpiCall call(job_.context(), "doctor");
+    call.agree();
     return gather_bytes(call, job_.context().world, text);
   }
 
@@ -186,13 +186,12 @@ class Doctor {
 
   /// find_disk_owners(), or nothing if the folder has a problem somewhere.
   std::vector<int> find_owners(const std::filesystem::path& folder, const DiskTest& test) {
-    const Call call(job_.context(), "doctor");
-    if (find_objection(call, job_.context().world, call.name(),
-                       test.problem.empty() ? std::nullopt : std::optional(test.problem))) {
+    const MpiCall call(job_.context(), "doctor");
+    if (call.objection(call.name(), test.problem.empty() ? std::nullopt : std::optional(test.problem))) {
       return {};
     }
     try {
-      return find_disk_owners(group_call(call), folder);
+      return find_disk_owners(call, folder);
     } catch (const CollectiveError& error) {
       problems_.emplace_back(error.what());
       return {};

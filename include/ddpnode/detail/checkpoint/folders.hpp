@@ -28,7 +28,7 @@ inline constexpr const char* best_link_name = "best";
 
 /// What the link to the best checkpoint leads to. Anything there but a link to a name beside it is the user's.
 inline std::optional<std::string> linked_best(const fs::path& directory, CheckpointReader& reader) {
-  return reader.patiently([&]() -> std::optional<std::string> {
+  return reader.with_retries([&]() -> std::optional<std::string> {
     const auto status = watched::symlink_status(reader.activity(), directory / best_link_name);
     if (!status || !S_ISLNK(status->st_mode)) return std::nullopt;
     const fs::path target = watched::link_target(reader.activity(), directory / best_link_name);
@@ -85,7 +85,7 @@ inline FoundCheckpoint describe_checkpoint(const fs::path& folder, CheckpointRea
 inline std::vector<FoundCheckpoint> find_named_checkpoints(const fs::path& directory, CheckpointReader& reader) {
   std::vector<FoundCheckpoint> all;
   const auto list = [&] { return watched::list_if_exists(reader.activity(), directory); };
-  for (const std::string& name : reader.patiently(list)) {
+  for (const std::string& name : reader.with_retries(list)) {
     if (is_checkpoint_name(name)) all.push_back(describe_checkpoint(directory / name, reader));
   }
   return all;
@@ -110,7 +110,7 @@ inline std::set<std::string> possible_folders_in(Activity& activity, const fs::p
 inline bool may_have_manifest(const fs::path& folder, CheckpointReader& reader) {
   try {
     const fs::path manifest = folder / checkpoint_manifest_name;
-    return reader.patiently([&] { return watched::symlink_status(reader.activity(), manifest); }).has_value();
+    return reader.with_retries([&] { return watched::symlink_status(reader.activity(), manifest); }).has_value();
   } catch (const SystemError& error) {
     if (may_pass(error.code())) return true;
     reader.log().write(LogLevel::warning, concat("cannot tell whether ", folder, " is a checkpoint: ", error.what()));
@@ -121,7 +121,8 @@ inline bool may_have_manifest(const fs::path& folder, CheckpointReader& reader) 
 /// The folders that are named like checkpoints, and those that a user has renamed.
 inline std::vector<FoundCheckpoint> find_checkpoints(const fs::path& directory, CheckpointReader& reader) {
   std::vector<FoundCheckpoint> all;
-  for (const std::string& name : reader.patiently([&] { return possible_folders_in(reader.activity(), directory); })) {
+  for (const std::string& name :
+       reader.with_retries([&] { return possible_folders_in(reader.activity(), directory); })) {
     if (name == best_link_name && linked_best(directory, reader)) continue;
     if (!is_checkpoint_name(name) && !may_have_manifest(directory / name, reader)) continue;
     FoundCheckpoint found = describe_checkpoint(directory / name, reader);
@@ -184,7 +185,7 @@ inline std::vector<std::string> prune_checkpoints(const fs::path& directory, con
   if (const auto linked = linked_best(directory, reader)) kept.insert(*linked);
   for (const FoundCheckpoint& found : older) {
     if (kept.contains(found.summary.name)) continue;
-    if (const auto part = reader.patiently([&] { return users_part_of(found, reader.activity()); })) {
+    if (const auto part = reader.with_retries([&] { return users_part_of(found, reader.activity()); })) {
       spare(found, *part);
     } else {
       remove_checkpoint(found.folder, reader.activity());

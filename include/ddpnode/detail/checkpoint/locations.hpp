@@ -4,7 +4,7 @@
 #include <ddpnode/detail/checkpoint/arrival_note.hpp>
 #include <ddpnode/detail/checkpoint/job_marker.hpp>
 #include <ddpnode/detail/checkpoint/scratch.hpp>
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/group/values.hpp>
 
 namespace ddpnode::detail {
@@ -46,7 +46,7 @@ struct CheckpointLocations {
   CheckpointLocations() = default;
 
   /// Collective. Rank 0's directories count. One that cannot be opened is an error, unless the other can.
-  CheckpointLocations(const GroupCall& call, const std::vector<fs::path>& given, const fs::path& scratch_option) {
+  CheckpointLocations(const Call& call, const std::vector<fs::path>& given, const fs::path& scratch_option) {
     call.together([&] {
       if (call.rank() == 0) open_directories(call, given);
     });
@@ -67,7 +67,7 @@ struct CheckpointLocations {
   NLOHMANN_DEFINE_TYPE_INTRUSIVE(CheckpointLocations, directories, series, is_new, last_arrival)
 
  private:
-  void open_directories(const GroupCall& call, const std::vector<fs::path>& given) {
+  void open_directories(const Call& call, const std::vector<fs::path>& given) {
     std::vector<std::string> problems;
     for (const fs::path& path : given) {
       try {
@@ -84,7 +84,7 @@ struct CheckpointLocations {
     for (const std::string& problem : problems) call.log().write(LogLevel::warning, problem);
   }
 
-  void add_directory(const GroupCall& call, const fs::path& path) {
+  void add_directory(const Call& call, const fs::path& path) {
     const ReadRetries retries(call.log(), call.timeout());
     const OpenDirectory opened = call.run_io([path, retries, earlier = directories](Activity& activity) {
       if (!earlier.empty() && watched::real_path(activity, path) == earlier.front())
@@ -101,7 +101,7 @@ struct CheckpointLocations {
     had_checkpoints = had_checkpoints || opened.has_checkpoints;
   }
 
-  void open_scratch(const GroupCall& call, const fs::path& option) {
+  void open_scratch(const Call& call, const fs::path& option) {
     try {
       scratch = call.run_io([option, targets = directories, log = call.log()](Activity& activity) {
         CheckpointScratch opened(option, targets, activity);

@@ -39,7 +39,7 @@ class CheckpointReader {
   /// Runs `work`, which only reads. After an error that did not pass there are no more retries, or a file system
   /// that is down would be waited for once per file.
   template <class Work>
-  auto patiently(Work work) {
+  auto with_retries(Work work) {
     try {
       return has_given_up_ ? work() : retries_.run(activity_, work);
     } catch (const SystemError& error) {
@@ -149,7 +149,7 @@ class CheckpointReader {
   template <class Work>
   std::invoke_result_t<Work> with_open(const fs::path& path, File& file, std::string_view call, Work work) {
     try {
-      return patiently([&, is_fresh = true]() mutable {
+      return with_retries([&, is_fresh = true]() mutable {
         if (!std::exchange(is_fresh, false) || !file) {
           activity_.step("open", path.native(), [&] { file = File(path, O_RDONLY | O_NONBLOCK); });
         }

@@ -3,7 +3,7 @@
 
 #include <ddpnode/detail/base/stop_signals.hpp>
 #include <ddpnode/detail/checkpoint/preemption.hpp>
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <optional>
 #include <string>
 
@@ -54,7 +54,7 @@ class SaveSchedule {
 
   /// note_save() and take_stop_message(), with a vote between them, for a program may save without ever asking whether
   /// that is due. Its steps are then the times between its saves. Collective.
-  std::optional<std::string> after_save(const GroupCall& call, std::int64_t step, std::optional<SaveTime> save_time) {
+  std::optional<std::string> after_save(const Call& call, std::int64_t step, std::optional<SaveTime> save_time) {
     const Seconds first_step = last_call_ ? Seconds(0) : since(last_save_);
     note_save(step);
     const Group::Numbers own = vote_after(first_step, call.rank(), step, save_time);

@@ -5,9 +5,9 @@
 
 namespace ddpnode::detail {
 
-/// GroupCall::run_io() for `work(CheckpointReader&)`.
+/// Call::run_io() for `work(CheckpointReader&)`.
 template <class Work>
-auto run_reader(const GroupCall& call, Work work) {
+auto run_reader(const Call& call, Work work) {
   return call.run_io(reading(call.log(), call.timeout(), std::move(work)));
 }
 
@@ -57,7 +57,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LocationReport, rank, directory, found, failu
 class CheckpointSearch {
  public:
   /// Collective. The arguments must outlive this.
-  CheckpointSearch(const GroupCall& call, const CheckpointLocations& locations) : call_(call), locations_(locations) {
+  CheckpointSearch(const Call& call, const CheckpointLocations& locations) : call_(call), locations_(locations) {
     std::string own;
     call.together([&] { own = encode_value(look_around()); });
     for (const std::string& bytes : call.all_gather(own)) {
@@ -179,7 +179,7 @@ class CheckpointSearch {
     if (!call_.topology().is_node_master()) return reports;
     look(CheckpointCandidate::scratch, [scratch = locations_.scratch](CheckpointReader& reader) {
       std::vector<FoundCheckpoint> all;
-      for (const fs::path& folder : reader.patiently([&] { return scratch.folders(reader.activity()); })) {
+      for (const fs::path& folder : reader.with_retries([&] { return scratch.folders(reader.activity()); })) {
         std::ranges::move(find_checkpoints(folder, reader), std::back_inserter(all));
       }
       return all;
@@ -245,7 +245,7 @@ class CheckpointSearch {
     found = decode_value<FoundCheckpoint>(call_.broadcast(encode_value(found), candidate.rank));
   }
 
-  const GroupCall& call_;
+  const Call& call_;
   const CheckpointLocations& locations_;
   std::vector<CheckpointCandidate> candidates_;  // newest first
   std::vector<fs::path> of_earlier_series_;

@@ -6,13 +6,13 @@
 
 namespace ddpnode::detail {
 
-/// Each rank has one, for one thread. Rank 0 saves. Methods that take a GroupCall are collective over the whole job.
+/// Each rank has one, for one thread. Rank 0 saves. Methods that take a Call are collective over the whole job.
 class CheckpointStore {
  public:
   /// Takes back what `root` has read from `folder`, which other ranks get empty. Collective.
   using Restore = std::function<void(int root, LoadedCheckpoint loaded, const fs::path& folder)>;
 
-  CheckpointStore(const GroupCall& call, const std::vector<fs::path>& directories, Retention retention,
+  CheckpointStore(const Call& call, const std::vector<fs::path>& directories, Retention retention,
                   const fs::path& scratch_option)
       : log_(call.log()),
         timeout_(call.timeout()),
@@ -25,7 +25,7 @@ class CheckpointStore {
   [[nodiscard]] bool needs_wait() const { return needs_wait_; }
 
   /// The step of the newest whole checkpoint, once it is restored. If needs_wait(), wait() first.
-  std::optional<std::int64_t> resume(const GroupCall& call, const Restore& restore) {
+  std::optional<std::int64_t> resume(const Call& call, const Restore& restore) {
     CheckpointSearch search(call, locations_);
     for (const fs::path& folder : search.of_earlier_series()) discard_when_safe(folder);
     LoadedCheckpoint loaded;
@@ -73,7 +73,7 @@ class CheckpointStore {
   [[nodiscard]] SaveTime save_time() { return {writer().save_time(bytes_), has_saved_}; }
 
   /// Returns once rank 0 has copied to memory what `capture()` gives there.
-  void save(const GroupCall& call, std::int64_t step, std::optional<double> score,
+  void save(const Call& call, std::int64_t step, std::optional<double> score,
             const std::function<SnapshotSource()>& capture) {
     const auto time_us = std::max<std::int64_t>(microseconds_since_epoch(), last_ ? last_->time_us + 1 : 0);
     if (score && !std::isfinite(*score)) score.reset();
@@ -97,7 +97,7 @@ class CheckpointStore {
   void skip_older() { writer().skip_older(); }
 
   /// Returns once the newest and the best checkpoint are in a directory. Else it throws, and close() is silent.
-  void wait(const GroupCall& call) {
+  void wait(const Call& call) {
     call.agree(call.name());
     needs_wait_ = false;
     call.together([&] { drain(keeping_in_touch(call)); });
@@ -117,7 +117,7 @@ class CheckpointStore {
   }
 
   /// The folder of the newest or the best checkpoint in the directories. Throws if that cannot be told.
-  [[nodiscard]] std::optional<fs::path> find(const GroupCall& call, bool best) const {
+  [[nodiscard]] std::optional<fs::path> find(const Call& call, bool best) const {
     std::string folder;
     call.together([&] {
       if (call.rank() == 0) folder = look_in_directories(call, best).value_or(CheckpointSummary()).name;
@@ -137,7 +137,7 @@ class CheckpointStore {
 
  private:
   /// The writer watches for stalls itself, so to other ranks all of its waiting is progress.
-  static CheckpointWriter::Meanwhile keeping_in_touch(const GroupCall& call) {
+  static CheckpointWriter::Meanwhile keeping_in_touch(const Call& call) {
     return [&call] { call.keep_in_touch(true); };
   }
 
@@ -173,7 +173,7 @@ class CheckpointStore {
   }
 
   /// The result's name is its whole path.
-  [[nodiscard]] std::optional<CheckpointSummary> look_in_directories(const GroupCall& call, bool best) const {
+  [[nodiscard]] std::optional<CheckpointSummary> look_in_directories(const Call& call, bool best) const {
     std::vector<CheckpointSummary> sound;
     std::vector<FoundCheckpoint> unread;
     for (const fs::path& path : locations_.directories) {

@@ -114,11 +114,11 @@ inline bool has_scored_average(const fs::path& folder, CheckpointReader& reader)
 inline SavedWeights read_weights(const fs::path& path, CheckpointReader& reader) {
   Activity& activity = reader.activity();
   const auto status = [&](const fs::path& of) {
-    return reader.patiently([&] { return activity.step("stat", of.native(), [&] { return status_of(of); }); });
+    return reader.with_retries([&] { return activity.step("stat", of.native(), [&] { return status_of(of); }); });
   };
   if (!is_folder(status(path))) return read_weight_file(path, reader);
   // The link to the best checkpoint may move meanwhile.
-  const fs::path folder = reader.patiently([&] { return watched::real_path(activity, fs::absolute(path)); });
+  const fs::path folder = reader.with_retries([&] { return watched::real_path(activity, fs::absolute(path)); });
   constexpr const char* whole = "model.safetensors";
   if (status(folder / checkpoint_manifest_name) && status(folder / ranks_file_name) && status(folder / whole)) {
     return weights_of_one_file(
@@ -127,7 +127,7 @@ inline SavedWeights read_weights(const fs::path& path, CheckpointReader& reader)
   for (const char* name : {whole, "model.safetensors.index.json"}) {
     if (status(folder / name)) return read_weight_file(folder / name, reader);
   }
-  const auto names = reader.patiently([&] { return watched::list_folder(activity, folder); });
+  const auto names = reader.with_retries([&] { return watched::list_folder(activity, folder); });
   fail("the folder has neither model.safetensors nor model.safetensors.index.json",
        names.empty() ? "" : ", only " + join_some(names, 8));
 }

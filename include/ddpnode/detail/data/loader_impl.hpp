@@ -79,8 +79,8 @@ inline DistributedSampler sampler_for(const Job& job, const ErasedDataset& datas
     if (options.prefetch < 1) fail("prefetch must be at least 1, not ", options.prefetch);
     size = dataset.size();
   });
-  agree(Call(job.context(), "DataLoader"), job.context().world,
-        concat("DataLoader (batches of ", options.batch_size, options.drop_last ? ", drop_last)" : ")"), failure);
+  MpiCall(job.context(), "DataLoader")
+      .agree(concat("DataLoader (batches of ", options.batch_size, options.drop_last ? ", drop_last)" : ")"), failure);
   SamplerOptions sampler = options.sampler;
   if (!sampler.node_local.stated()) {
     const auto probe = [&] { return probe_samples(dataset, size); };

@@ -12,15 +12,14 @@ namespace detail {
 
 /// The size of the job's data set, or if node_local, of each node's. Collective.
 inline std::vector<std::size_t> agree_on_sizes(Context& context, std::size_t size, const SamplerOptions& options) {
-  const Call call(context, "DistributedSampler");
+  const MpiCall call(context, "DistributedSampler");
   const std::string with_size = call.name() + " of " + counted(size, "sample");
-  agree(
-      call, context.world,
+  call.agree(
       concat(options.node_local ? call.name() + " of a node's samples" : with_size, " (seed ", options.seed,
              options.shuffle ? ", shuffled, " : ", in order, ",
              std::array{"pad)", "drop)", "uneven)", "pad to train)"}.at(static_cast<std::size_t>(options.remainder))));
   if (!options.node_local) return {size};
-  agree(call, find_objection(call, context.node, with_size));
+  call.agree(call.name(), call.node().objection(with_size));
   const std::vector<std::string> all = gather_bytes(call, context.world, encode_value(size));
   std::vector<std::size_t> sizes;
   for (const Place& place : context.topology.places()) {

@@ -1,7 +1,7 @@
 // Whether a data set is the job's, or each node's own, where the user has not said.
 #pragma once
 
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 
 namespace ddpnode::detail {
 
@@ -13,17 +13,17 @@ using SampleProbe = std::function<std::optional<std::uint64_t>()>;
 /// samples that are only numbers of files are the same everywhere. Collective.
 inline bool is_found_node_local(Context& context, std::size_t size, const SampleProbe& probe = {}) {
   if (!context.shard_files) return false;
-  const Call call(context, "looking whether the data set is a shard");
+  const MpiCall call(context, "looking whether the data set is a shard");
   const auto differs = [&](std::uint64_t own) {
     const auto number = static_cast<std::int64_t>(own >> 1U);
     const auto lowest = reduce_numbers<2>(call, context.world, {number, -number}, MPI_MIN);
     return lowest[0] != -lowest[1];
   };
   const auto holds_for_all = [&](bool own) { return reduce_numbers<1>(call, context.world, {own}, MPI_MIN)[0] != 0; };
-  agree(call);
+  call.agree();
   if (differs(2 * size)) return true;
   std::optional<std::uint64_t> digest;
-  together(call, [&] { digest = probe && size > 0 ? probe() : std::nullopt; });
+  call.together([&] { digest = probe && size > 0 ? probe() : std::nullopt; });
   const bool could_look = holds_for_all(digest.has_value());
   if (could_look && differs(*digest)) return true;
   if (size == 0 || (could_look && !holds_for_all(size == context.shard_files))) return false;

@@ -61,6 +61,8 @@ class Group {
 
   /// Called on all members when they turn out to be in different calls.
   virtual void note_disagreement() {}
+  /// Called on all members when they are in the same call. Throws if an earlier disagreement has left one a call ahead.
+  virtual void require_in_step() {}
 
   /// For a member in a loop of its own: shows the others that it is alive, and whether it got work done.
   virtual void keep_in_touch(bool progressed) = 0;

@@ -25,9 +25,9 @@ class BatchRunner {
     return loader.steps(position);
   }
 
-  /// Runs backward on the next batches, and reduces after the last, with the rider. Collective.
+  /// Runs backward on the next batches, and reduces after the last, with the piggyback. Collective.
   /// A rank whose batch fails still joins in with the reduction, so that all ranks can throw the same error.
-  std::vector<BatchNumbers> accumulate_gradients(Reducer& reducer, std::int64_t batches, Rider& rider) {
+  std::vector<BatchNumbers> accumulate_gradients(Reducer& reducer, std::int64_t batches, Piggyback& piggyback) {
     std::vector<BatchNumbers> numbers;
     for (std::int64_t batch = 1; batch <= batches; ++batch) {
       StepResult result;
@@ -41,13 +41,13 @@ class BatchRunner {
         if (!result.loss.requires_grad()) fail("the loss does not depend on any parameter that requires a gradient");
         samples = std::ssize(batch_.indices);
       };
-      if (!rider.failure) rider.failure = torch_failure_of(forward);
+      if (!piggyback.failure) piggyback.failure = torch_failure_of(forward);
       if (batch == batches) {
-        reducer.backward(result.loss, samples, &rider);
-      } else if (!rider.failure) {
+        reducer.backward(result.loss, samples, &piggyback);
+      } else if (!piggyback.failure) {
         const std::shared_ptr<void> accumulating =
             reducer.pause_token;  // NOLINT(performance-unnecessary-copy-initialization)
-        rider.failure = torch_failure_of([&] { reducer.backward(result.loss, samples); });
+        piggyback.failure = torch_failure_of([&] { reducer.backward(result.loss, samples); });
       }
     }
     return numbers;
@@ -70,11 +70,12 @@ class BatchRunner {
       });
       {
         const Span span("trainer", "wait for other ranks");
-        agree(Call(context_, concat("evaluation of batch ", batch)), failure);
+        const MpiCall call(context_, concat("evaluation of batch ", batch));
+        call.agree(call.name(), failure);
       }
       after_each_batch();
     }
-    Call(context_, "a wait for the GPU").wait_until(add_arrived);
+    MpiCall(context_, "a wait for the GPU").wait_until(add_arrived);
     return sums.over_all_ranks(context_);
   }
 

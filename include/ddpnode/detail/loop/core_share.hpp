@@ -4,7 +4,7 @@
 #include <ddpnode/detail/cluster/launcher.hpp>
 #include <ddpnode/detail/cluster/memory_limit.hpp>
 #include <ddpnode/detail/group/values.hpp>
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <set>
 
 namespace ddpnode::detail {
@@ -24,7 +24,7 @@ inline int share_of_cores(const std::vector<std::set<int>>& cores, std::size_t r
 }
 
 /// The hardware threads of a core count once. Collective.
-inline int share_of_cores(const Call& call) {
+inline int share_of_cores(const MpiCall& call) {
   std::set<int> own;
   for (const int cpu : allowed_cores()) {
     const std::string siblings =

@@ -3,7 +3,7 @@
 
 #include <ddpnode/detail/group/values.hpp>
 #include <ddpnode/detail/loop/time_shares.hpp>
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/metrics.hpp>
 #include <memory>
@@ -34,8 +34,8 @@ struct MetricSums {
   /// the next, and the last bits with it. Collective.
   [[nodiscard]] MetricSums over_all_ranks(Context& context) const {
     const Span span("trainer", "wait for metrics");
-    const Call call(context, "adding up metrics");
-    agree(call);
+    const MpiCall call(context, "adding up metrics");
+    call.agree();
     const auto decode = [](const std::string& bytes) { return MetricSums{decode_value<decltype(sums)>(bytes)}; };
     MetricSums total;
     for (const std::string& part : gather_bytes(call, context.world, encode_value(sums), 0)) total.add(decode(part));

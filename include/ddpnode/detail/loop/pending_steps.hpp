@@ -49,7 +49,7 @@ class PendingSteps {
   std::optional<Bad> finish(Context& context, MetricSums& sums) {
     if (steps_.empty()) return std::nullopt;
     const Span span("trainer", "wait for the GPU");
-    Call(context, "a wait for the GPU").wait_until([&] { return !collect(sums) || steps_.empty(); });
+    MpiCall(context, "a wait for the GPU").wait_until([&] { return !collect(sums) || steps_.empty(); });
     if (steps_.empty()) return std::nullopt;
     Bad bad = steps_.front().if_bad;
     for (const BatchNumbers& batch : steps_.front().batches) {

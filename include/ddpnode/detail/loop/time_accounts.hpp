@@ -10,7 +10,7 @@ namespace ddpnode::detail {
 
 /// The rank that comes last to a step's reduction waits for the network alone. So the shortest wait of any rank in a
 /// step is the network's, and what a rank waits beyond that is for its peers. Collective.
-inline TimeSplit split_own_time(const Call& call, const OwnTimes& own) {
+inline TimeSplit split_own_time(const MpiCall& call, const OwnTimes& own) {
   const auto shortest = std::make_shared<std::vector<double>>(own.blocked);
   MPI_Request request = MPI_REQUEST_NULL;
   check_mpi(MPI_Iallreduce(MPI_IN_PLACE, shortest->data(), static_cast<int>(shortest->size()), MPI_DOUBLE, MPI_MIN,
@@ -31,7 +31,7 @@ struct TimeAccounts {
   /// Adds what each rank's timer has counted. Collective: all must have agreed that they are at the same step.
   void collect(Context& context, StepTimer& timer) {
     const Timed blocked(timer, TimeUse::blocked);  // ends the last lap, and counts in the next period
-    const Call call(context, "adding up times");
+    const MpiCall call(context, "adding up times");
     call.wait_until([&] { return timer.settle(); });
     const OwnTimes own = timer.take();
     const TimeSplit split =

@@ -67,7 +67,7 @@ class TrainingLoop {
     }
     try {
       train(training, validation);
-      const Call call(job_.context(), "the end of fit");
+      const MpiCall call(job_.context(), "the end of fit");
       reducer_->share_buffers(call);
       require_no_drift(call, common_state_of(job_.context(), *model_));
       if (checkpoints && unsaved_) save();
@@ -113,7 +113,7 @@ class TrainingLoop {
   std::optional<Checkpointer> checkpoints;
 
  private:
-  /// Reasons not to apply a step, as the last of a Rider's votes. The first three are the Checkpointer's.
+  /// Reasons not to apply a step, as the last of a Piggyback's votes. The first three are the Checkpointer's.
   enum Halt : std::uint8_t { not_finite, finish_was_called, stop_was_called };
 
   [[nodiscard]] bool is_finished() const {
@@ -141,7 +141,7 @@ class TrainingLoop {
     if (count_listed(optimizer_) == listed_) return;
     std::vector<at::Tensor> added = parameters_of(optimizer_);
     std::erase_if(added, [&](const at::Tensor& one) { return optimised_.contains(one.unsafeGetTensorImpl()); });
-    together(Call(job_.context(), "taking in the optimiser's parameters"), [&] {
+    MpiCall(job_.context(), "taking in the optimiser's parameters").together([&] {
       require_parameters_among(model_->parameters(), added);
       list_parameters_once(optimizer_, has_resumed);
     });
@@ -259,9 +259,9 @@ class TrainingLoop {
     const std::int64_t number = state_.step + 1;
     const bool stopping = wants_to_stop && effects_;
     const bool votes_on_saving = may_save && checkpoints->state_->has_stepped;  // the first due() has more to do
-    Rider rider{.name = concat("step ", number), .expected_samples = usual_samples()};
-    rider.vote = [&] {
-      Rider::Votes votes{abstention, abstention, abstention, abstention};
+    Piggyback piggyback{.name = concat("step ", number), .expected_samples = usual_samples()};
+    piggyback.vote = [&] {
+      Piggyback::Votes votes{abstention, abstention, abstention, abstention};
       if (stopping) votes.back() = wants_to_finish ? finish_was_called : stop_was_called;
       if (votes_on_saving) std::ranges::copy(checkpoints->state_->vote(number), votes.begin());
       if (!pending_.collect(own_)) votes.back() = not_finite;
@@ -274,12 +274,12 @@ class TrainingLoop {
     reducer_->step = number;
     std::vector<BatchNumbers> numbers;
     try {
-      if (stopping) reducer_->backward({}, 0, &rider);
-      if (!stopping) numbers = training.accumulate_gradients(*reducer_, batches, rider);
+      if (stopping) reducer_->backward({}, 0, &piggyback);
+      if (!stopping) numbers = training.accumulate_gradients(*reducer_, batches, piggyback);
     } catch (const CollectiveError&) {
-      if (!is_stop(rider.outcome.back())) throw;
+      if (!is_stop(piggyback.outcome.back())) throw;
     }
-    const auto [signal, seconds_left, regular, halt] = rider.outcome;
+    const auto [signal, seconds_left, regular, halt] = piggyback.outcome;
     if (halt == not_finite) catch_up();
     if (is_stop(halt)) {
       effects_->take_back();
@@ -358,9 +358,9 @@ class TrainingLoop {
   void agree_on_stopping(TimeUse use = TimeUse::blocked) {
     const Span span("trainer", "wait for other ranks");
     const Timed waiting(timer(), use);
-    const Call call(job_.context(), "the end of the callbacks");
-    const Ballot own{.counts = {wants_to_stop ? 1 : 0, wants_to_finish ? 1 : 0}};
-    const Ballot all = vote_together(call, call.name(), own);
+    const MpiCall call(job_.context(), "the end of the callbacks");
+    const ControlMessage own{.counts = {wants_to_stop ? 1 : 0, wants_to_finish ? 1 : 0}};
+    const ControlMessage all = agree_and_combine(call, call.name(), own);
     if (all.counts[0] > 0) note_stop(all.counts[1] > 0);
   }
 
@@ -368,8 +368,8 @@ class TrainingLoop {
   void catch_up() {
     const auto bad = take_back_bad_steps();
     if (!bad) return;
-    const Call call(job_.context(), concat("step ", state_.step + 1));
-    agree(call, bad->complaint);
+    const MpiCall call(job_.context(), concat("step ", state_.step + 1));
+    call.agree(call.name(), bad->complaint);
     fail_for_gradients();
   }
 
@@ -422,8 +422,8 @@ class TrainingLoop {
   void amend(Metrics& metrics) {
     if (metric_callbacks.empty()) return;
     run_all(metric_callbacks, metrics);
-    const Call call(job_.context(), "the end of on_metrics");
-    agree(call);
+    const MpiCall call(job_.context(), "the end of on_metrics");
+    call.agree();
     metrics = decode_value<Metrics>(broadcast_bytes(call, job_.context().world, encode_value(metrics), 0));
   }
 

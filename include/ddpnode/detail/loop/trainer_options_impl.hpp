@@ -44,14 +44,14 @@ DDPNODE_INLINE Schedule cosine_schedule(double warmup, double last) {
 DDPNODE_INLINE void Trainer::prepare(const Job& job, const torch::nn::Module& model,
                                      const torch::optim::Optimizer& optimizer, const TrainerOptions& options) {
   using namespace detail;
-  const Call call(job.context(), "Trainer");
+  const MpiCall call(job.context(), "Trainer");
   std::string signature;
   const auto failure = failure_of([&] {
     signature = checked_signature(options);
     wish_for_bar();  // or rank 0 alone would throw, in fit()
     require_parameters_among(model.parameters(), detail::parameters_of(optimizer));
   });
-  agree(call, job.context().world, signature, failure);
+  call.agree(signature, failure);
   const int share = share_of_cores(call);
   const bool chosen = lookup("OMP_NUM_THREADS") && !pbs_has_set_threads(current_environment());
   if (options.threads || !chosen) torch::set_num_threads(options.threads.value_or(share));

@@ -8,7 +8,7 @@
 #include <ddpnode/detail/base/thread.hpp>
 #include <ddpnode/detail/fs/grace.hpp>
 #include <ddpnode/detail/fs/watched.hpp>
-#include <ddpnode/detail/mpi/ballot.hpp>
+#include <ddpnode/detail/mpi/control_message.hpp>
 #include <ddpnode/detail/mpi/monitor.hpp>
 #include <ddpnode/detail/report/log_sink.hpp>
 #include <ddpnode/topology.hpp>
@@ -137,7 +137,7 @@ struct Context : std::enable_shared_from_this<Context> {
   std::string id = shared_random_token(world);  ///< the same on all ranks, and in no other job
   LogSink log;
   Monitor monitor;
-  BallotType ballot_type;
+  ControlMessageType control_message_type;
   std::int64_t disagreements = 0;  ///< how often all ranks have found themselves in different calls
   /// The calls in which this rank has found that, since the ranks were last known to be in step. See agree().
   std::set<std::string> unpaired_calls;

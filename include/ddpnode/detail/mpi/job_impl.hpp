@@ -1,7 +1,7 @@
 // The bodies of job.hpp.
 #pragma once
 
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/mpi/launch_check.hpp>
 #include <ddpnode/detail/mpi/lifetime.hpp>
 #include <ddpnode/job.hpp>
@@ -48,10 +48,6 @@ inline LogSink log_of_rank(int rank, const JobOptions& options) {
       options.log_directory.empty() ? fs::path(lookup_path("DDPNODE_LOG_DIR").value_or("")) : options.log_directory;
   if (!folder.empty()) log.copy_to(folder / concat("rank-", rank, ".log"));
   return log;
-}
-
-inline void meet(Context& context, const Comm& comm, const char* name) {
-  if (comm) agree(Call(context, name), comm, name);
 }
 
 }  // namespace detail
@@ -110,10 +106,10 @@ DDPNODE_INLINE MPI_Comm Job::comm() const { return context().world.get(); }
 DDPNODE_INLINE MPI_Comm Job::node_comm() const { return context().node.get(); }
 DDPNODE_INLINE MPI_Comm Job::master_comm() const { return context().masters.get(); }
 
-DDPNODE_INLINE void Job::barrier(detail::CallSite site) const {
-  detail::agree(detail::Call(context(), "barrier", site));
+DDPNODE_INLINE void Job::barrier(detail::CallSite site) const { detail::MpiCall(context(), "barrier", site).agree(); }
+DDPNODE_INLINE void Job::node_barrier() const { detail::MpiCall(context(), "node_barrier").node().agree(); }
+DDPNODE_INLINE void Job::master_barrier() const {
+  if (context().masters) detail::MpiCall(context(), "master_barrier").masters().agree();
 }
-DDPNODE_INLINE void Job::node_barrier() const { detail::meet(context(), context().node, "node_barrier"); }
-DDPNODE_INLINE void Job::master_barrier() const { detail::meet(context(), context().masters, "master_barrier"); }
 
 }  // namespace ddpnode

@@ -1,7 +1,7 @@
 // How a job starts and ends.
 #pragma once
 
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/mpi/context.hpp>
 #include <ddpnode/detail/mpi/timeline.hpp>
 #include <exception>
@@ -40,8 +40,8 @@ inline void end_job(Context& context) noexcept {
   };
   report([&] {
     if (context.broken) return;
-    const Call call(context, "the end of the job");
-    while (find_objection(call, context.world, call.name())) {
+    const MpiCall call(context, "the end of the job");
+    while (call.objection(call.name())) {
     }
     for (const auto& work : std::exchange(context.before_end, {})) work();
     if (const auto failure = failure_of([&] { write_timeline(call); })) {
@@ -179,9 +179,9 @@ class TerminateHandler {
   /// code, which MPI_Abort need not. Returns if some rank caught the error and went on.
   static void exit_together(Context& context, int exit_code) {
     const auto failure = failure_of([&] {
-      const Call call(context, "an exit on an uncaught exception");
+      const MpiCall call(context, "an exit on an uncaught exception");
       const Ticker deadline(Seconds(10), [&] { context.abort(exit_code); });
-      agree(call);
+      call.agree();
     });
     if (failure) return;
     end_job(context);

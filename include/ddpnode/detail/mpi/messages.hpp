@@ -1,4 +1,4 @@
-// Collectives on strings of bytes, with sleeping waits under the call's time-out. Agree first (agreement.hpp).
+// Collectives on strings of bytes, with sleeping waits under the call's time-out. Call::agree() comes first.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 #include <climits>
 #include <ddpnode/detail/base/wire.hpp>
 #include <ddpnode/detail/group/group.hpp>
-#include <ddpnode/detail/mpi/call.hpp>
+#include <ddpnode/detail/mpi/wait.hpp>
 #include <memory>
 #include <numeric>
 #include <string>
@@ -17,24 +17,25 @@ namespace ddpnode::detail {
 /// Waits until `done()`, under the call's time-out, and may do other work meanwhile.
 using Waiter = std::function<void(const std::function<bool()>& done)>;
 
-/// The ballots of all ranks of `comm`, combined.
-inline Ballot count_ballots(const Call& call, const Comm& comm, const Ballot& own, const Waiter& waiter = {}) {
+/// The messages of all ranks of `comm`, combined.
+inline ControlMessage all_reduce_control(const MpiWait& call, const Comm& comm, const ControlMessage& own,
+                                         const Waiter& waiter = {}) {
   if (comm.size() == 1) return own;
-  const auto ballot = std::make_shared<Ballot>(own);
-  MPI_Request request = call.context().ballot_type.start(*ballot, comm);
+  const auto control = std::make_shared<ControlMessage>(own);
+  MPI_Request request = call.context().control_message_type.start(*control, comm);
   try {
     const auto done = [&] { return is_complete(request); };
     waiter ? waiter(done) : call.wait_until(done);
   } catch (...) {
-    keep_forever(ballot);
+    keep_forever(control);
     throw;
   }
-  return *ballot;
+  return *control;
 }
 
 /// Combines a few numbers over all ranks of `comm` with MPI_MIN, MPI_MAX or MPI_SUM.
 template <std::size_t Count>
-std::array<std::int64_t, Count> reduce_numbers(const Call& call, const Comm& comm,
+std::array<std::int64_t, Count> reduce_numbers(const MpiWait& call, const Comm& comm,
                                                const std::array<std::int64_t, Count>& own, MPI_Op operation) {
   if (comm.size() == 1) return own;
   const auto values = std::make_shared<std::array<std::int64_t, Count>>(own);
@@ -46,7 +47,7 @@ std::array<std::int64_t, Count> reduce_numbers(const Call& call, const Comm& com
 }
 
 /// The root's bytes, of any length.
-inline std::string broadcast_bytes(const Call& call, const Comm& comm, std::string bytes, int root) {
+inline std::string broadcast_bytes(const MpiWait& call, const Comm& comm, std::string bytes, int root) {
   if (comm.size() == 1) return bytes;
   const auto size = std::make_shared<std::uint64_t>(bytes.size());
   MPI_Request request = MPI_REQUEST_NULL;
@@ -73,7 +74,7 @@ struct VaryingParts {
 
 /// Every rank's bytes in rank order, on `root` (others get none) or on all ranks. Up to 2 GiB together.
 /// All ranks get them by way of rank 0: Open MPI's MPI_Iallgather would connect each rank to every other.
-inline std::vector<std::string> gather_bytes(const Call& call, const Comm& comm, std::string bytes,
+inline std::vector<std::string> gather_bytes(const MpiWait& call, const Comm& comm, std::string bytes,
                                              int root = all_ranks) {
   if (comm.size() == 1) return {std::move(bytes)};
   const auto buffers = std::make_shared<VaryingParts>();
@@ -81,7 +82,7 @@ inline std::vector<std::string> gather_bytes(const Call& call, const Comm& comm,
   put_text(own, std::exchange(bytes, {}));
   const auto total = static_cast<std::uint64_t>(reduce_numbers<1>(call, comm, {std::ssize(own)}, MPI_SUM)[0]);
   if (total > INT_MAX) {
-    throw CollectiveError(concat(call.name(), " cannot gather ", human_bytes(total), "; the limit is 2.1 GB"));
+    throw CollectiveError(concat(call.call_name(), " cannot gather ", human_bytes(total), "; the limit is 2.1 GB"));
   }
 
   const int gatherer = root == all_ranks ? 0 : root;
@@ -106,7 +107,7 @@ inline std::vector<std::string> gather_bytes(const Call& call, const Comm& comm,
 }
 
 /// This rank's element of the root's `parts`, which has one for each rank. Up to 2 GiB together.
-inline std::string scatter_bytes(const Call& call, const Comm& comm, std::vector<std::string> parts, int root) {
+inline std::string scatter_bytes(const MpiWait& call, const Comm& comm, std::vector<std::string> parts, int root) {
   if (comm.size() == 1) return std::move(parts.front());
   const auto buffers = std::make_shared<VaryingParts>();
   auto& [own, joined, counts, offsets, count] = *buffers;
@@ -119,7 +120,7 @@ inline std::string scatter_bytes(const Call& call, const Comm& comm, std::vector
   MPI_Request request = MPI_REQUEST_NULL;
   check_mpi(MPI_Iscatter(counts.data(), 1, MPI_INT, &count, 1, MPI_INT, root, comm.get(), &request), "MPI_Iscatter");
   call.wait(request, buffers);
-  if (count < 0) throw CollectiveError(concat(call.name(), " cannot scatter more than 2.1 GB"));
+  if (count < 0) throw CollectiveError(concat(call.call_name(), " cannot scatter more than 2.1 GB"));
 
   own.resize(static_cast<std::size_t>(count));
   check_mpi(MPI_Iscatterv(joined.data(), counts.data(), offsets.data(), MPI_BYTE, own.data(), count, MPI_BYTE, root,

@@ -1,7 +1,7 @@
 // The Group of a Job: a communicator, used within one Call.
 #pragma once
 
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/agreement.hpp>
 #include <ddpnode/detail/mpi/messages.hpp>
 
 namespace ddpnode::detail {
@@ -39,13 +39,13 @@ class MpiTransfer final : public Transfer {
 /// The call and the communicator must outlive it, unless it was split off and owns the communicator.
 class MpiGroup final : public Group {
  public:
-  MpiGroup(const Call& call, const Comm& comm) : call_(call), comm_(comm) {}
-  MpiGroup(const Call& call, Comm&& comm) : call_(call), owned_(std::move(comm)), comm_(owned_) {}
+  MpiGroup(const MpiWait& call, const Comm& comm) : call_(call), comm_(comm) {}
+  MpiGroup(const MpiWait& call, Comm&& comm) : call_(call), owned_(std::move(comm)), comm_(owned_) {}
 
   [[nodiscard]] int rank() const override { return comm_.rank(); }
   [[nodiscard]] int size() const override { return comm_.size(); }
 
-  Numbers minimum(const Numbers& own) override { return count_ballots(call_, comm_, {own}).opening; }
+  Numbers minimum(const Numbers& own) override { return all_reduce_control(call_, comm_, {own}).opening; }
   std::string broadcast(std::string bytes, int root) override {
     return broadcast_bytes(call_, comm_, std::move(bytes), root);
   }
@@ -80,7 +80,23 @@ class MpiGroup final : public Group {
     context.unpaired_calls.insert(call_.name_with_site());
   }
 
-  void keep_in_touch(bool progressed) override { call_.keep_in_touch(progressed); }
+  /// After ranks were in different calls, one may be a call ahead of another, and equal signatures do not show that.
+  /// They are in step again once all are at one place in the program, and none has failed there since.
+  void require_in_step() override {
+    Context& context = call_.context();
+    if (!call_.has_site() || &comm_ != &context.world || context.unpaired_calls.empty()) return;
+    const std::string here = call_.name_with_site();
+    const auto doubt = context.unpaired_calls.contains(here) ? std::optional<std::string>("") : std::nullopt;
+    if (!find_objection(*this, context.topology, here, here, doubt)) return context.unpaired_calls.clear();
+    throw CollectiveError(
+        concat(call_.call_name(), " cannot run: since the ranks were in different calls, one may be ",
+               "a call ahead. To go on after that error, call job.barrier() on all ranks, from one line"));
+  }
+
+  void keep_in_touch(bool progressed) override {
+    if (progressed) call_.context().monitor.advance(call_.is_in_background());
+    call_.context().monitor.pump();
+  }
   void check_peers() override {
     if (!peers_) peers_.emplace(call_);
     peers_->check();
@@ -90,26 +106,10 @@ class MpiGroup final : public Group {
   [[nodiscard]] std::int64_t last_cancelled() const override { return call_.context().monitor.digest().cancelled; }
 
  private:
-  const Call& call_;
+  const MpiWait& call_;
   Comm owned_;
   const Comm& comm_;
-  std::optional<Call::Watch> peers_;
+  std::optional<MpiWait::Watch> peers_;
 };
-
-/// `call` for code that knows nothing of MPI, on communicators like those of its job. All must outlive the result.
-inline GroupCall group_call(const Call& call, std::stop_token stop, const Comm& world, const Comm& node,
-                            const Comm& masters) {
-  const Context& context = call.context();
-  const auto group = [&](const Comm& comm) { return comm ? std::make_shared<MpiGroup>(call, comm) : nullptr; };
-  return {call.log(),
-          call.timeout(),
-          call.name(),
-          std::move(stop),
-          {&context.topology, context.id, group(world), group(node), group(masters)}};
-}
-
-inline GroupCall group_call(const Call& call, std::stop_token stop = {}) {
-  return group_call(call, std::move(stop), call.context().world, call.context().node, call.context().masters);
-}
 
 }  // namespace ddpnode::detail

@@ -1,7 +1,7 @@
 // The bodies of once.hpp.
 #pragma once
 
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/mpi/once_templates.hpp>
 #include <ddpnode/job.hpp>
 
@@ -12,13 +12,13 @@ DDPNODE_INLINE std::string run_once(const Job& job, bool per_node, CallSite site
   Context& context = job.context();
   const Comm& ranks = per_node ? context.node : context.world;
   const char* const name = per_node ? "once_per_node" : "once_per_job";
-  agree(Call(context, name, site));  // what the ranks did before is done, and all of them are here
+  MpiCall(context, name, site).agree();  // what the ranks did before is done, and all of them are here
   std::string bytes;
   const auto failure = failure_of([&] {  // outside any Call: this is the user's code, which has no time limit
     if (ranks.rank() == 0) bytes = work();
   });
-  const Call call(context, name);
-  agree(call, failure);
+  const MpiCall call(context, name);
+  call.agree(call.name(), failure);
   return broadcast_bytes(call, ranks, std::move(bytes), 0);
 }
 

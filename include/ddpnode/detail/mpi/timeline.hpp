@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/fs/trace_file.hpp>
-#include <ddpnode/detail/mpi/messages.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <string>
 
 namespace ddpnode::detail {
@@ -10,7 +10,7 @@ namespace ddpnode::detail {
 /// Collective.
 inline void start_timeline(Context& context) {
   const auto wanted = lookup_path("DDPNODE_TRACE");
-  const std::string path = broadcast_bytes(Call(context, "the start of the job"), context.world,
+  const std::string path = broadcast_bytes(MpiCall(context, "the start of the job"), context.world,
                                            wanted ? fs::absolute(*wanted).native() : "", 0);
   if (path.empty()) return;
   Trace::instance().enable();
@@ -18,7 +18,7 @@ inline void start_timeline(Context& context) {
 }
 
 /// Collective. Throws on rank 0 alone if the file cannot be written.
-inline void write_timeline(const Call& call) {
+inline void write_timeline(const MpiCall& call) {
   Context& context = call.context();
   if (context.timeline_file.empty()) return;
   const int rank = context.topology.rank();

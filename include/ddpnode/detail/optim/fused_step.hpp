@@ -63,7 +63,7 @@ class FusedStep {
   void run_sharded(Sharding& sharding) {
     const std::shared_ptr<ShardHost> host = sharding.host.lock();
     if (!host) fail("the optimiser is sharded, but its DistributedDataParallel is gone: shard it with a new one");
-    const Call call(host->context(), "the step of a sharded optimiser");
+    const MpiCall call(host->context(), "the step of a sharded optimiser");
     if (auto shares = host->prepare_update(call); shares != sharding.shares)
       reshard(call, optimizer_, sharding, shares);
     shares_ = sharding.shares.get();

@@ -2,7 +2,7 @@
 // a flat tensor with its own runs of elements, which may be empty. Counts of steps are the same on all ranks.
 #pragma once
 
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/optim/fields.hpp>
 #include <ddpnode/detail/optim/shardable.hpp>
 #include <ddpnode/detail/transport/runs.hpp>
@@ -22,9 +22,9 @@ class ShardHost {
   [[nodiscard]] virtual Context& context() const = 0;
   /// Gets ready for an update, and says whose turn it is where. The result is the same object until that changes.
   /// Collective.
-  virtual std::shared_ptr<const Shares> prepare_update(const Call& call) = 0;
+  virtual std::shared_ptr<const Shares> prepare_update(const MpiCall& call) = 0;
   /// Lets `update` change this rank's runs of a few parameters at a time, and gives them to all ranks. Collective.
-  virtual void update(const Call& call, const std::function<void(const std::vector<at::Tensor>&)>& update) = 0;
+  virtual void update(const MpiCall& call, const std::function<void(const std::vector<at::Tensor>&)>& update) = 0;
 };
 
 struct Sharding {
@@ -63,7 +63,7 @@ inline at::Tensor own_share(const at::Tensor& parameter, const Shares* shares, c
 /// Puts tensors of state together again, in host memory, on `root` or on all_ranks. All its calls are collective.
 class ShareCollector {
  public:
-  ShareCollector(const Call& call, const torch::optim::Optimizer& optimizer, const Shares& shares, int root)
+  ShareCollector(const MpiCall& call, const torch::optim::Optimizer& optimizer, const Shares& shares, int root)
       : call_(call), shares_(shares), root_(root) {
     const std::vector<at::Tensor> parameters = parameters_of(optimizer);
     std::string own;
@@ -104,7 +104,7 @@ class ShareCollector {
     Run run;
   };
 
-  const Call& call_;
+  const MpiCall& call_;
   const Shares& shares_;
   int root_;
   std::map<const void*, std::map<std::size_t, Runs>> owners_;  // by parameter, then by rank
@@ -130,7 +130,7 @@ inline void change_state(torch::optim::Optimizer& optimizer,
 }
 
 /// Moves the state to other shares, a tensor at a time. Collective.
-inline void reshard(const Call& call, torch::optim::Optimizer& optimizer, Sharding& sharding,
+inline void reshard(const MpiCall& call, torch::optim::Optimizer& optimizer, Sharding& sharding,
                     std::shared_ptr<const Shares> shares) {
   std::optional<ShareCollector> collect;
   if (sharding.shares) collect.emplace(call, optimizer, *sharding.shares, all_ranks);

@@ -41,7 +41,7 @@ class DriftWatch {
   void compare(Context& context) {
     close();
     if (context.has_named_drift) return;
-    const Call call(context, "the end of the job");
+    const MpiCall call(context, "the end of the job");
     const auto earlier = find_drift(call, call.name(), before_);
     auto names = earlier ? find_drift(call, call.name(), after_) : std::nullopt;
     if (!names) return;

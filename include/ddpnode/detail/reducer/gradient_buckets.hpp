@@ -42,7 +42,7 @@ inline void keep_freed_gradients_mapped(std::size_t bytes) {
 class GradientBuckets {
  public:
   /// Makes room for the parameters that are `wanted`. Collective.
-  GradientBuckets(const Call& call, const std::vector<NamedTensor>& parameters, const std::vector<bool>& wanted,
+  GradientBuckets(const MpiCall& call, const std::vector<NamedTensor>& parameters, const std::vector<bool>& wanted,
                   c10::Device device, const BucketOptions& options)
       : slots_(parameters.size()) {
     std::vector<std::size_t> indices;
@@ -133,7 +133,7 @@ class GradientBuckets {
 
   /// Gives each parameter that any rank has `used` its sum, times `correction`. If it is sharded, only this rank's runs
   /// are right, unless they are to be `whole`.
-  void finish(const Call& call, const std::vector<bool>& used, double correction, bool whole) {
+  void finish(const MpiCall& call, const std::vector<bool>& used, double correction, bool whole) {
     next_ = 0;
     for (Slot& slot : slots_) slot.ready = false;
     if (!transport_) return;
@@ -158,7 +158,7 @@ class GradientBuckets {
   }
 
   /// The sum of a double over all ranks, on the device. Collective.
-  at::Tensor sum_over_ranks(const Call& call, const at::Tensor& number) {
+  at::Tensor sum_over_ranks(const MpiCall& call, const at::Tensor& number) {
     if (call.context().world.size() == 1) return number;
     transport_->start(number_.copy_(number), Collective::all_reduce, /*exact=*/true);
     transport_->finish(call);

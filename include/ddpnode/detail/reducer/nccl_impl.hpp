@@ -147,7 +147,7 @@ class CudaNcclLink final : public NcclLink {
 
 DDPNODE_INLINE Backend nccl() {
   using namespace detail;
-  return {[](const Call& call, const TransportRequest& request) -> std::unique_ptr<Transport> {
+  return {[](const MpiCall& call, const TransportRequest& request) -> std::unique_ptr<Transport> {
     if (!request.device.is_cuda()) return nullptr;
     return std::make_unique<NcclTransport>(call, request,
                                            [](c10::Device device) { return std::make_unique<CudaNcclLink>(device); });

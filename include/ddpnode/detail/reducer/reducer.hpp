@@ -33,13 +33,13 @@ class Reducer {
         options_(std::move(options)),
         model_(context, std::move(module), broadcast_buffers,
                [this](std::size_t index, bool arrived) { on_gradient(index, arrived); }) {
-    const Call call(context, "DistributedDataParallel");
+    const MpiCall call(context, "DistributedDataParallel");
     const auto failure = torch_failure_of([&] {
       if (options_.bytes == 0U) fail("bucket_bytes must be above 0");
       model_.look();
     });
     device_ = model_.device();
-    agree(call, context.world, call.name() + describe_options(), failure);
+    call.agree(call.name() + describe_options(), failure);
     const std::vector<NamedTensor> state = state_of(model_.module());
     require_same_state(call, state, 0);
     require_same(call, describe_gradients(), 0);
@@ -65,7 +65,7 @@ class Reducer {
   }
 
   /// Runs backward if there is a loss, and reduces unless paused. See DistributedDataParallel::backward.
-  void backward(const at::Tensor& loss, std::optional<std::int64_t> samples, Rider* rider = nullptr) {
+  void backward(const at::Tensor& loss, std::optional<std::int64_t> samples, Piggyback* piggyback = nullptr) {
     recover();
     double weight = 1;
     auto failure = torch_failure_of([&] {
@@ -86,9 +86,9 @@ class Reducer {
       differentiate();
       return;
     }
-    begin(rider != nullptr ? rider->expected_samples : 0);
+    begin(piggyback != nullptr ? piggyback->expected_samples : 0);
     phase_ = Phase::driven;
-    end(failure ? failure : torch_failure_of(differentiate), rider);
+    end(failure ? failure : torch_failure_of(differentiate), piggyback);
   }
 
   /// Notices what the program has done to the model. Throws if its gradients could not be reduced. Not collective.
@@ -103,8 +103,8 @@ class Reducer {
     look_at_model();
     const std::vector<NamedTensor> added = new_parameters();
     if (added.empty()) return false;
-    const Call call(context_, "taking in new parameters" + label());
-    agree(call);
+    const MpiCall call(context_, "taking in new parameters" + label());
+    call.agree();
     require_same_state(call, added, 0);
     broadcast_tensors(call, tensors_of(added), 0);
     compared_ = parameters_.size();
@@ -113,19 +113,18 @@ class Reducer {
   }
 
   /// Between steps: what each reduction does with the buffers. Collective.
-  void share_buffers(const Call& call) {
+  void share_buffers(const MpiCall& call) {
     look_at_model();
-    agree(call, context_.world, concat(call.name(), ", with buffers of ", buffer_bytes(), " bytes"));
+    call.agree(concat(call.name(), ", with buffers of ", buffer_bytes(), " bytes"));
     if (model_.broadcasts_buffers()) broadcast_tensors(call, model_.buffers(), 0);
   }
 
   /// See DistributedDataParallel::shard and ShardedSteps.
   void shard(torch::optim::Optimizer& optimizer, bool known_loop) {
     const at::NoGradGuard no_grad;
-    const Call call(context_, "shard");
+    const MpiCall call(context_, "shard");
     const auto failure = failure_of([&] { require_shardable(optimizer); });
-    agree(call, context_.world, concat("shard of ", counted(parameters_of(optimizer).size(), "parameter"), label()),
-          failure);
+    call.agree(concat("shard of ", counted(parameters_of(optimizer).size(), "parameter"), label()), failure);
     if (buckets_->transport() == nullptr && context_.world.size() == 1) return;
     options_.sharded = true;
     make_buckets(call);
@@ -166,7 +165,7 @@ class Reducer {
     if (context_.world.size() > 1 && buckets_->transport() == nullptr) fail("the last backward failed");
     const Span span("ddp", "wait for a sum");
     const Timed blocked(timer, TimeUse::blocked);
-    return buckets_->sum_over_ranks(Call(context_, concat("a sum after step ", step - 1, label())), number);
+    return buckets_->sum_over_ranks(MpiCall(context_, concat("a sum after step ", step - 1, label())), number);
   }
 
   /// Empty unless the host runs ahead of the device. Valid until the next backward.
@@ -187,7 +186,7 @@ class Reducer {
     driven,  // by backward() above, which ends the reduction
     hooked,  // by the user's own loss.backward(); autograd's last callback ends it
   };
-  static constexpr std::size_t whole_gradients = 4;  // the vote between a Rider's and those of SampleWeights
+  static constexpr std::size_t whole_gradients = 4;  // the vote between a Piggyback's and those of SampleWeights
   static constexpr const char* lost_count = "backward got a sample count under no_sync(), but none after it";
 
   [[nodiscard]] bool paused() const { return pause_token.use_count() > 1; }
@@ -262,13 +261,13 @@ class Reducer {
   [[nodiscard]] std::string label() const { return number_ > 0 ? concat(" of model ", number_ + 1) : ""; }
   [[nodiscard]] std::string step_name() const { return concat("backward of step ", step, label()); }
 
-  void make_buckets(const Call& call) {
+  void make_buckets(const MpiCall& call) {
     buckets_ = std::make_unique<GradientBuckets>(call, parameters_, trainable(), device_, options_);
     disagreements_ = context_.disagreements;
     is_first_ = true;
   }
 
-  void broadcast(const Call& call, const std::vector<at::Tensor>& tensors) {
+  void broadcast(const MpiCall& call, const std::vector<at::Tensor>& tensors) {
     if (buckets_->transport() != nullptr && !tensors.empty()) buckets_->transport()->broadcast(call, tensors);
   }
 
@@ -366,10 +365,10 @@ class Reducer {
     if (anew || is_first_) {
       const Span span("ddp", "wait for other ranks");
       const Timed blocked(timer, TimeUse::blocked);
-      const Call call(context_, step_name());
-      Ballot own;
+      const MpiCall call(context_, step_name());
+      ControlMessage own;
       reducing_.enter_into(own, context_.world.rank());
-      learn_total(SampleWeights::total(vote_together(call, call.name() + changed, own)));
+      learn_total(SampleWeights::total(agree_and_combine(call, call.name() + changed, own)));
       if (compared_ < parameters_.size()) {
         require_no_drift(call, new_parameters(), "After adding parameters, call ddpnode::broadcast(job, model)");
         compared_ = parameters_.size();
@@ -389,23 +388,23 @@ class Reducer {
   }
 
   /// A rank that has failed still completes all sums. So the others' GPUs do not hang, and training can go on.
-  void end(const std::optional<std::string>& failure, Rider* rider) {
+  void end(const std::optional<std::string>& failure, Piggyback* piggyback) {
     const at::NoGradGuard no_grad;
     span_.reset();
     phase_ = Phase::idle;
     std::vector<bool> used = std::exchange(used_, std::vector<bool>(used_.size()));
     auto carried = std::exchange(carried_, {});
-    const Call call(context_, step_name());
+    const MpiCall call(context_, step_name());
     if (const auto stuck = torch_failure_of([&] { buckets_->submit_the_rest(used, factor_); })) {
       context_.give_up(concat(context_.topology.name_of(context_.world.rank()), ": ", call.name(),
                               " failed: ", failure.value_or(*stuck)));
     }
     StepMessage own{
-        .signature = call.name() + (sharded_ ? sharded_->signature() : ""), .failure = failure, .rider = rider};
+        .signature = call.name() + (sharded_ ? sharded_->signature() : ""), .failure = failure, .piggyback = piggyback};
     if (buffer_bytes() != agreed_buffer_bytes_)
       own.signature += concat(", with buffers now of ", buffer_bytes(), " bytes");
-    reducing_.enter_into(own.ballot, context_.world.rank());
-    if (!sharded_ || sharded_->needs_whole_gradients()) own.ballot.votes[whole_gradients] = 0;
+    reducing_.enter_into(own.control, context_.world.rank());
+    if (!sharded_ || sharded_->needs_whole_gradients()) own.control.votes[whole_gradients] = 0;
     const Timed blocked(timer, TimeUse::blocked);
     std::optional<Span> span(std::in_place, "ddp", "wait for other ranks");
     std::ranges::copy(take_followers(), std::back_inserter(used));

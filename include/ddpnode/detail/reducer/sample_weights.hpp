@@ -33,24 +33,24 @@ class SampleWeights {
   }
 
   /// It takes the counts, and the last two votes.
-  void enter_into(Ballot& ballot, int rank) const {
-    ballot.counts = {samples_, counted_ ? 0 : 1};
-    ballot.votes[with_count] = samples_ > 0 ? rank : abstention;
-    ballot.votes[without_count] = counted_ ? abstention : rank;
+  void enter_into(ControlMessage& control, int rank) const {
+    control.counts = {samples_, counted_ ? 0 : 1};
+    control.votes[with_count] = samples_ > 0 ? rank : abstention;
+    control.votes[without_count] = counted_ ? abstention : rank;
   }
 
-  /// From all ranks' ballots: their samples, or 0 if they are not counted.
-  static std::int64_t total(const Ballot& all) { return all.counts[0]; }
+  /// From all ranks' messages: their samples, or 0 if they are not counted.
+  static std::int64_t total(const ControlMessage& all) { return all.counts[0]; }
 
   /// What turns the sums into the mean.
-  static double correction(const Ballot& all, double guess, int ranks) {
+  static double correction(const ControlMessage& all, double guess, int ranks) {
     const auto [samples, plain_ranks] = all.counts;
     if (samples > 0) return guess / static_cast<double>(samples);
     return plain_ranks > 0 ? ranks / static_cast<double>(plain_ranks) : 1;
   }
 
   /// Beside a rank that gives no count, the others may only give 0.
-  static std::optional<std::string> objection(const Ballot& all, const Call& call) {
+  static std::optional<std::string> objection(const ControlMessage& all, const MpiCall& call) {
     if (all.votes[with_count] == abstention || all.votes[without_count] == abstention) return std::nullopt;
     const auto name = [&](std::size_t vote) {
       return call.context().topology.name_of(static_cast<int>(all.votes[vote]));

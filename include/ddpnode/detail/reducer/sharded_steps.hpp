@@ -66,8 +66,8 @@ class ShardedSteps final : public ShardHost {
 
   [[nodiscard]] Context& context() const override { return context_; }
 
-  std::shared_ptr<const Shares> prepare_update(const Call& call) override {
-    if (!std::exchange(has_met_, false)) agree(call);  // the others may be in a backward that this rank has skipped
+  std::shared_ptr<const Shares> prepare_update(const MpiCall& call) override {
+    if (!std::exchange(has_met_, false)) call.agree();  // the others may be in a backward that this rank has skipped
     if (buckets_->transport() == nullptr) fail("the last backward failed, so a sharded optimiser cannot step");
     look_for_changes();
     if (loop_ == Loop::unknown && seen_is_current_) {
@@ -83,7 +83,7 @@ class ShardedSteps final : public ShardHost {
     return buckets_->shares();
   }
 
-  void update(const Call& call, const std::function<void(const std::vector<at::Tensor>&)>& update) override {
+  void update(const MpiCall& call, const std::function<void(const std::vector<at::Tensor>&)>& update) override {
     buckets_->update_parameters(update);
     const Span span("ddp", "wait for parameters");
     const Timed blocked(timer_, TimeUse::blocked);

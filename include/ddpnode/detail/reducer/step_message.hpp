@@ -1,13 +1,13 @@
 // The one control message of a reduction, sent when backward has ended.
 #pragma once
 
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/transport/transport.hpp>
 
 namespace ddpnode::detail {
 
 /// What a loop sends along with that message, so that it needs none of its own.
-struct Rider {
+struct Piggyback {
   using Votes = std::array<std::int64_t, 4>;
 
   std::string name{};                    ///< of the loop's step
@@ -18,36 +18,37 @@ struct Rider {
 };
 
 struct StepMessage {
-  Ballot ballot{};
+  ControlMessage control{};
   std::string signature{};
   std::optional<std::string> failure{};  ///< in backward
-  Rider* rider = nullptr;
+  Piggyback* piggyback = nullptr;
 };
 
 /// Turns `used`, which has a flag for each parameter and model, into what any rank has used. The transport, if there is
 /// one, keeps working meanwhile. Collective.
-inline Verdict exchange_message(const Call& call, StepMessage own, std::vector<bool>& used, Transport* transport) {
-  Rider* const rider = own.rider;
-  if (rider != nullptr && !rider->failure) {
-    rider->failure = torch_failure_of([&] { std::ranges::copy(rider->vote(), own.ballot.votes.begin()); });
+inline Verdict exchange_message(const MpiCall& call, StepMessage own, std::vector<bool>& used, Transport* transport) {
+  Piggyback* const piggyback = own.piggyback;
+  if (piggyback != nullptr && !piggyback->failure) {
+    piggyback->failure = torch_failure_of([&] { std::ranges::copy(piggyback->vote(), own.control.votes.begin()); });
   }
-  const bool by_rider = rider != nullptr && rider->failure;
-  const std::size_t room = own.ballot.flags.size();
+  const bool in_loop = piggyback != nullptr && piggyback->failure;
+  const std::size_t room = own.control.flags.size();
   const auto with_flags_from = [&](std::size_t first) {
-    for (std::size_t i = 0; i < room; ++i) own.ballot.flags[i] = first + i < used.size() && used[first + i];
-    return own.ballot;
+    for (std::size_t i = 0; i < room; ++i) own.control.flags[i] = first + i < used.size() && used[first + i];
+    return own.control;
   };
   const Waiter waiter = [&](const std::function<bool()>& done) {
     transport != nullptr ? transport->work_until(call, done) : call.wait_until(done);
   };
 
-  Verdict verdict = agree_on_ballot(call, by_rider ? rider->name : call.name(), own.signature,
-                                    by_rider ? rider->failure : own.failure, with_flags_from(0), waiter);
-  if (!in_same_call(verdict.ballot.opening)) return verdict;
-  if (rider != nullptr) std::copy_n(verdict.ballot.votes.begin(), rider->outcome.size(), rider->outcome.begin());
+  Verdict verdict = exchange_control(call, in_loop ? piggyback->name : call.name(), own.signature,
+                                     in_loop ? piggyback->failure : own.failure, with_flags_from(0), waiter);
+  if (!in_same_call(verdict.control.opening)) return verdict;
+  if (piggyback != nullptr)
+    std::copy_n(verdict.control.votes.begin(), piggyback->outcome.size(), piggyback->outcome.begin());
   for (std::size_t first = 0; first < used.size(); first += room) {
-    const Ballot all =
-        first == 0 ? verdict.ballot : count_ballots(call, call.context().world, with_flags_from(first), waiter);
+    const ControlMessage all =
+        first == 0 ? verdict.control : all_reduce_control(call, call.context().world, with_flags_from(first), waiter);
     for (std::size_t i = first; i < std::min(first + room, used.size()); ++i) used[i] = all.flags[i - first];
   }
   return verdict;

@@ -30,7 +30,7 @@ std::deque<std::pair<std::size_t, std::size_t>> find_look_alikes(const Listing& 
 /// Turns all names of a file but the first into hard links. Hosts and file systems may give one number to different
 /// files, so one host compares each pair. Collective.
 template <class = WhenUsed>
-void link_duplicates(const GroupCall& call, const SourceHandle& source, Unpack unpack, Listing& listing) {
+void link_duplicates(const Call& call, const SourceHandle& source, Unpack unpack, Listing& listing) {
   std::deque<std::pair<std::size_t, std::size_t>> pairs;
   std::deque<std::string> questions;
   call.together([&] {

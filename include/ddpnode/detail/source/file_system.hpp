@@ -15,16 +15,16 @@ class FileSystemSource final : public Source {
   FileSystemSource(const LogSink& log, Seconds timeout) : retries_(log, timeout) {}
 
   [[nodiscard]] std::vector<std::string> list(const std::string& folder) const override {
-    return patiently(retries_, [&] { return list_folder(folder); });
+    return with_retries(retries_, [&] { return list_folder(folder); });
   }
 
   [[nodiscard]] std::optional<Identity> identity(const std::string& path) const override {
-    return patiently(retries_, [&] { return identify(path); });
+    return with_retries(retries_, [&] { return identify(path); });
   }
 
   [[nodiscard]] std::unique_ptr<SourceFile> open(const std::string& path, const Identity&,
                                                  bool in_parts) const override {
-    return patiently(retries_, [&] { return std::make_unique<OpenFile>(path, in_parts, retries_); });
+    return with_retries(retries_, [&] { return std::make_unique<OpenFile>(path, in_parts, retries_); });
   }
 
   [[nodiscard]] bool is_same(const std::string& one, const std::string& other) const override {
@@ -35,7 +35,7 @@ class FileSystemSource final : public Source {
  private:
   /// The pauses are part of the caller's step, which watches them.
   template <class Work>
-  static std::invoke_result_t<Work&> patiently(const ReadRetries& retries, Work work) {
+  static std::invoke_result_t<Work&> with_retries(const ReadRetries& retries, Work work) {
     Activity unwatched;
     return retries.run(unwatched, std::move(work));
   }
@@ -47,7 +47,7 @@ class FileSystemSource final : public Source {
 
     /// A handle that has failed may be stale for good, so the next try opens the file again.
     [[nodiscard]] std::size_t read_at(std::span<char> buffer, std::uint64_t offset) const override {
-      return patiently(retries_, [&, is_retry = false]() mutable {
+      return with_retries(retries_, [&, is_retry = false]() mutable {
         std::shared_ptr<const File> file = std::exchange(is_retry, true) ? open() : nullptr;
         std::shared_ptr<const File> failed;  // closed after the lock is released, since that can hang
         if (const std::scoped_lock lock(mutex_); file) {

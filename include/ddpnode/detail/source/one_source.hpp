@@ -128,8 +128,7 @@ std::optional<Listing> look_at(const Source& source, const std::string& path, Un
 
 /// Collective. Every member checks that it sees a path, and gets the same listing.
 template <class = WhenUsed>
-Listing list_source(const GroupCall& call, const SourceHandle& source, const std::string& path,
-                    const ListOptions& options) {
+Listing list_source(const Call& call, const SourceHandle& source, const std::string& path, const ListOptions& options) {
   std::string first_look;
   call.together([&] {
     first_look = call.run_io([=, first = call.rank() == 0, log = call.log()](Activity& activity) {

@@ -79,7 +79,7 @@ DDPNODE_INLINE void pack(const std::filesystem::path& folder, const std::filesys
   if (options.level < 1 || options.level > 19) fail("the level must be from 1 to 19, not ", options.level);
   if (options.threads == 0) options.threads = std::min<std::size_t>(allowed_cores().size(), 16);
   const CallLog log(LogSink(), std::exchange(options.on_log, nullptr));  // a thread keeps a copy of the options
-  const GroupCall call(log, stall_timeout_or_default(options.stall_timeout), concat("pack of ", folder), options.stop);
+  const Call call(log, stall_timeout_or_default(options.stall_timeout), concat("pack of ", folder), options.stop);
   const auto source = std::make_shared<FileSystemSource>(log, call.timeout());
   const auto listing =
       std::make_shared<Listing>(list_source(call, source, source_path(folder), {.unpack = Unpack::never}));

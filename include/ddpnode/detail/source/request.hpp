@@ -3,7 +3,7 @@
 
 #include <ddpnode/detail/base/plain_text.hpp>
 #include <ddpnode/detail/fs/hash.hpp>
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/source/file_system.hpp>
 #include <ddpnode/detail/source/urls.hpp>
 #include <ddpnode/detail/unpack/braces.hpp>
@@ -59,7 +59,7 @@ inline Words split_at_double_colons(std::string_view text) {
 /// The full names of the sources in one name as the user gave it. A file or folder that has :: in its name is one.
 /// Not collective.
 template <class = WhenUsed>
-Words sources_in(const GroupCall& call, const std::string& given) {
+Words sources_in(const Call& call, const std::string& given) {
   Words sources = split_at_double_colons(given);
   if (sources.size() > 1 && given.find("://") == std::string::npos) {
     const bool exists = call.run_io([path = given.substr(0, given.find('/', given.rfind("::")))](Activity& activity) {
@@ -127,7 +127,7 @@ inline Words sources_in_list(const std::string& content) {
 
 /// `given`, and what the file `list` names, if there is one. Rank 0 reads that. Collective.
 template <class = WhenUsed>
-Request make_request(const GroupCall& call, const std::vector<fs::path>& given, const fs::path& list) {
+Request make_request(const Call& call, const std::vector<fs::path>& given, const fs::path& list) {
   std::string listed;
   if (!list.empty()) {
     listed = call.from_rank_0([&] {

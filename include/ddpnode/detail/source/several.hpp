@@ -11,7 +11,7 @@ namespace ddpnode::detail {
 
 /// The request's sources by their shown names, with its patterns expanded by rank 0. Collective.
 template <class = WhenUsed>
-Request expand_patterns(const GroupCall& call, const SourceHandle& source, Request request) {
+Request expand_patterns(const Call& call, const SourceHandle& source, Request request) {
   for (std::string& name : request.sources) name = shown_name(name);
   if (std::ranges::none_of(request.sources, may_be_pattern)) return request;
   const std::string bytes = call.from_rank_0([&] {
@@ -37,7 +37,7 @@ Request expand_patterns(const GroupCall& call, const SourceHandle& source, Reque
 
 /// Calls `take(look_at(path))` for each path, on every member, and then names all that are missing. Collective.
 template <class = WhenUsed>
-void look_at_each(const GroupCall& call, const SourceHandle& source, const Words& paths, Unpack unpack,
+void look_at_each(const Call& call, const SourceHandle& source, const Words& paths, Unpack unpack,
                   const std::function<void(const Listing&)>& take) {
   const auto look = [source, unpack](const std::string& path, Activity& activity) {
     const auto listing = look_at(*source, path, unpack, activity);
@@ -55,7 +55,7 @@ void look_at_each(const GroupCall& call, const SourceHandle& source, const Words
 
 /// Collective.
 template <class = WhenUsed>
-Listing list_joined(const GroupCall& call, const SourceHandle& source, const Words& parts, const std::string& name) {
+Listing list_joined(const Call& call, const SourceHandle& source, const Words& parts, const std::string& name) {
   Listing whole;
   whole.file_name = name;
   look_at_each(call, source, parts, Unpack::never, [&](const Listing& part) {
@@ -68,8 +68,7 @@ Listing list_joined(const GroupCall& call, const SourceHandle& source, const Wor
 
 /// In the order of the names that they get, so that the order in which they were given does not matter. Collective.
 template <class = WhenUsed>
-Listing list_several(const GroupCall& call, const SourceHandle& source, const Words& paths,
-                     const ListOptions& options) {
+Listing list_several(const Call& call, const SourceHandle& source, const Words& paths, const ListOptions& options) {
   struct Named {
     std::string path;
     std::string first_look;  // encoded: a Listing sets aside much room for names
@@ -121,7 +120,7 @@ Listing list_several(const GroupCall& call, const SourceHandle& source, const Wo
 
 /// What is wanted of all sources. `join` is StageOptions::join. Collective; every member gets the same.
 template <class = WhenUsed>
-Listing list_request(const GroupCall& call, const SourceHandle& source, const Request& given, const std::string& join,
+Listing list_request(const Call& call, const SourceHandle& source, const Request& given, const std::string& join,
                      const ListOptions& options) {
   const Span span("staging", "list");
   const Request request = expand_patterns(call, source, given);

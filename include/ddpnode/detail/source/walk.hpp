@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/thread_pool.hpp>
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/detail/source/folder_parts.hpp>
 #include <ddpnode/detail/source/listing.hpp>
@@ -26,7 +26,7 @@ struct ListOptions {
 /// Takes up to `limit` paths off `queue` and has the group answer `ask(path, activity)` for each, each member for a
 /// run of them. Calls `take(path, answer)` for all, in order, on every member. Collective.
 template <class Ask, class Take>
-void ask_in_shares(const GroupCall& call, std::deque<std::string>& queue, std::size_t limit, Ask ask, Take take) {
+void ask_in_shares(const Call& call, std::deque<std::string>& queue, std::size_t limit, Ask ask, Take take) {
   const std::size_t count = std::min(limit, queue.size());
   const auto bound = [&](int member) {
     return queue.begin() + static_cast<std::ptrdiff_t>(count) * member / call.size();
@@ -73,7 +73,7 @@ class FanOutGuard {
 
 /// Adds what is inside the listing's folder. Collective.
 template <class = WhenUsed>
-void walk_folder(const GroupCall& call, const SourceHandle& source, const ListOptions& options, Listing& listing) {
+void walk_folder(const Call& call, const SourceHandle& source, const ListOptions& options, Listing& listing) {
   const Origin origin = static_cast<const Origin&>(listing);
   const auto list = [source, origin](const std::string& folder, Activity& activity) {
     const std::string path = origin.path_of(folder);
@@ -126,8 +126,7 @@ void walk_folder(const GroupCall& call, const SourceHandle& source, const ListOp
 
 /// The same for a source that lists all depths at once, page by page. Rank 0 asks.
 template <class = WhenUsed>
-void page_through_folder(const GroupCall& call, const SourceHandle& source, const StageLimits& limits,
-                         Listing& listing) {
+void page_through_folder(const Call& call, const SourceHandle& source, const StageLimits& limits, Listing& listing) {
   const std::string found = call.from_rank_0([&] {
     return call.run_io([source, limits, path = listing.path()](Activity& activity) {
       std::string bytes;
@@ -155,7 +154,7 @@ void page_through_folder(const GroupCall& call, const SourceHandle& source, cons
 
 /// Collective. Every member gets the whole listing, sorted.
 template <class = WhenUsed>
-Listing list_tree(const GroupCall& call, const SourceHandle& source, const Origin& origin, const ListOptions& options) {
+Listing list_tree(const Call& call, const SourceHandle& source, const Origin& origin, const ListOptions& options) {
   Listing listing;
   static_cast<Origin&>(listing) = origin;
   if (!origin.top.empty()) listing.add(origin.top, {.mode = S_IFDIR});

@@ -48,7 +48,7 @@ class BackgroundStage {
 
   /// After result(): repairs the tree where it stands, if any process of any node has found it damaged. `sources` are
   /// those of the first call. Collective.
-  void repair(const GroupCall& all, const SourcePaths& sources) {
+  void repair(const Call& all, const SourcePaths& sources) {
     const fs::path entry = staged_->cache.folder_of(staged_->name);
     bool is_damaged = false;
     all.together([&] {

@@ -1,7 +1,7 @@
 // Jobs that stage the same source on one node take turns, so that one works and the others reuse its tree.
 #pragma once
 
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/scratch/cache.hpp>
 #include <optional>
 #include <string>
@@ -12,7 +12,7 @@ using FileStatus = struct stat;
 
 /// Returns once `is_free()`. The time-out counts while the pulse of the lock's holder stands still.
 template <class = WhenUsed>
-void wait_for_holder(const GroupCall& call, const fs::path& lock, const fs::path& source,
+void wait_for_holder(const Call& call, const fs::path& lock, const fs::path& source,
                      const std::function<bool()>& is_free) {
   StallClock pulse(call.timeout());
   StallClock total(call.timeout());
@@ -35,7 +35,7 @@ void wait_for_holder(const GroupCall& call, const fs::path& lock, const fs::path
 /// Takes the entry's build lock on every writer's disk. Other ranks pass no cache. Collective.
 /// It takes all or none: two jobs that each held some nodes and waited for the rest would wait for ever.
 template <class = WhenUsed>
-std::optional<FileLock> take_build_lock(const GroupCall& call, const Cache* cache, const std::string& name,
+std::optional<FileLock> take_build_lock(const Call& call, const Cache* cache, const std::string& name,
                                         const fs::path& source) {
   for (;;) {
     std::optional<FileLock> lock;

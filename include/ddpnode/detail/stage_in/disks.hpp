@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/file.hpp>
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/scratch/cache.hpp>
 #include <map>
 #include <string>
@@ -27,10 +27,10 @@ inline int race_for_token(const fs::path& token, int rank) {
 
 /// For each rank, the lowest rank whose `folder` is the same as its own. Collective.
 template <class = WhenUsed>
-std::vector<int> find_disk_owners(const GroupCall& call, const fs::path& folder) {
+std::vector<int> find_disk_owners(const Call& call, const fs::path& folder) {
   if (call.size() == 1) return {0};
   const fs::path token = folder / concat(disk_token_prefix, call.broadcast(random_token()));
-  const GroupCall quick = call.uncancellable();  // so that the winner knows of its token, and removes it
+  const Call quick = call.uncancellable();  // so that the winner knows of its token, and removes it
   int winner = -1;
   const auto failure = failure_of([&] {
     winner = quick.run_io([token, rank = call.rank()](Activity& activity) {

@@ -16,8 +16,7 @@ template <class = WhenUsed>
 class EntryBuilder {
  public:
   /// `findings` are those of all ranks. `order` has the options, cores, label and request.
-  EntryBuilder(const GroupCall& all, Sources<>& sources, Cache cache, const std::vector<Finding>& findings,
-               BuildOrder order)
+  EntryBuilder(const Call& all, Sources<>& sources, Cache cache, const std::vector<Finding>& findings, BuildOrder order)
       : all_(all),
         sources_(sources),
         cache_(std::move(cache)),
@@ -168,8 +167,7 @@ class EntryBuilder {
   // These are collective among a part of the ranks.
 
   /// If this member runs out of room, `least_needed` gets what the tree needs at least.
-  void run_pipeline(const GroupCall& members, const BuildOrder& order,
-                    std::optional<std::uint64_t>& least_needed) const {
+  void run_pipeline(const Call& members, const BuildOrder& order, std::optional<std::uint64_t>& least_needed) const {
     const auto start = Clock::now();
     std::optional<Pipeline<>> pipeline;
     members.together([&] { pipeline.emplace(members, order); });
@@ -234,7 +232,7 @@ class EntryBuilder {
 
   /// False on all ranks if the source is the better way, or the copy has failed.
   bool copy_warm_tree() {
-    const GroupCall& members = *with_sender_;
+    const Call& members = *with_sender_;
     bool is_worth_it = true;
     try {
       all_.delegate(members, [&] { is_worth_it = copy_among(members); });
@@ -256,7 +254,7 @@ class EntryBuilder {
     }
   }
 
-  bool copy_among(const GroupCall& members) const {
+  bool copy_among(const Call& members) const {
     BuildOrder order = order_;
     order.source = std::make_shared<FileSystemSource>(all_.log(), all_.timeout());
     order.options.unpack = Unpack::never;
@@ -300,13 +298,13 @@ class EntryBuilder {
     return true;
   }
 
-  const GroupCall& all_;
+  const Call& all_;
   Sources<>& sources_;
   Cache cache_;
   Finding finding_;
   BuildOrder order_;
-  GroupCall builders_;
-  std::optional<GroupCall> with_sender_;
+  Call builders_;
+  std::optional<Call> with_sender_;
   bool keeps_catalog_ = false;
   bool doubts_sender_ = false;
   int sender_ = 0;

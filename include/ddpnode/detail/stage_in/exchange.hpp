@@ -11,7 +11,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/queue.hpp>
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/source/fetcher.hpp>
 #include <ddpnode/detail/stage_in/relay.hpp>
 #include <functional>
@@ -44,7 +44,7 @@ struct OwnChunks {
   std::size_t stride = 1;
 };
 
-inline OwnChunks own_chunks(const GroupCall& call, std::optional<int> only_reader) {
+inline OwnChunks own_chunks(const Call& call, std::optional<int> only_reader) {
   if (only_reader) return {call.rank() == *only_reader ? 0 : SIZE_MAX, 1};
   return {static_cast<std::size_t>(call.rank()), static_cast<std::size_t>(call.size())};
 }
@@ -54,7 +54,7 @@ template <class = WhenUsed>
 class Exchange {
  public:
   /// `fetcher` reads the chunks that are `own`.
-  Exchange(const GroupCall& call, std::optional<int> only_reader, OwnChunks own, Fetcher<>& fetcher, Inbox& inbox)
+  Exchange(const Call& call, std::optional<int> only_reader, OwnChunks own, Fetcher<>& fetcher, Inbox& inbox)
       : call_(call),
         only_reader_(only_reader),
         stride_(own.stride),
@@ -161,7 +161,7 @@ class Exchange {
     return true;
   }
 
-  const GroupCall& call_;
+  const Call& call_;
   std::optional<int> only_reader_;
   std::size_t stride_;
   Fetcher<>& fetcher_;

@@ -59,7 +59,7 @@ bool write_index(const std::shared_ptr<ChunkReader>& reader, const fs::path& tar
 
 /// The path of the index of the one tar of a listing, or nothing if that is no plain tar. Not collective.
 template <class = WhenUsed>
-std::optional<fs::path> index_one(const GroupCall& call, const SourceHandle& source,
+std::optional<fs::path> index_one(const Call& call, const SourceHandle& source,
                                   const std::shared_ptr<const Listing>& listing, const IndexOptions& options) {
   const Identity identity = listing->files().front().identity;
   const std::string path = listing->path_of(listing->files().front());
@@ -88,7 +88,7 @@ std::vector<std::filesystem::path> make_index(const std::filesystem::path& sourc
   using namespace detail;
   const CallLog log(LogSink(), options.on_log);
   const std::string path = source_path(source);
-  const GroupCall call(log, stall_timeout_or_default(options.stall_timeout), "index of " + path, options.stop);
+  const Call call(log, stall_timeout_or_default(options.stall_timeout), "index of " + path, options.stop);
   const auto files = std::make_shared<FileSystemSource>(log, call.timeout());
   const Listing all = list_source(call, files, path, {.unpack = Unpack::never});
   std::vector<fs::path> indexes;

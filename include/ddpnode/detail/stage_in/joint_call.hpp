@@ -15,7 +15,7 @@ template <class = WhenUsed>
 class JointCall {
  public:
   /// `call` is of this process alone. `options` are completed().
-  JointCall(const GroupCall& call, Request request, StageOptions options)
+  JointCall(const Call& call, Request request, StageOptions options)
       : call_(call), request_(std::move(request)), options_(std::move(options)) {}
 
   Staged run() {
@@ -104,7 +104,7 @@ class JointCall {
     return staged;
   }
 
-  const GroupCall& call_;
+  const Call& call_;
   Request request_;
   std::string label_ = request_.label();
   StageOptions options_;

@@ -35,7 +35,7 @@ inline Reading reading_for(const BuildOrder& order, std::uint64_t total, int mem
 template <class = WhenUsed>
 class Pipeline {
  public:
-  Pipeline(const GroupCall& call, const BuildOrder& order)
+  Pipeline(const Call& call, const BuildOrder& order)
       : call_(call),
         total_(order.preview->bytes_to_read(*order.listing)),
         only_reader_(order.only_reader),
@@ -107,7 +107,7 @@ class Pipeline {
     if (builder_) builder_->wait_for(std::min(call_.timeout(), Seconds(10)));
   }
 
-  const GroupCall& call_;
+  const Call& call_;
   std::uint64_t total_;
   std::optional<int> only_reader_;
   OwnChunks own_ = own_chunks(call_, only_reader_);

@@ -77,7 +77,7 @@ Catalog remake_catalog(const TreeAddress& address, const LogSink& log) {
     if (const File file = open_if_there(path)) return Catalog(map_or_read(file, true));
   }
   const Recipe recipe = Recipe::decode(address.recipe);
-  const GroupCall call(log, address.timeout, "read of " + recipe.request.label());
+  const Call call(log, address.timeout, "read of " + recipe.request.label());
   Sources sources(call, recipe.request, recipe.options, recipe.shard);
   if (sources.name != address.tree.parent_path().filename())
     fail(recipe.request.label(), " has changed since it was staged");

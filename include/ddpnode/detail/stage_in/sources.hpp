@@ -14,10 +14,10 @@ template <class = WhenUsed>
 class Sources {
  public:
   /// Collective. The node masters list, and all ranks learn the name of the entry.
-  Sources(const GroupCall& all, const Request& request, const StageOptions& options, Shard shard)
+  Sources(const Call& all, const Request& request, const StageOptions& options, Shard shard)
       : all_(all), options_(options) {
     all.together([&] { source = open_sources(request.sources, all.log(), all.timeout()); });
-    const GroupCall masters = all.masters();
+    const Call masters = all.masters();
     all.delegate(masters, [&] {
       Listing own = list_request(masters, source, request, options.join, {options.unpack, options.limits, filter});
       masters.together([&] {
@@ -36,7 +36,7 @@ class Sources {
 
   /// Gives the listing to those of a node's ranks that `need` it. Collective.
   void share_listing(bool need) {
-    const GroupCall node = all_.node();
+    const Call node = all_.node();
     if (!node.any(need && !listing)) return;
     const std::string bytes = node.broadcast(listing ? listing->encode() : "");
     if (need && !listing) listing = std::make_shared<Listing>(Listing::decode(bytes));
@@ -54,7 +54,7 @@ class Sources {
   }
 
   /// Gives rank 0's preview to all members. Collective.
-  void share_preview(const GroupCall& call) {
+  void share_preview(const Call& call) {
     call.together([&] {
       if (call.rank() == 0) preview();
     });
@@ -99,7 +99,7 @@ class Sources {
   }
 
  private:
-  const GroupCall& all_;
+  const Call& all_;
   const StageOptions& options_;
   std::shared_ptr<const Preview> preview_;
 

@@ -30,7 +30,7 @@ StagedData stage_alone(const std::vector<std::filesystem::path>& sources, const 
   }
   const CallLog log(LogSink(), options.on_log);
   const Seconds timeout = stall_timeout_or_default(options.stall_timeout);
-  const GroupCall call(log, timeout, stage_call_name(sources, options), options.stop);
+  const Call call(log, timeout, stage_call_name(sources, options), options.stop);
   const StageOptions own = completed(options);
   Staged staged = JointCall(call, make_request(call, sources, options.from_file), own).run();
   if (!options.remove_at_end) {
@@ -42,8 +42,8 @@ StagedData stage_alone(const std::vector<std::filesystem::path>& sources, const 
 
 #ifdef DDPNODE_PRECOMPILED
 template StagedData stage_alone(const std::vector<std::filesystem::path>&, const StageOptions&);
-template detail::Staged detail::stage_together(const detail::GroupCall&, const detail::SourcePaths&,
-                                               const StageOptions&, const detail::EarlyReading&);
+template detail::Staged detail::stage_together(const detail::Call&, const detail::SourcePaths&, const StageOptions&,
+                                               const detail::EarlyReading&);
 #endif
 
 }  // namespace ddpnode

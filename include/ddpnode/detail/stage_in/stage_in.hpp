@@ -31,7 +31,7 @@ inline std::string stage_call_name(const SourcePaths& sources, const StageOption
 
 /// Collective.
 template <class = WhenUsed>
-Staged stage_together(const GroupCall& call, const SourcePaths& sources, const StageOptions& options,
+Staged stage_together(const Call& call, const SourcePaths& sources, const StageOptions& options,
                       const EarlyReading& early = {}) {
   StageOptions own;
   const auto failure = failure_of([&] { own = completed(options); });
@@ -40,14 +40,13 @@ Staged stage_together(const GroupCall& call, const SourcePaths& sources, const S
       concat("stage (unpack ", unpack, ", shard ", options.shard, ", link ", !options.link.empty(), ", chunk_bytes ",
              options.chunk_bytes, ", from_file ", !options.from_file.empty(), describe_choice(options), ')'),
       failure);
-  return call.with_joint_cancelling([&](const GroupCall& all) {
-    return Stager(all, make_request(all, sources, options.from_file), own, early).run();
-  });
+  return call.with_joint_cancelling(
+      [&](const Call& all) { return Stager(all, make_request(all, sources, options.from_file), own, early).run(); });
 }
 
 #ifdef DDPNODE_PRECOMPILED
 // Beside stage_alone().
-extern template Staged stage_together(const GroupCall&, const SourcePaths&, const StageOptions&, const EarlyReading&);
+extern template Staged stage_together(const Call&, const SourcePaths&, const StageOptions&, const EarlyReading&);
 #endif
 
 /// `hold` lives as long as any copy of the result.

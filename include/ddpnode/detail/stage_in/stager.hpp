@@ -21,7 +21,7 @@ template <class = WhenUsed>
 class Stager {
  public:
   /// `options` are completed().
-  Stager(const GroupCall& all, Request request, StageOptions options, EarlyReading early = {})
+  Stager(const Call& all, Request request, StageOptions options, EarlyReading early = {})
       : all_(all), request_(std::move(request)), options_(std::move(options)), early_(std::move(early)) {}
 
   /// Collective.
@@ -130,7 +130,7 @@ class Stager {
       });
     });
     const auto bytes = static_cast<std::uint64_t>(all_.group().minimum({known}).front());
-    const GroupCall alike = options_.shard ? all_.node() : all_;
+    const Call alike = options_.shard ? all_.node() : all_;
     std::string room;
     all_.together([&] {
       if (alike.rank() != 0) return;
@@ -272,7 +272,7 @@ class Stager {
     });
   }
 
-  const GroupCall& all_;
+  const Call& all_;
   Request request_;
   StageOptions options_;
   EarlyReading early_;

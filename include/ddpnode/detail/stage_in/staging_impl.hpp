@@ -1,7 +1,7 @@
 // The bodies of staging.hpp: where staging meets MPI.
 #pragma once
 
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/scratch/job_folder.hpp>
 #include <ddpnode/detail/stage_in/background.hpp>
 #include <ddpnode/staging.hpp>
@@ -18,10 +18,10 @@ FileList::Gather gather_from_nodes(Context& context) {
     if (*job == nullptr) fail("a data set of a shard needs the other nodes, but the job has ended");
     std::string own;
     const auto failure = failure_of([&] { own = work(); });  // outside any Call: it has no time limit
-    const Call call(**job, "making a data set of a shard");
-    agree(call, failure);
+    const MpiCall call(**job, "making a data set of a shard");
+    call.agree(call.name(), failure);
     const Topology& topology = call.context().topology;
-    Words all = group_call(call).all_gather(topology.is_node_master() ? std::move(own) : "");
+    Words all = call.all_gather(topology.is_node_master() ? std::move(own) : "");
     std::erase(all, "");
     return all;
   };
@@ -32,10 +32,10 @@ template <class = WhenUsed>
 std::pair<StagedData, TreeAddress> stage_for_job(Context& context, const std::vector<fs::path>& sources,
                                                  const StageOptions& options) {
   const CallLog log(context.log, options.on_log);
-  const Call call(context, stage_call_name(sources, options), options.stall_timeout, &log);
+  const MpiCall call(context, stage_call_name(sources, options), options.stall_timeout, &log);
   StageOptions own = options;
   if (own.scratch.empty()) own.scratch = context.scratch_option;
-  Staged staged = stage_together(group_call(call, options.stop), sources, own);
+  Staged staged = stage_together(call.cancelled_by(options.stop), sources, own);
   context.at_end.emplace_back([&context, staged, remove = options.remove_at_end]() mutable {
     release(staged, remove, context.log, context.stall_timeout);
   });
@@ -56,10 +56,10 @@ PendingStage stage_in_background(const Job& job, const std::vector<std::filesyst
                                  const StageOptions& options) {
   using namespace detail;
   Context& context = job.context();
-  const Call call(context, stage_call_name(sources, options), options.stall_timeout);
-  agree(call, context.world, "stage_in_background");
+  const MpiCall call(context, stage_call_name(sources, options), options.stall_timeout);
+  call.agree("stage_in_background");
 
-  if (group_call(call).any(!context.threads_may_call_mpi)) {
+  if (call.any(!context.threads_may_call_mpi)) {
     if (context.topology.is_global_master()) {
       CallLog(context.log, options.on_log)
           .write(LogLevel::warning, "waiting for the whole tree, since MPI runs below MPI_THREAD_MULTIPLE");
@@ -72,12 +72,12 @@ PendingStage stage_in_background(const Job& job, const std::vector<std::filesyst
   }
 
   const auto duplicate = [](const Comm& comm) { return comm ? Comm::duplicate(comm.get()) : Comm(); };
-  const auto comms = std::make_shared<std::array<Comm, 3>>(
-      std::array{duplicate(context.world), duplicate(context.node), duplicate(context.masters)});
+  const auto comms = std::make_shared<MpiCall::BackgroundComms>(
+      MpiCall::BackgroundComms{duplicate(context.world), duplicate(context.node), duplicate(context.masters)});
   const auto work = [&context, comms, sources, name = call.name(), timeout = call.timeout()](
                         const LogSink& log, const StageOptions& given, const EarlyReading& early) {
-    const Call own(Call::InBackground(), context, name, timeout, log);
-    return stage_together(group_call(own, given.stop, (*comms)[0], (*comms)[1], (*comms)[2]), sources, given, early);
+    const MpiCall own(context, name, timeout, log, *comms);
+    return stage_together(own.cancelled_by(given.stop), sources, given, early);
   };
   StageOptions own = options;
   if (own.scratch.empty()) own.scratch = context.scratch_option;
@@ -93,10 +93,10 @@ PendingStage stage_in_background(const Job& job, const std::vector<std::filesyst
                      name = "the wait for the " + call.name()] {
     const auto waited_for = pending.lock();
     if (!waited_for) fail(name, " was called after the job had ended");
-    const Call waiting(context, name);
-    agree(waiting, context.world, "the wait for staging");
+    const MpiCall waiting(context, name);
+    waiting.agree("the wait for staging");
     const Staged& staged = waited_for->result([&] { waiting.keep_in_touch(false); });
-    waited_for->repair(group_call(waiting), sources);
+    waited_for->repair(waiting, sources);
     return result_of(staged, nullptr, gather);
   };
   FileList files = files_of(reader, gather);

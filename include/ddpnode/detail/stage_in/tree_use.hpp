@@ -1,7 +1,7 @@
 // The last steps of staging: a finished tree is opened, marked as in use, and given its link.
 #pragma once
 
-#include <ddpnode/detail/group/group_call.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/scratch/cache.hpp>
 #include <ddpnode/detail/scratch/link.hpp>
 #include <ddpnode/detail/stage_in/tree_address.hpp>
@@ -27,7 +27,7 @@ struct Staged {
 
 /// Runs `withdraw(activity)` when the last copy of the result is destroyed, unless that is in the child of a fork.
 template <class = WhenUsed>
-std::shared_ptr<void> withdrawal(const GroupCall& call, std::function<void(Activity&)> withdraw) {
+std::shared_ptr<void> withdrawal(const Call& call, std::function<void(Activity&)> withdraw) {
   return {nullptr,
           [log = call.log(), timeout = call.timeout(), withdraw = std::move(withdraw), owner = ::getpid()](void*) {
             if (::getpid() != owner) return;
@@ -39,7 +39,7 @@ std::shared_ptr<void> withdrawal(const GroupCall& call, std::function<void(Activ
 
 /// Runs `claim(activity)`. A disk that is too full for a claim can still be read, so that earns only a warning.
 template <class = WhenUsed>
-void claim_or_warn(const GroupCall& call, const std::function<void(Activity&)>& claim) {
+void claim_or_warn(const Call& call, const std::function<void(Activity&)>& claim) {
   try {
     call.run_io(claim);
   } catch (const SystemError& error) {
@@ -50,7 +50,7 @@ void claim_or_warn(const GroupCall& call, const std::function<void(Activity&)>& 
 
 /// Every rank looks for itself. Not collective.
 template <class = WhenUsed>
-void open_tree(const GroupCall& call, Staged& staged) {
+void open_tree(const Call& call, Staged& staged) {
   const auto on_tree = [&](const char* step, auto work) {
     return call.run_io([step, work, cache = staged.cache, name = staged.name](Activity& activity) {
       return activity.step(step, cache.root().native(), [&] { return work(cache, name); });
@@ -80,7 +80,7 @@ void open_tree(const GroupCall& call, Staged& staged) {
 
 /// Not collective.
 template <class = WhenUsed>
-void enforce_limit(const GroupCall& call, const Staged& staged, std::uint64_t limit) {
+void enforce_limit(const Call& call, const Staged& staged, std::uint64_t limit) {
   const std::uint64_t total = call.run_io([cache = staged.cache, name = staged.name, limit](Activity& activity) {
     return cache.evict(limit, name, activity);
   });
@@ -91,7 +91,7 @@ void enforce_limit(const GroupCall& call, const Staged& staged, std::uint64_t li
 
 /// Every member points `path` at its own tree. Collective.
 template <class = WhenUsed>
-void link_everywhere(const GroupCall& call, Staged& staged, const fs::path& path) {
+void link_everywhere(const Call& call, Staged& staged, const fs::path& path) {
   const TreeLink link(path, staged.tree());
   const std::string& token = call.job_id();
   call.together([&] {
@@ -108,7 +108,7 @@ void link_everywhere(const GroupCall& call, Staged& staged, const fs::path& path
 
 /// What unpacking has warned of, and the files that programs have added. Every use repeats it. Not collective.
 template <class = WhenUsed>
-void warn_of_content(const GroupCall& call, const Staged& staged, const std::string& label) {
+void warn_of_content(const Call& call, const Staged& staged, const std::string& label) {
   const auto [warnings, added] = call.run_io([cache = staged.cache, name = staged.name](Activity& activity) {
     return activity.step("read", cache.root().native(),
                          [&] { return std::pair(cache.warnings_of(name), Baseline::of(cache.folder_of(name)).added); });
@@ -125,7 +125,7 @@ void warn_of_content(const GroupCall& call, const Staged& staged, const std::str
 
 /// Collective. Writers must hold the entry's build lock or its use lock.
 template <class = WhenUsed>
-void take_into_use(const GroupCall& call, Staged& staged, const StageOptions& options, const std::string& label) {
+void take_into_use(const Call& call, Staged& staged, const StageOptions& options, const std::string& label) {
   call.together([&] {
     open_tree(call, staged);
     if (staged.is_writer) warn_of_content(call, staged, label);

@@ -17,17 +17,17 @@ struct Checkpointer::State {
         tracked(owner.log()),
         stops_without_due(options.preemption.value_or(false)) {}
 
-  [[nodiscard]] detail::Call call(const char* name) const { return {job.context(), name, timeout}; }
+  [[nodiscard]] detail::MpiCall call(const char* name) const { return {job.context(), name, timeout}; }
   [[nodiscard]] bool is_saver() const { return job.topology().is_global_master(); }
 
   /// Takes the directories for this job, or takes them anew with another rule for the best. Collective.
   void open(bool higher_is_better) {
     using namespace detail;
     if (store && higher_is_better == retention.higher_is_better) return;
-    if (store) together(call("Checkpointer"), [&] { close(*store); });
+    if (store) call("Checkpointer").together([&] { close(*store); });
     retention.higher_is_better = higher_is_better;
-    store = std::make_shared<CheckpointStore>(group_call(call("Checkpointer")), directories, retention,
-                                              job.context().scratch_option);
+    store =
+        std::make_shared<CheckpointStore>(call("Checkpointer"), directories, retention, job.context().scratch_option);
     job.context().at_end.emplace_back([weak = std::weak_ptr(store)] {  // an uncaught exception runs no destructor
       if (const auto alive = weak.lock()) close(*alive);
     });
@@ -55,7 +55,7 @@ struct Checkpointer::State {
   }
 
   /// What to say if the job must stop now. Only a loop that never asks due() is stopped by a save alone. Collective.
-  std::optional<std::string> after_save(const detail::GroupCall& all, std::int64_t step) {
+  std::optional<std::string> after_save(const detail::Call& all, std::int64_t step) {
     if (stops_without_due && !has_stepped) return schedule.after_save(all, step, save_time());
     schedule.note_save(step);
     return schedule.take_stop_message();
@@ -114,8 +114,8 @@ DDPNODE_INLINE std::optional<std::int64_t> Checkpointer::resume() {
   if (state_->store->needs_wait()) wait();
   state_->settle_direction();
   const Span span("checkpoint", "resume");
-  const Call call = state_->call("Checkpointer::resume");
-  const GroupCall all = group_call(call);
+  const MpiCall call = state_->call("Checkpointer::resume");
+  const Call& all = call;
   all.agree(concat(call.name(), " of ", state_->tracked.signature()));
   if (!std::exchange(state_->has_begun, true)) state_->tracked.note_start();
   const auto step = state_->store->resume(all, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
@@ -128,10 +128,10 @@ DDPNODE_INLINE std::optional<std::int64_t> Checkpointer::resume() {
 
 DDPNODE_INLINE bool Checkpointer::due(std::int64_t step) {
   using namespace detail;
-  const Call call = state_->call("Checkpointer::due");
-  Ballot own;
+  const MpiCall call = state_->call("Checkpointer::due");
+  ControlMessage own;
   const auto failure = failure_of([&] { std::ranges::copy(state_->vote(step), own.votes.begin()); });
-  const Ballot all = vote_together(call, concat(call.name(), " at step ", step), own, failure);
+  const ControlMessage all = agree_and_combine(call, concat(call.name(), " at step ", step), own, failure);
   return state_->is_due({all.votes[0], all.votes[1], all.votes[2]}, step);
 }
 
@@ -141,8 +141,8 @@ DDPNODE_INLINE void Checkpointer::save(std::int64_t step, std::optional<double> 
   {
     const Span span("checkpoint", "save");
     if (const auto& check = state_->job.context().before_save) check();
-    const Call call = state_->call("Checkpointer::save");
-    const GroupCall all = group_call(call);
+    const MpiCall call = state_->call("Checkpointer::save");
+    const Call& all = call;
     TrackedState& tracked = state_->tracked;
     state_->has_begun = true;
     std::string own;
@@ -170,18 +170,18 @@ DDPNODE_INLINE void Checkpointer::save(std::int64_t step, std::optional<double> 
 
 DDPNODE_INLINE void Checkpointer::wait() {
   const detail::Span span("checkpoint", "wait");
-  state_->store->wait(detail::group_call(state_->call("Checkpointer::wait")));
+  state_->store->wait(state_->call("Checkpointer::wait"));
 }
 
 DDPNODE_INLINE std::optional<std::filesystem::path> Checkpointer::newest() {
   wait();
-  return state_->store->find(detail::group_call(state_->call("Checkpointer::newest")), false);
+  return state_->store->find(state_->call("Checkpointer::newest"), false);
 }
 
 DDPNODE_INLINE std::optional<std::filesystem::path> Checkpointer::best() {
   wait();
   state_->settle_direction();
-  return state_->store->find(detail::group_call(state_->call("Checkpointer::best")), true);
+  return state_->store->find(state_->call("Checkpointer::best"), true);
 }
 
 }  // namespace ddpnode

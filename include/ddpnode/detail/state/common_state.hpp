@@ -33,7 +33,7 @@ class CommonState {
 
   /// agree(), which also throws if the ranks differ. But some buffers may_differ(), so it returns
   /// those in which this rank differs from rank 0, as "<item>:<buffer>". Collective.
-  [[nodiscard]] NamedTensors compare(const Call& call, const std::string& signature,
+  [[nodiscard]] NamedTensors compare(const MpiCall& call, const std::string& signature,
                                      const std::optional<std::string>& failure,
                                      const std::map<std::string, torch::nn::Module*>& modules) const {
     auto labels = find_drift(call, signature, digests_, failure);

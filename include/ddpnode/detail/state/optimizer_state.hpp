@@ -167,11 +167,11 @@ Tracked tracked_as(const char* type, Plain& optimizer, const OptimizerSetting& s
                                                     const std::vector<TensorEntry>& entries) {
     return is_users && json_text(saved, "type") != type ? archived.plan(saved, entries) : now().plan(saved, entries);
   };
-  const auto collect = [now, &optimizer](const Call& call) -> std::optional<SavedState> {
+  const auto collect = [now, &optimizer](const MpiCall& call) -> std::optional<SavedState> {
     const auto shares = shares_of(optimizer);
     if (!shares) return std::nullopt;
     std::optional<OptimizerState<Options, State>> state;
-    together(call, [&] { state.emplace(now()); });
+    call.together([&] { state.emplace(now()); });
     return state->capture(ShareCollector(call, optimizer, *shares, 0));
   };
   const auto outline = [capture, is_users, archived, &optimizer]() -> std::optional<nlohmann::json> {

@@ -38,7 +38,7 @@ struct Tracked {
   std::function<Restoration(const nlohmann::json&, const std::vector<TensorEntry>&)> plan{};
   bool required = true;  ///< else a checkpoint without it earns a warning only
   /// For state that may be spread over the ranks. If it is, rank 0 gets what stands in for capture(). Collective.
-  std::function<std::optional<SavedState>(const Call&)> collect{};
+  std::function<std::optional<SavedState>(const MpiCall&)> collect{};
   bool runs_users_code = false;  ///< which may count on a step having been taken
   /// If it gives a value, the ranks compare that, since capture() differs between them or is for rank 0 alone.
   std::function<std::optional<nlohmann::json>()> outline = [] { return std::nullopt; };

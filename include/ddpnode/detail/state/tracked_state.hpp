@@ -4,7 +4,7 @@
 #include <ddpnode/collectives.hpp>
 #include <ddpnode/detail/checkpoint/shares.hpp>
 #include <ddpnode/detail/checkpoint/store.hpp>
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/state/common_state.hpp>
 #include <ddpnode/detail/state/download.hpp>
 #include <ddpnode/detail/state/optimizer_state.hpp>
@@ -43,9 +43,9 @@ inline SnapshotSource snapshot_source_of(std::vector<std::pair<std::string, Name
 }
 
 /// together(), for work whose failure is "cannot <action>: <cause>".
-inline void together_to(const Call& call, const std::string& action, const std::function<void()>& work) {
+inline void together_to(const MpiCall& call, const std::string& action, const std::function<void()>& work) {
   const auto failure = failure_of(work);
-  agree(call, failure ? std::optional(concat("cannot ", action, ": ", *failure)) : std::nullopt);
+  call.agree(call.name(), failure ? std::optional(concat("cannot ", action, ": ", *failure)) : std::nullopt);
 }
 
 /// Copies the tensors of a file that `root` has to their targets on all ranks, one at a time. Collective.
@@ -135,7 +135,7 @@ class TrackedState {
   [[nodiscard]] const std::map<std::string, torch::nn::Module*>& modules() const { return modules_; }
 
   /// Adds the items that are spread over the ranks, made whole on rank 0. Collective.
-  void collect(const Call& call, Collected& collected) const {
+  void collect(const MpiCall& call, Collected& collected) const {
     for (const auto& [name, tracked] : job_) {
       if (auto saved = tracked.collect ? tracked.collect(call) : std::nullopt) {
         make_storable(saved->value);
@@ -180,7 +180,7 @@ class TrackedState {
 
   /// Takes back the checkpoint that `root` has read. If any of it does not fit on any rank,
   /// nothing is changed and all throw. Collective.
-  void restore(const Job& job, const Call& call, int root, LoadedCheckpoint loaded, const fs::path& folder) const {
+  void restore(const Job& job, const MpiCall& call, int root, LoadedCheckpoint loaded, const fs::path& folder) const {
     const std::string action = concat("resume from ", folder);
     const Comm& world = call.context().world;
     CheckpointShares shares;
@@ -217,7 +217,7 @@ class TrackedState {
       broadcast_file(job, root, loaded.files[name + ".safetensors"], step.entries, step.restoration);
       loaded.files.erase(name + ".safetensors");
     }
-    together(call, [&] {
+    call.together([&] {
       const torch::NoGradGuard no_grad;
       for (const auto& [name, step] : own_steps) {
         for (std::size_t i = 0; i < step.entries.size(); ++i)

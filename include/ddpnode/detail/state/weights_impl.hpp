@@ -47,13 +47,13 @@ inline void log_left_out(const Log& log, const fs::path& file, const std::vector
 DDPNODE_INLINE LoadedWeights load_weights(const Job& job, const torch::nn::Module& model,
                                           const std::filesystem::path& file, const LoadOptions& options) {
   using namespace detail;
-  const Call call(job.context(), "load_weights");
+  const MpiCall call(job.context(), "load_weights");
   const std::string action = concat("load ", file);
   const bool is_reader = job.topology().is_global_master();
   SavedWeights saved;
   together_to(call, action, [&] {
     if (!is_reader) return;
-    saved = run_reader(group_call(call), [file](CheckpointReader& reader) { return read_weights(file, reader); });
+    saved = run_reader(call, [file](CheckpointReader& reader) { return read_weights(file, reader); });
   });
   saved.tensors = decode_value<std::vector<SavedWeight>>(
       broadcast_bytes(call, job.context().world, encode_value(saved.tensors), 0));
@@ -69,9 +69,8 @@ DDPNODE_INLINE LoadedWeights load_weights(const Job& job, const torch::nn::Modul
            advice.empty() ? ". To load what fits, pass {.strict = false}" : advice);
     }
   });
-  agree(call, job.context().world,
-        concat(call.name(), " of ", counted(match.copies.size(), "tensor"), ", ",
-               hex(text_hash(encode_value(std::tie(match.copies, match.missing))))));
+  call.agree(concat(call.name(), " of ", counted(match.copies.size(), "tensor"), ", ",
+                    hex(text_hash(encode_value(std::tie(match.copies, match.missing))))));
 
   const torch::NoGradGuard no_grad;
   for (const auto& [from, to] : match.copies) {
@@ -89,11 +88,11 @@ DDPNODE_INLINE LoadedWeights load_weights(const Job& job, const torch::nn::Modul
 DDPNODE_INLINE void save_weights(const Job& job, const torch::nn::Module& model, const std::filesystem::path& file) {
   using namespace detail;
   if (const auto& check = job.context().before_save) check();
-  const Call call(job.context(), "save_weights");
+  const MpiCall call(job.context(), "save_weights");
   require_no_drift(call, common_state_of(job.context(), model));
   together_to(call, concat("save ", file), [&] {
     if (!job.topology().is_global_master()) return;
-    const GroupCall all = group_call(call);
+    const Call& all = call;
     all.run_io([file, bytes = encode_safetensors(state_dict(model)), log = all.log(),
                 timeout = all.timeout()](Activity& activity) { write_weights(file, bytes, activity, log, timeout); });
   });

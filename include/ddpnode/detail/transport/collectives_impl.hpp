@@ -10,19 +10,19 @@ namespace ddpnode {
 namespace detail {
 
 /// Checks the root, runs `prepare`, and agrees on the call's name with `arguments`.
-inline void begin_collective(const Call& call, const std::string& arguments, std::optional<int> root,
+inline void begin_collective(const MpiCall& call, const std::string& arguments, std::optional<int> root,
                              const std::function<void()>& prepare) {
-  agree(call, call.context().world, call.name() + arguments, torch_failure_of([&] {
-          if (root) static_cast<void>(call.context().topology.place(*root));
-          prepare();
-        }));
+  call.agree(call.name() + arguments, torch_failure_of([&] {
+               if (root) static_cast<void>(call.context().topology.place(*root));
+               prepare();
+             }));
 }
 
 inline std::string destination_text(std::optional<int> root) { return root ? concat(" to rank ", *root) : ""; }
 
 inline std::vector<at::Tensor> gather_tensors(const Job& job, const at::Tensor& tensor, std::optional<int> root,
                                               CallSite site) {
-  const Call call(job.context(), root ? "gather" : "all_gather", site);
+  const MpiCall call(job.context(), root ? "gather" : "all_gather", site);
   const Span span("collective", call.name());
   const Comm& world = call.context().world;
   std::string kind = describe(tensor);
@@ -48,7 +48,7 @@ inline std::vector<at::Tensor> gather_tensors(const Job& job, const at::Tensor& 
 DDPNODE_INLINE std::vector<std::string> gather_encoded(const Job& job, const std::type_info& type,
                                                        const std::function<std::string()>& encode,
                                                        std::optional<int> root, CallSite site) {
-  const Call call(job.context(), root ? "gather_object" : "all_gather_object", site);
+  const MpiCall call(job.context(), root ? "gather_object" : "all_gather_object", site);
   std::string bytes;
   begin_collective(call, " of " + c10::demangle(type.name()) + destination_text(root), root, [&] { bytes = encode(); });
   return gather_bytes(call, call.context().world, std::move(bytes), root.value_or(all_ranks));
@@ -58,7 +58,7 @@ DDPNODE_INLINE std::vector<std::string> gather_encoded(const Job& job, const std
 
 DDPNODE_INLINE void broadcast(const Job& job, torch::Tensor& tensor, int root, detail::CallSite site) {
   using namespace detail;
-  const Call call(job.context(), "broadcast", site);
+  const MpiCall call(job.context(), "broadcast", site);
   const Span span("collective", call.name());
   const bool is_root = job.topology().rank() == root;
   using Form = std::pair<at::ScalarType, std::vector<std::int64_t>>;
@@ -81,7 +81,7 @@ DDPNODE_INLINE void broadcast(const Job& job, torch::Tensor& tensor, int root, d
 
 DDPNODE_INLINE void broadcast(const Job& job, const torch::nn::Module& module, int root, detail::CallSite site) {
   using namespace detail;
-  const Call call(job.context(), "broadcast", site);
+  const MpiCall call(job.context(), "broadcast", site);
   const Span span("collective", call.name());
   std::vector<NamedTensor> state;
   begin_collective(call, concat(" of a module from rank ", root), root, [&] { state = state_of(module); });
@@ -91,7 +91,7 @@ DDPNODE_INLINE void broadcast(const Job& job, const torch::nn::Module& module, i
 
 DDPNODE_INLINE void all_reduce(const Job& job, const torch::Tensor& tensor, ReduceOp op, detail::CallSite site) {
   using namespace detail;
-  const Call call(job.context(), "all_reduce", site);
+  const MpiCall call(job.context(), "all_reduce", site);
   const Span span("collective", call.name());
   const auto index = static_cast<std::size_t>(op);
   const char* const name = std::array{"sum", "mean", "min", "max"}.at(index);

@@ -34,16 +34,16 @@ using Digests = std::vector<std::pair<std::string, std::uint64_t>>;
 
 /// agree(), in the same message as a comparison. Gives nothing if all ranks have the same digests, and else the names
 /// in which this rank differs from rank 0. Collective.
-inline std::optional<std::vector<std::string>> find_drift(const Call& call, const std::string& signature,
+inline std::optional<std::vector<std::string>> find_drift(const MpiCall& call, const std::string& signature,
                                                           const Digests& digests,
                                                           const std::optional<std::string>& failure = std::nullopt) {
   std::string values;
   for (const auto& named : digests) put(values, named.second);
   const auto total = static_cast<std::int64_t>(hash_bytes(values) >> 1U);
-  Ballot own;
+  ControlMessage own;
   own.votes[0] = total;
   own.votes[1] = -total;
-  const Ballot all = vote_together(call, signature, own, failure);
+  const ControlMessage all = agree_and_combine(call, signature, own, failure);
   if (all.votes[0] == -all.votes[1]) return std::nullopt;
 
   const auto firsts = decode_value<Digests>(broadcast_bytes(call, call.context().world, encode_value(digests), 0));
@@ -58,7 +58,7 @@ inline std::optional<std::vector<std::string>> find_drift(const Call& call, cons
 }
 
 /// Throws on all ranks if any has `names` from find_drift(). Collective.
-inline void refuse_drift(const Call& call, const std::vector<std::string>& names, std::string_view advice) {
+inline void refuse_drift(const MpiCall& call, const std::vector<std::string>& names, std::string_view advice) {
   Context& context = call.context();
   const std::vector<std::string> all = gather_bytes(call, context.world, join_some(names, 3));
   std::vector<std::string> ranks;
@@ -79,7 +79,7 @@ inline constexpr std::string_view advice_on_drift =
     "alike: not by a rank's own loss, as in a line search, or its own random numbers";
 
 /// Throws on all ranks unless they have the same bits in these tensors. Collective.
-inline void require_no_drift(const Call& call, const std::vector<NamedTensor>& tensors,
+inline void require_no_drift(const MpiCall& call, const std::vector<NamedTensor>& tensors,
                              std::string_view advice = advice_on_drift) {
   if (call.context().world.size() == 1) return;
   Digests digests;

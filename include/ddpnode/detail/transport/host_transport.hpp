@@ -14,7 +14,7 @@ namespace ddpnode::detail {
 /// Whichever of the two holds `polling_` has the reduction. Below MPI_THREAD_MULTIPLE there is no thread.
 class HostTransport final : public Transport {
  public:
-  HostTransport(const Call& call, const TransportRequest& request)
+  HostTransport(const MpiCall& call, const TransportRequest& request)
       : monitor_(call.context().monitor),
         compress_(request.compress),
         reduction_(make_reduction(call, request.bytes, request.sharded)) {
@@ -42,14 +42,14 @@ class HostTransport final : public Transport {
     return runs;
   }
 
-  void work_until(const Call& call, const std::function<bool()>& done) override {
+  void work_until(const MpiCall& call, const std::function<bool()>& done) override {
     set_mode(Mode::resting);
     const std::scoped_lock lock(polling_);
     if (failure_) call.context().give_up(concat(call.name(), " failed: ", *failure_));
     reduction_->work_until(call, done);
   }
 
-  void finish(const Call& call) override {
+  void finish(const MpiCall& call) override {
     work_until(call, [&] { return reduction_->idle(); });
   }
 
@@ -106,7 +106,7 @@ class HostTransport final : public Transport {
 /// For tensors on a device that no back end serves: they are copied to the host and back.
 class ThroughHostTransport final : public Transport {
  public:
-  ThroughHostTransport(const Call& call, const TransportRequest& request) : host_(call, request) {
+  ThroughHostTransport(const MpiCall& call, const TransportRequest& request) : host_(call, request) {
     arena_ = torch::zeros_like(host_.arena(), request.device);
   }
 
@@ -116,9 +116,9 @@ class ThroughHostTransport final : public Transport {
   }
 
   [[nodiscard]] Runs share_of(const at::Tensor& part) const override { return host_.share_of(twin_of(part)); }
-  void work_until(const Call& call, const std::function<bool()>& done) override { host_.work_until(call, done); }
+  void work_until(const MpiCall& call, const std::function<bool()>& done) override { host_.work_until(call, done); }
 
-  void finish(const Call& call) override {
+  void finish(const MpiCall& call) override {
     host_.finish(call);
     for (const auto& [part, copy] : std::exchange(pending_, {})) part.copy_(copy);
   }
@@ -134,7 +134,8 @@ class ThroughHostTransport final : public Transport {
 };
 
 /// The back end's transport, else a default one. Nothing if a rank on its own needs none. Collective.
-inline std::unique_ptr<Transport> connect(const Call& call, const Connect& backend, const TransportRequest& request) {
+inline std::unique_ptr<Transport> connect(const MpiCall& call, const Connect& backend,
+                                          const TransportRequest& request) {
   if (auto transport = backend ? backend(call, request) : nullptr) return transport;
   const Context& context = call.context();
   if (context.topology.size() == 1) return nullptr;

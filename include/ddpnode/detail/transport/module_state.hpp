@@ -5,7 +5,7 @@
 #include <torch/nn/module.h>
 
 #include <ddpnode/detail/group/values.hpp>
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/transport/tensors.hpp>
 #include <set>
 #include <string>
@@ -40,11 +40,11 @@ inline std::vector<at::Tensor> tensors_of(const std::vector<NamedTensor>& named)
 }
 
 /// Throws on all ranks, with the first difference, unless all have the root's `descriptions`. Collective.
-inline void require_same(const Call& call, const std::vector<std::string>& descriptions, int root) {
+inline void require_same(const MpiCall& call, const std::vector<std::string>& descriptions, int root) {
   const Context& context = call.context();
   const auto wanted =
       decode_value<std::vector<std::string>>(broadcast_bytes(call, context.world, encode_value(descriptions), root));
-  together(call, [&] {
+  call.together([&] {
     const auto [own, theirs] = std::ranges::mismatch(descriptions, wanted);
     if (own == descriptions.end() && theirs == wanted.end()) return;
     fail("the models differ: this rank has ", own == descriptions.end() ? "nothing more" : *own, " where ",
@@ -53,9 +53,9 @@ inline void require_same(const Call& call, const std::vector<std::string>& descr
 }
 
 /// Checks that all ranks have the root's names, shapes and types, and can take its values. Collective.
-inline void require_same_state(const Call& call, const std::vector<NamedTensor>& state, int root) {
+inline void require_same_state(const MpiCall& call, const std::vector<NamedTensor>& state, int root) {
   std::vector<std::string> descriptions;
-  together(call, [&] {
+  call.together([&] {
     for (const NamedTensor& item : state) {
       if (const auto why = failure_of([&] { require_writable(item.tensor); })) fail(item.name, ": ", *why);
       descriptions.push_back(item.name + ' ' + describe(item.tensor));

@@ -14,12 +14,13 @@ class NcclTransport final : public Transport {
   using OpenLink = std::function<std::unique_ptr<NcclLink>(c10::Device)>;
 
   /// Collective. Throws CollectiveError before NCCL starts if a GPU cannot be had, or has two ranks.
-  NcclTransport(const Call& call, const TransportRequest& request, const OpenLink& open)
+  NcclTransport(const MpiCall& call, const TransportRequest& request, const OpenLink& open)
       : context_(call.context()), compress_(request.compress) {
     const Comm& world = context_.world;
     const auto on_all_ranks = [&](auto work) {
       const auto failure = torch_failure_of(work);
-      agree(call, failure ? std::optional(explain_cuda_error(*failure, current_environment())) : std::nullopt);
+      call.agree(call.name(),
+                 failure ? std::optional(explain_cuda_error(*failure, current_environment())) : std::nullopt);
     };
     std::unique_ptr<NcclLink> opened;
     std::string gpu;
@@ -54,7 +55,7 @@ class NcclTransport final : public Transport {
       link().follow_compute();
       if (compress) link().copy(sent, part);
     });
-    watch_->issue(Call(context_, name), [&] { link().run(sent, collective); });
+    watch_->issue(MpiCall(context_, name), [&] { link().run(sent, collective); });
     if (compress) watch_->attempt(name, [&] { link().copy(part, sent); });
   }
 
@@ -63,7 +64,7 @@ class NcclTransport final : public Transport {
     return {{context_.world.rank() * count, count}};
   }
 
-  void finish(const Call& call) override {
+  void finish(const MpiCall& call) override {
     watch_->expect_end_of(call.name());
     watch_->attempt(call.name(), [&] { link().lead_compute(); });
   }
@@ -72,7 +73,7 @@ class NcclTransport final : public Transport {
     return [this] { return link().mark_compute(); };
   }
 
-  void broadcast(const Call& call, const std::vector<at::Tensor>& tensors) override {
+  void broadcast(const MpiCall& call, const std::vector<at::Tensor>& tensors) override {
     broadcast_packed(tensors, arena_.device(), context_.world.rank() == 0, [&](const at::Tensor& memory) {
       watch_->attempt(call.name(), [&] {
         link().protect(memory);

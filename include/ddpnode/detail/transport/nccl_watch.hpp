@@ -41,7 +41,7 @@ class NcclWatch {
   }
 
   /// Makes a call on the communicator, and waits until NCCL has queued it.
-  void issue(const Call& call, const std::function<void()>& work) {
+  void issue(const MpiCall& call, const std::function<void()>& work) {
     const auto queued = [&](const std::function<void()>& first) {
       bool done = false;
       attempt(call.name(), [&] {

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include <ddpnode/detail/base/file.hpp>
-#include <ddpnode/detail/mpi/agreement.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <memory>
 #include <string>
 #include <vector>
@@ -31,7 +31,7 @@ inline File open_shared_memory(const std::string& name, int flags) {
 
 /// One block of `bytes` for each rank of this node, in the order of local ranks. Collective over the job.
 /// Throws CollectiveError if any node cannot give them.
-inline std::vector<Mapping> share_memory(const Call& call, std::size_t bytes) {
+inline std::vector<Mapping> share_memory(const MpiCall& call, std::size_t bytes) {
   const Comm& node = call.context().node;
   const std::string prefix = "/ddpnode-" + broadcast_bytes(call, node, random_token(), 0) + '-';
   const std::string own_name = concat(prefix, node.rank());
@@ -40,17 +40,17 @@ inline std::vector<Mapping> share_memory(const Call& call, std::size_t bytes) {
   {
     // The name exists only while the block is empty, so a killed job cannot leave memory behind.
     const std::shared_ptr<void> unlink(nullptr, [&](void*) { ::shm_unlink(own_name.c_str()); });
-    together(call, [&] {
+    call.together([&] {
       if (node.size() > 1) own = open_shared_memory(own_name, O_CREAT | O_EXCL);
     });
-    together(call, [&] {
+    call.together([&] {
       for (int rank = 0; rank < node.size(); ++rank) {
         blocks.push_back(map_memory(bytes, own ? open_shared_memory(concat(prefix, rank), 0) : File()));
       }
     });
   }
   // Without the reservation, a full /dev/shm would show as SIGBUS in the middle of a step.
-  together(call, [&] {
+  call.together([&] {
     constexpr std::size_t step = 64U << 20U;  // a signal undoes an unfinished call
     for (std::size_t done = 0; own && done < bytes; done += step) {
       const auto length = static_cast<off_t>(std::min(step, bytes - done));

@@ -11,7 +11,7 @@
 namespace ddpnode::detail {
 
 /// From the root to its node, from there to the other node masters, and from each to its node.
-inline void broadcast_host(const Call& call, const at::Tensor& host, int root) {
+inline void broadcast_host(const MpiCall& call, const at::Tensor& host, int root) {
   Context& context = call.context();
   const Place& source = context.topology.place(root);
   const bool beside_root = source.node_rank == context.topology.node_rank();
@@ -62,14 +62,14 @@ void broadcast_packed(const std::vector<at::Tensor>& tensors, c10::Device device
   }
 }
 
-inline void broadcast_tensors(const Call& call, const std::vector<at::Tensor>& tensors, int root) {
+inline void broadcast_tensors(const MpiCall& call, const std::vector<at::Tensor>& tensors, int root) {
   if (call.context().topology.size() == 1) return;
   broadcast_packed(tensors, c10::kCPU, call.context().topology.rank() == root,
                    [&](const at::Tensor& host) { broadcast_host(call, host, root); });
 }
 
 /// Fills `parts`, which only receiving ranks have, with every rank's `host`. `sizes` are their lengths in bytes.
-inline void gather_host(const Call& call, const at::Tensor& host, const std::vector<std::size_t>& sizes,
+inline void gather_host(const MpiCall& call, const at::Tensor& host, const std::vector<std::size_t>& sizes,
                         const std::vector<at::Tensor>& parts, int root) {
   struct Buffers {
     at::Tensor own;
@@ -113,7 +113,7 @@ inline at::ScalarType working_type(at::ScalarType type) {
 }
 
 /// Combines `host` over all ranks and divides by `divisor`, a part at a time through an arena that the job keeps.
-inline void reduce_host(const Call& call, const at::Tensor& host, Combination how, int divisor) {
+inline void reduce_host(const MpiCall& call, const at::Tensor& host, Combination how, int divisor) {
   if (call.context().topology.size() == 1 || host.numel() == 0) return;
   constexpr std::size_t arena_bytes = 4U << 20U;
   auto& kept = call.context().all_reduce_arena;

@@ -24,13 +24,13 @@ class Transport {
   /// The elements of such a part that this rank owns.
   [[nodiscard]] virtual Runs share_of(const at::Tensor& part) const = 0;
   /// Waits for something else, and keeps the exchanges moving meanwhile.
-  virtual void work_until(const Call& call, const std::function<bool()>& done) { call.wait_until(done); }
+  virtual void work_until(const MpiCall& call, const std::function<bool()>& done) { call.wait_until(done); }
   /// Whatever is computed after this sees the results of all exchanges.
-  virtual void finish(const Call& call) = 0;
+  virtual void finish(const MpiCall& call) = 0;
   /// The device's own clock, if the host runs ahead of it. Tests have one for a CPU.
   [[nodiscard]] virtual DeviceClock clock() const { return clock_of(arena_.device()); }
   /// Gives the tensors rank 0's values.
-  virtual void broadcast(const Call& call, const std::vector<at::Tensor>& tensors) {
+  virtual void broadcast(const MpiCall& call, const std::vector<at::Tensor>& tensors) {
     broadcast_tensors(call, tensors, 0);
   }
 
@@ -46,6 +46,6 @@ struct TransportRequest {
 };
 
 /// A back end. Collective. Gives nothing for a device that the default transports should serve.
-using Connect = std::function<std::unique_ptr<Transport>(const Call&, const TransportRequest&)>;
+using Connect = std::function<std::unique_ptr<Transport>(const MpiCall&, const TransportRequest&)>;
 
 }  // namespace ddpnode::detail

@@ -27,7 +27,7 @@ class TwoLevelReduction {
  public:
   /// Collective. Where shared memory cannot be had, it warns, and every rank acts as a node of its own.
   /// With `even_shares`, a node with more ranks reduces more, so that all ranks own as much.
-  TwoLevelReduction(const Call& call, std::size_t bytes, bool even_shares) {
+  TwoLevelReduction(const MpiCall& call, std::size_t bytes, bool even_shares) {
     Context& context = call.context();
     int node_rank = context.topology.node_rank();
     std::vector<std::size_t> ranks_by_node;
@@ -40,7 +40,7 @@ class TwoLevelReduction {
     } catch (const CollectiveError& error) {
       node_rank = context.world.rank();
       ranks_by_node.assign(static_cast<std::size_t>(context.world.size()), 1);
-      together(call, [&] { blocks_ = {map_memory(header_bytes + bytes)}; });
+      call.together([&] { blocks_ = {map_memory(header_bytes + bytes)}; });
       warn_once_per_job(context,
                         concat(error.what(), ". Reducing through MPI alone, which is slower; enlarge /dev/shm"));
     }
@@ -60,7 +60,7 @@ class TwoLevelReduction {
   /// MPI sends a large message only after a handshake, which waits behind all that is queued on the link, and the link
   /// then runs dry. Small ones need none, but cost more processor time. So this times a sum, and takes small ones if
   /// the link is the limit. The results are the same bits. Collective, while the arena is still zero.
-  void fit_to_link(const Call& call) {
+  void fit_to_link(const MpiCall& call) {
     constexpr std::int64_t bytes = 4 << 20;
     constexpr double slow_bytes_per_second = 500e6;
     if (call.context().topology.node_count() == 1 || arena_.numel() < bytes) return;
@@ -135,8 +135,8 @@ class TwoLevelReduction {
   }
 
   /// Polls until `done()`, under the call's time-out.
-  void work_until(const Call& call, const std::function<bool()>& done) {
-    Call::Watch watch(call);
+  void work_until(const MpiCall& call, const std::function<bool()>& done) {
+    MpiCall::Watch watch(call);
     for (Backoff backoff(Pace::eager); !done(); watch.check()) {
       if (poll()) {
         call.context().monitor.advance();
@@ -147,7 +147,7 @@ class TwoLevelReduction {
     }
   }
 
-  void finish(const Call& call) {
+  void finish(const MpiCall& call) {
     work_until(call, [&] { return idle(); });
   }
 
@@ -268,7 +268,7 @@ class TwoLevelReduction {
 };
 
 /// Collective. One that is let go in the middle of its work, as after a time-out, is never freed.
-inline std::shared_ptr<TwoLevelReduction> make_reduction(const Call& call, std::size_t bytes,
+inline std::shared_ptr<TwoLevelReduction> make_reduction(const MpiCall& call, std::size_t bytes,
                                                          bool even_shares = false) {
   const auto reduction = std::make_shared<TwoLevelReduction>(call, bytes, even_shares);
   return {reduction.get(), [reduction](const TwoLevelReduction* last) {

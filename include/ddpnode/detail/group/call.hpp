@@ -17,10 +17,10 @@ struct JobGroups {
 };
 
 /// A value that is cheap to copy. Only for the thread that called the library.
-class GroupCall {
+class Call {
  public:
   /// A call of all ranks of `job`. `name` stands for it in errors. `log` must outlive it.
-  GroupCall(const LogSink& log, Seconds timeout, std::string name, std::stop_token stop = {}, JobGroups job = {})
+  Call(const LogSink& log, Seconds timeout, std::string name, std::stop_token stop = {}, JobGroups job = {})
       : log_(&log), timeout_(timeout), name_(std::move(name)), stop_(std::move(stop)), job_(std::move(job)) {}
 
   [[nodiscard]] const LogSink& log() const { return *log_; }
@@ -40,11 +40,11 @@ class GroupCall {
   [[nodiscard]] int size() const { return group_->size(); }
 
   /// The same call among this node's ranks, or among the node masters. Not collective.
-  [[nodiscard]] GroupCall node() const { return among(job_.node); }
-  [[nodiscard]] GroupCall masters() const { return among(job_.masters); }
+  [[nodiscard]] Call node() const { return among(job_.node); }
+  [[nodiscard]] Call masters() const { return among(job_.masters); }
   /// The same call among those who pass the same colour. A negative one makes no member. Collective.
-  [[nodiscard]] GroupCall split(int colour) const {
-    agree(name_);
+  [[nodiscard]] Call split(int colour) const {
+    agree();
     return among(group_->split(colour));
   }
 
@@ -52,8 +52,15 @@ class GroupCall {
   /// its arguments that must be equal.
   void agree(const std::string& signature, const std::optional<std::string>& failure = std::nullopt) const {
     if (job_.topology == nullptr && failure) fail(log_->host(), ": ", name_, " failed: ", *failure);
-    if (auto objection = find_objection(*group_, topology(), name_, signature, failure))
-      throw CollectiveError(*objection);
+    if (const auto error = objection(signature, failure)) throw CollectiveError(*error);
+    group_->require_in_step();
+  }
+  void agree() const { agree(name_); }
+
+  /// What agree() would throw, if anything. Collective.
+  [[nodiscard]] std::optional<std::string> objection(const std::string& signature,
+                                                     const std::optional<std::string>& failure = std::nullopt) const {
+    return find_objection(*group_, topology(), name_, signature, failure);
   }
 
   /// Runs `work`, which is not collective. If it throws for one member, this throws for all. Collective.
@@ -75,7 +82,7 @@ class GroupCall {
   /// The members of `part` run `work`, which is collective among them, while the rest sleep. What they fail with,
   /// all throw. Collective.
   template <class Work>
-  void delegate(const GroupCall& part, Work work) const {
+  void delegate(const Call& part, Work work) const {
     std::optional<std::string> failure;
     try {
       if (part.is_member()) work();
@@ -90,7 +97,7 @@ class GroupCall {
   /// Otherwise they would learn of it only at the next step that it takes part in. Collective.
   template <class Work>
   auto with_joint_cancelling(Work work) const {
-    GroupCall call = *this;
+    Call call = *this;
     if (any(stop_.stop_possible())) {
       call.number_ = group_->minimum({rank() == 0 ? Clock::now().time_since_epoch().count() : INT64_MAX}).front();
     }
@@ -111,9 +118,9 @@ class GroupCall {
 
   /// run_watched(), with the others kept informed of the progress.
   template <class Work>
-  auto run_io(Work work) const {
+  auto run_io(Work work, std::optional<Seconds> timeout = std::nullopt) const {
     keep_in_touch(false);
-    return run_watched(*log_, timeout_, std::move(work), progress_reporter());
+    return run_watched(*log_, timeout.value_or(timeout_), std::move(work), progress_reporter());
   }
 
   /// For a member that is busy in a loop of its own.
@@ -130,13 +137,15 @@ class GroupCall {
     }
   }
 
-  /// For cleaning up, which a cancelled call must still do.
-  [[nodiscard]] GroupCall uncancellable() const {
-    GroupCall call = *this;
-    call.stop_ = {};
+  /// The same call, which `stop` cancels.
+  [[nodiscard]] Call cancelled_by(std::stop_token stop) const {
+    Call call = *this;
+    call.stop_ = std::move(stop);
     call.number_.reset();
     return call;
   }
+  /// For cleaning up, which a cancelled call must still do.
+  [[nodiscard]] Call uncancellable() const { return cancelled_by({}); }
 
   /// keep_in_touch() as the `meanwhile` of run_watched().
   [[nodiscard]] std::function<void(const Activity&)> progress_reporter() const {
@@ -146,8 +155,8 @@ class GroupCall {
   }
 
  private:
-  [[nodiscard]] GroupCall among(std::shared_ptr<Group> group) const {
-    GroupCall call = *this;
+  [[nodiscard]] Call among(std::shared_ptr<Group> group) const {
+    Call call = *this;
     call.group_ = std::move(group);
     return call;
   }
