@@ -55,7 +55,7 @@ class Attempt {
     watched::make_folders(activity_, target_.parent_path());
     if (!copy_and_rename(inventory, existing)) return name;
     const Activity::Uncancellable once_published;
-    with_retries([&] { watched::sync_folder(activity_, target_.parent_path()); });
+    retrying([&] { watched::sync_folder(activity_, target_.parent_path()); });
     for (const std::string& remark : inventory.remarks()) log_.write(LogLevel::warning, remark);
     if (!replaced.empty()) {
       log_.write(LogLevel::warning, concat("replaced the folder ", target_, " and all that it held: ", replaced,
@@ -94,7 +94,7 @@ class Attempt {
          "(in C++, {.replace = true}). To put it inside, name ", target_ / original_.filename());
   }
 
-  void with_retries(const std::function<void()>& work) {
+  void retrying(const std::function<void()>& work) {
     with_retries(activity_, log_, settings_.retries, work, [](const Error& e) { return !needs_fresh_start(e); });
   }
 
@@ -133,8 +133,8 @@ class Attempt {
       leave_note();
       const bool is_checked =
           TreeCopy(activity_, log_, settings_, original_, part.path(), target_, modes).run(inventory.items());
-      with_retries([&] { inventory.check_unchanged(activity_); });
-      with_retries([&] {
+      retrying([&] { inventory.check_unchanged(activity_); });
+      retrying([&] {
         if (is_saved_file() && !make_like_saved(part.path(), inventory, existing, is_checked)) return;
         is_published = in_turn([&] { rename_into_place(part); });
       });

@@ -51,12 +51,12 @@ class TreeCopy {
       if (S_ISREG(item.mode)) {
         files.push_back(&item);
       } else {
-        with_retries([&] { create(item); });
+        retrying([&] { create(item); });
       }
     }
     copy_files(files);
     for (const Item& item : items) {
-      if (S_ISDIR(item.mode)) with_retries([&] { watched::sync_folder(activity_, item.under(part_)); });
+      if (S_ISDIR(item.mode)) retrying([&] { watched::sync_folder(activity_, item.under(part_)); });
     }
     return is_checked_;
   }
@@ -64,7 +64,7 @@ class TreeCopy {
  private:
   static constexpr std::size_t threads = 4;  // small files cost round trips, which these overlap
 
-  void with_retries(const std::function<void()>& work) {
+  void retrying(const std::function<void()>& work) {
     with_retries(activity_, log_, settings_.retries, work,
                  [&](const Error& error) { return !failed_ && !needs_fresh_start(error); });
     show_life();
@@ -101,7 +101,7 @@ class TreeCopy {
   /// After a failed write or fsync nothing in the file can be trusted, so each try makes a new one.
   void copy_file(FileCopier& copier, const Item& item) {
     bool tried = false;
-    with_retries([&] {
+    retrying([&] {
       if (std::exchange(tried, true)) watched::remove_all(activity_, item.under(part_));
       const fs::path from = item.under(original_), to = item.under(part_), shown = item.under(destination_);
       copier.copy(item, from, to, shown, modes_.of(item));
