@@ -35,4 +35,14 @@ class SystemError : public Error {
   int code_;
 };
 
+namespace detail {
+
+/// An argument or an option is wrong, whatever the files and the other ranks are like. Python raises a ValueError.
+class ArgumentError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace detail
+
 }  // namespace ddpnode
