@@ -50,8 +50,8 @@ SETS: dict[str, tuple[Callable[[Path, Path], object], int]] = {
 }
 
 
-def ours(folder: Path, crop: str, samples: int) -> float:
-    command = [str(BUILD / "benchmarks/image_rate"), crop, str(samples), str(folder)]
+def ours(folder: Path, crop: str, samples: int, *mode: str) -> float:
+    command = [str(BUILD / "benchmarks/image_rate"), crop, str(samples), str(folder), *mode]
     environment = {**os.environ, "DDPNODE_SCRATCH": str(folder.parent / "scratch"), "DDPNODE_LOG_LEVEL": "warning"}
     return float(subprocess.check_output(command, env=environment))
 
@@ -72,9 +72,14 @@ def measure(folder: Path, crop: str, samples: int, rounds: int) -> list[str]:
         lambda file: transform(decode_image(str(file), ImageReadMode.RGB)),
         lambda file: v2.functional.pil_to_tensor(transform(Image.open(file).convert("RGB"))),
     ]
-    rates = [[ours(folder, crop, samples), *(theirs(load, files, samples) for load in peers)] for _ in range(rounds)]
-    ratio = statistics.median(own / max(others) for own, *others in rates)
-    return [*(f"{statistics.median(column):,.0f}" for column in zip(*rates, strict=True)), f"{ratio:.2f}x"]
+    rates = [
+        [ours(folder, crop, samples), ours(folder, crop, samples, "turbo")]
+        + [theirs(load, files, samples) for load in peers]
+        for _ in range(rounds)
+    ]
+    ratios = [statistics.median(one[own] / max(one[2:]) for one in rates) for own in (0, 1)]
+    medians = [statistics.median(column) for column in zip(*rates, strict=True)]
+    return [*(f"{rate:,.0f}" for rate in medians), *(f"{ratio:.2f}x" for ratio in ratios)]
 
 
 def main() -> None:
@@ -87,7 +92,8 @@ def main() -> None:
     print(f"torchvision {torchvision.__version__}, PyTorch with {torch.backends.cpu.get_cpu_capability()}")
     with tempfile.TemporaryDirectory() as work:
         Path(work, "scratch").mkdir()
-        head("Photographs", "Mean kB", "Crop", "ddpnode", "torchvision", "With Pillow", "Over the faster")
+        contenders = ("ddpnode", "Without our decoder", "torchvision", "With Pillow")
+        head("Photographs", "Mean kB", "Crop", *contenders, "Speed-up", "Without our decoder")
         for number, (name, (make, samples)) in enumerate(SETS.items()):
             folder = Path(work, str(number))
             (folder / "nature").mkdir(parents=True)
