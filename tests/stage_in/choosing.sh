@@ -73,7 +73,8 @@ gives 'x*.csv xy.csv' 'run[1]{a,b}/*.csv'
 step "a list, as people save it"
 printf '\xef\xbb\xbf# shards\r\nshard-08.tar.gz \r\n\r\n  %s/shard-{09,10}.tar.gz' "$WORK" >list
 gives "$shards" --from-file list
-gives "$shards val/3.jpg" val --from-file <(tail -c +4 list | iconv -f utf-8 -t utf-16)
+gives "$shards val/3.jpg" val --from-file <(tail -c +4 list)
+refuses 'is UTF-16: save it as UTF-8' --from-file <(iconv -f utf-8 -t utf-16 list)
 echo '# nothing' >list
 refuses 'the list list: it names no source' --from-file list
 refuses 'cannot open no-list' --from-file no-list

@@ -40,9 +40,9 @@ class OrderedPool {
   [[nodiscard]] std::size_t size() const { return slots_.size(); }
   [[nodiscard]] bool empty() const { return slots_.empty(); }
 
-  /// Whether take() has no other thread to wait for, after waiting up to `patience`. False if the pool is empty.
-  [[nodiscard]] bool ready(Seconds patience = Seconds(0)) const {
-    return !empty() && (slots_.front()->runs_in_take || slots_.front()->done.wait_for(patience));
+  /// Whether take() has no other thread to wait for, after waiting up to `timeout`. False if the pool is empty.
+  [[nodiscard]] bool ready(Seconds timeout = Seconds(0)) const {
+    return !empty() && (slots_.front()->runs_in_take || slots_.front()->done.wait_for(timeout));
   }
 
   /// Waits for the oldest work, and returns or throws what that did. The pool must not be empty.

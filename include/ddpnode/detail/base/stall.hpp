@@ -19,7 +19,8 @@ inline constexpr Seconds usual_stall_timeout{600};
 /// The option if it is set, else DDPNODE_STALL_TIMEOUT, else `usual`.
 inline Seconds stall_timeout_or_default(std::optional<Seconds> option, Seconds usual = usual_stall_timeout) {
   if (option) {
-    if (!(option->count() > 0)) fail("the stall time-out must be above 0 seconds, not ", option->count());
+    if (!(option->count() > 0))
+      throw ArgumentError(concat("the stall time-out must be above 0 seconds, not ", option->count()));
     return *option;
   }
   return lookup_parsed(current_environment(), "DDPNODE_STALL_TIMEOUT", parse_positive_duration).value_or(usual);
@@ -137,8 +138,8 @@ class ActivityClock : public StallClock {
   using StallClock::StallClock;
 
   void watch(const Activity& activity) {
-    if (!activity.blocked_in()) ++rests_;
-    observe(activity.progress() + rests_);
+    if (!activity.blocked_in()) ++idle_polls_;
+    observe(activity.progress() + idle_polls_);
   }
 
   [[nodiscard]] std::string describe(const Activity& activity, const std::string& host) const {
@@ -147,7 +148,7 @@ class ActivityClock : public StallClock {
   }
 
  private:
-  std::uint64_t rests_ = 0;
+  std::uint64_t idle_polls_ = 0;
 };
 
 }  // namespace ddpnode::detail

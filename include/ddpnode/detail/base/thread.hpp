@@ -56,10 +56,10 @@ class Completion {
     wake_.notify_one();
   }
 
-  /// Whether the work has ended, after waiting up to `patience`.
-  bool wait_for(Seconds patience) {
+  /// Whether the work has ended, after waiting up to `timeout`.
+  bool wait_for(Seconds timeout) {
     std::unique_lock lock(mutex_);
-    return done_ || (patience > Seconds(0) && wake_.wait_for(lock, patience, [&] { return done_; }));
+    return done_ || (timeout > Seconds(0) && wake_.wait_for(lock, timeout, [&] { return done_; }));
   }
 
   /// Waits, and throws what the work threw.
@@ -105,8 +105,8 @@ std::future<std::invoke_result_t<Work&>> run_detached(Work work) {
 }
 
 template <class Future>
-bool is_ready(const Future& future, Seconds patience = Seconds(0)) {
-  return future.wait_for(patience) == std::future_status::ready;
+bool is_ready(const Future& future, Seconds timeout = Seconds(0)) {
+  return future.wait_for(timeout) == std::future_status::ready;
 }
 
 /// Calls `tick` on a thread of its own, once per `interval`, until it is destroyed. `tick` must not throw.

@@ -2,6 +2,9 @@
 // else refuse and list the choices. Only the lines of the images count, so titles and comments do no harm.
 #pragma once
 
+#include <unistd.h>
+
+#include <cstring>
 #include <ddpnode/detail/base/plain_text.hpp>
 #include <ddpnode/detail/images/table.hpp>
 
@@ -99,11 +102,21 @@ inline Words classes_in(std::string_view cell) {
   return texts.empty() ? words : numbers >= 4 ? texts : Words{std::string(cell)};
 }
 
+/// Excel saves tab-separated "Unicode Text" as UTF-16, with a byte-order mark. Other files stay as they are.
+inline std::string from_utf16(std::string bytes) {
+  if (!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff")) return bytes;
+  std::u16string units(bytes.size() / 2, u'\0');
+  std::memcpy(units.data(), bytes.data(), 2 * units.size());
+  if (units[0] != u'\ufeff') ::swab(bytes.data(), units.data(), 2 * std::ssize(units));
+  if (failure_of([&] { bytes = std::filesystem::path(units).native(); })) fail("it is not valid UTF-16");
+  return bytes;
+}
+
 /// The class of each of `images`, which are sorted. The message of an Error is to follow the name of the file.
 inline Words read_labels(std::string file, const Names& images, std::string_view heading) {
   if (file.starts_with("PK\3\4")) fail("is a workbook or a zip: save the table as CSV");
   if (file.starts_with("{\"") || file.starts_with("[{")) fail("is JSON: save the table as CSV");
-  if (const auto problem = failure_of([&] { file = plain_text(std::move(file)); })) fail("cannot be read: ", *problem);
+  if (const auto problem = failure_of([&] { file = plain_text(from_utf16(file)); })) fail("cannot be read: ", *problem);
   LabelTable table = find_images(file, images);
   const std::size_t column = class_column(table, heading);
   Words labels;

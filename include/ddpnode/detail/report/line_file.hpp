@@ -30,11 +30,11 @@ class LineFile {
     if (!lines_->try_push(line)) ++dropped_;
   }
 
-  /// Waits up to `patience` for the lines to be written. Returns what went wrong, if anything did.
-  std::optional<std::string> finish(Seconds patience) {
+  /// Waits up to `timeout` for the lines to be written. Returns what went wrong, if anything did.
+  std::optional<std::string> finish(Seconds timeout) {
     lines_->close();
     if (!writer_.valid()) return std::nullopt;
-    if (!is_ready(writer_, patience)) return concat(path_, " is incomplete: its file system does not answer");
+    if (!is_ready(writer_, timeout)) return concat(path_, " is incomplete: its file system does not answer");
     try {
       writer_.get();
     } catch (const Error& error) {

@@ -64,18 +64,17 @@ class LogSink {
     const std::string text = printable(message);
     std::string_view rest = text;
     do {
-      std::size_t length = std::min(rest.size(), PIPE_BUF - head.size() - 1);
-      for (int step = 0; step < 3 && length < rest.size() && continues_character(rest[length]); ++step) --length;
-      std::string record = concat(head, rest.substr(0, length), '\n');
+      const std::string_view part = cut_to(rest, PIPE_BUF - head.size() - 1);
+      std::string record = concat(head, part, '\n');
       if (file_) file_->append(record);
       if (!taken) write_to_stderr(std::move(record));
-      rest.remove_prefix(length);
+      rest.remove_prefix(part.size());
     } while (!rest.empty());
   }
 
   /// Ends the copy to a file, and says so if that lacks records. Later records reach stderr only.
-  void finish(Seconds patience) const {
-    if (const auto problem = file_ ? file_->finish(patience) : std::nullopt) write(LogLevel::warning, *problem);
+  void finish(Seconds timeout) const {
+    if (const auto problem = file_ ? file_->finish(timeout) : std::nullopt) write(LogLevel::warning, *problem);
   }
 
  private:

@@ -35,7 +35,7 @@ class StandardError {
   /// Writes `text` in one call. It is normally out on return, so that it outlives a crash and keeps its place among
   /// the program's own output. While stderr stands still, it is kept for later, or dropped and counted.
   void write(std::string text) {
-    constexpr Seconds patience(0.5);
+    constexpr Seconds timeout(0.5);
     std::unique_lock lock(mutex_);
     if (waiting_bytes_ > most_waiting_bytes) {
       ++dropped_;
@@ -49,13 +49,13 @@ class StandardError {
     waiting_.push_back(std::move(text));
     const std::uint64_t turn = written_ + waiting_.size();
     changed_.notify_all();
-    changed_.wait_until(lock, moved_at_ + patience, [&] { return written_ >= turn; });
+    changed_.wait_until(lock, moved_at_ + timeout, [&] { return written_ >= turn; });
   }
 
-  /// Waits for all that was kept, unless one write takes longer than `patience`.
-  void flush(Seconds patience) {
+  /// Waits for all that was kept, unless one write takes longer than `timeout`.
+  void flush(Seconds timeout) {
     std::unique_lock lock(mutex_);
-    while (!waiting_.empty() && since(moved_at_) < patience) changed_.wait_until(lock, moved_at_ + patience);
+    while (!waiting_.empty() && since(moved_at_) < timeout) changed_.wait_until(lock, moved_at_ + timeout);
   }
 
  private:

@@ -33,8 +33,8 @@ inline bool mpiexec_is_at_terminal() {
   return false;
 }
 
-/// What the variable says, if it is set.
-inline std::optional<bool> wish_for_bar() {
+/// Whether the variable asks for a bar, if it is set.
+inline std::optional<bool> progress_setting() {
   return lookup_parsed(current_environment(), progress_variable, [](const std::string& value) {
     if (!matches_any(lower_case(value), "bar log")) fail("use bar or log");
     return lower_case(value) == "bar";
@@ -42,7 +42,7 @@ inline std::optional<bool> wish_for_bar() {
 }
 
 inline Terminal terminal_of_stderr() {
-  const std::optional<bool> wants_bar = wish_for_bar();
+  const std::optional<bool> wants_bar = progress_setting();
   if (!wants_bar.value_or(true)) return Terminal::none;
   if (::isatty(STDERR_FILENO) != 0) return Terminal::direct;
   struct stat status{};
