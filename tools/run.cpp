@@ -95,7 +95,7 @@ static int supervise(const RunArguments& arguments, const Launch& launch, const 
   const bool local = launch.mpiexec.scheduler == Scheduler::none;
   RankLink link(launch.layout, local);
   env[rank_link_variable] = link.address();
-  if (::isatty(STDERR_FILENO) != 0 && !wish_for_bar()) env[progress_variable] = "bar";
+  if (::isatty(STDERR_FILENO) != 0 && !progress_setting()) env[progress_variable] = "bar";
   OutputHub output(local, stall_timeout_or_default(arguments.stall_timeout));
   env[output_hub_variable] = output.address();
   // By this, Python's ranks know each other. Launchers carry the environment on no command line.
