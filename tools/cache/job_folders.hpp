@@ -3,7 +3,7 @@
 
 #include <ddpnode/detail/scratch/job_folder.hpp>
 
-#include "cache_checkpoints.hpp"
+#include "row.hpp"
 
 namespace ddpnode::command {
 
@@ -12,10 +12,9 @@ class JobFolder {
  public:
   JobFolder(Cache cache, std::string name) : cache_(std::move(cache)), name_(std::move(name)) {}
 
-  /// Those of this user on this node. With `names`, only those that one of them stands for, which it then takes out:
-  /// each is a folder, a save in it, or that save's destination.
-  static std::vector<JobFolder> find(const Call& call, const std::vector<Cache>& caches, Words& names) {
-    auto folders = call.run_io([caches](Activity& activity) {
+  /// Those of this user on this node.
+  static std::vector<JobFolder> find(const Call& call, const std::vector<Cache>& caches) {
+    return call.run_io([caches](Activity& activity) {
       std::vector<JobFolder> found;
       for (const Cache& cache : caches) {
         for (const std::string& name : watched::list_if_exists(activity, cache.root() / "jobs"))
@@ -23,28 +22,13 @@ class JobFolder {
       }
       return found;
     });
-    if (names.empty()) return folders;
-    std::set<std::string> used;
-    for (JobFolder& folder : folders) {
-      std::erase_if(folder.parts_, [&](const ListedEntry& part) {
-        bool is_named = false;
-        for (const std::string& name : names) {
-          const std::string path = full_name(name);
-          if (path != folder.path() && path != part.path && path != part.source) continue;
-          used.insert(name);
-          is_named = true;
-        }
-        return !is_named;
-      });
-    }
-    std::erase_if(folders, [](const JobFolder& folder) { return folder.parts_.empty(); });
-    std::erase_if(names, [&](const std::string& name) { return used.contains(name); });
-    return folders;
   }
+
+  [[nodiscard]] fs::path path() const { return cache_.job_folder_of(name_); }
 
   /// Prints a line for each part that has files, or adds it to `rows`.
   void list(Words* rows) const {
-    for (const ListedEntry& part : parts_) {
+    for (const CacheRow& part : parts) {
       if (is_save(part)) {
         part.list(rows, part.in_use ? "save, in use" : "save, perhaps the only copy", {{"kind", "save"}});
       } else if (part.files > 0) {
@@ -60,7 +44,7 @@ class JobFolder {
       self.remove(discard, activity);
       return false;
     });
-    for (const ListedEntry& part : parts_) {
+    for (const CacheRow& part : parts) {
       if (!is_save(part) && part.files == 0) continue;
       print_row(part.path, is_used                     ? "kept: in use"
                            : is_save(part) && !discard ? "kept: perhaps the only copy. --discard-checkpoints removes it"
@@ -68,25 +52,26 @@ class JobFolder {
     }
   }
 
+  std::vector<CacheRow> parts;  ///< each whole save, with its destination as the source, and then all the rest
+
  private:
   /// A folder with a whole save has a note of where that is going. Empty for any other.
   static fs::path destination_in(const fs::path& folder, Activity& activity) {
     return activity.step("read", folder.native(), [&] { return read_if_possible(folder / ".ddpnode-destination"); });
   }
 
-  static bool is_save(const ListedEntry& part) { return !part.source.empty(); }
-  [[nodiscard]] fs::path path() const { return cache_.job_folder_of(name_); }
+  static bool is_save(const CacheRow& part) { return !part.source.empty(); }
 
   [[nodiscard]] std::optional<std::string> find_user(Activity& activity, const std::string& done) const {
     return cache_.find_user(name_, cache_.claims_on_job(name_), activity, done);
   }
 
-  /// None if the job has removed it meanwhile, or its user has closed it.
+  /// None if the job has removed it meanwhile, or it may not be read.
   static Words names_in(const fs::path& folder, Activity& activity) {
     return activity.step("listing", folder.native(), [&] { return list_if_possible(folder); });
   }
 
-  static void measure(const fs::path& path, ListedEntry& part, Activity& activity) {
+  static void measure(const fs::path& path, CacheRow& part, Activity& activity) {
     struct stat status{};
     if (activity.step("stat", path.native(), [&] { return ::lstat(path.c_str(), &status); }) != 0) return;
     if (S_ISDIR(status.st_mode)) {
@@ -99,21 +84,21 @@ class JobFolder {
 
   void look(Activity& activity) {
     const Seconds idle = activity.step("stat", path().native(), [&] { return age_of(path()); });
-    ListedEntry rest{.path = path(), .source = "", .in_use = find_user(activity, "").has_value(), .idle = idle};
+    CacheRow rest{.path = path(), .source = "", .in_use = find_user(activity, "").has_value(), .idle = idle};
     for (const std::string& name : names_in(path(), activity)) {
       if (const fs::path destination = destination_in(path() / name, activity); destination.empty()) {
         measure(path() / name, rest, activity);
       } else {
-        parts_.push_back({path() / name / destination.filename(), destination, 0, 0, rest.in_use, idle});
-        measure(parts_.back().path, parts_.back(), activity);
+        parts.push_back({path() / name / destination.filename(), destination, 0, 0, rest.in_use, idle});
+        measure(parts.back().path, parts.back(), activity);
       }
     }
-    parts_.push_back(rest);
+    parts.push_back(rest);
   }
 
   void remove(bool discard, Activity& activity) const {
     if (!watched::make_writable(activity, path(), watched::symlink_status(activity, path()))) return;
-    for (const ListedEntry& part : parts_) {
+    for (const CacheRow& part : parts) {
       if (is_save(part) && discard) watched::remove_all(activity, part.path.parent_path());
       if (is_save(part)) continue;
       for (const std::string& name : names_in(path(), activity)) {
@@ -125,7 +110,6 @@ class JobFolder {
 
   Cache cache_;
   std::string name_;
-  std::vector<ListedEntry> parts_;  // each whole save, with its destination as the source, and then all the rest
 };
 
 }  // namespace ddpnode::command
