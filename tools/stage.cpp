@@ -10,10 +10,7 @@ namespace ddpnode::command {
 
 struct StageArguments {
   Words sources;
-  std::string from_file;
   std::string overflow = "fail";
-  std::string scratch;
-  std::string link;
   std::string unpack = "auto";
   bool alone = false;
   bool json = false;
@@ -21,7 +18,7 @@ struct StageArguments {
 };
 
 static void print_staged(const StageArguments& arguments, const StagedData& data, Clock::time_point start) {
-  const std::string path = arguments.link.empty() ? data.path() : source_path(arguments.link);
+  const std::string path = arguments.options.link.empty() ? data.path() : source_path(arguments.options.link);
   if (!arguments.json) return print(path);
   print(json_object({{"path", path},
                      {"files", data.files().size()},
@@ -66,10 +63,7 @@ static void skip_unused_network_drivers() {
 static int run_stage(const StageArguments& arguments) {
   const auto start = Clock::now();
   StageOptions options = arguments.options;
-  options.scratch = arguments.scratch;
-  options.link = arguments.link;
   if (arguments.unpack != "auto") options.unpack = arguments.unpack == "never" ? Unpack::never : Unpack::nested;
-  options.from_file = arguments.from_file;
   if (arguments.overflow == "link") options.overflow = Overflow::link;
   const std::vector<fs::path> sources(arguments.sources.begin(), arguments.sources.end());
   if (sources.empty() && options.from_file.empty()) throw CLI::RequiredError("SOURCE");
@@ -96,9 +90,11 @@ void add_stage(Program& program) {
                                   [] { return run_stage(arguments); });
   command.add_option("SOURCE", arguments.sources,
                      "Files, archives, folders or URLs, or patterns such as 'a-{00..99}.tar'");
-  command.add_option("--from-file", arguments.from_file, "A file with more sources, one to a line")
-      ->type_name("LIST")
-      ->transform(typed_path());
+  const auto add_path = [&](const char* flag, const char* type, fs::path& path, const char* help) {
+    const auto set = [&path](const std::string& text) { path = text; };
+    command.add_option_function<std::string>(flag, set, help)->type_name(type)->transform(typed_path());
+  };
+  add_path("--from-file", "LIST", arguments.options.from_file, "A file with more sources, one to a line");
   const auto add_patterns = [&](const char* flag, Words& patterns, const char* help) {
     // One word at a time: the parser would take [12] for a list.
     const auto add = [&patterns](const std::string& pattern) { patterns.push_back(pattern); };
@@ -108,18 +104,14 @@ void add_stage(Program& program) {
   add_patterns("--exclude", arguments.options.exclude, "Leave out what matches. May be repeated");
   command.add_option("--join", arguments.options.join, "The sources are the parts of one file of this name")
       ->type_name("NAME");
-  command.add_option("--scratch", arguments.scratch, "The node-local folder to use")
-      ->type_name("DIR")
-      ->transform(typed_path());
+  add_path("--scratch", "DIR", arguments.options.scratch, "The node-local folder to use");
   command.add_option("--unpack", arguments.unpack, "nested also unpacks the archives inside")
       ->check(CLI::IsMember({"auto", "never", "nested"}));
   command.add_flag("--shard", arguments.options.shard, "Give each node only its share of the files or sources");
   add_patterns("--everywhere", arguments.options.everywhere, "With --shard, stage what matches on every node");
   command.add_option("--overflow", arguments.overflow, "link makes what does not fit a link to the source")
       ->check(CLI::IsMember({"fail", "link"}));
-  command.add_option("--link", arguments.link, "Give the folder this name on each node, and print that")
-      ->type_name("PATH")
-      ->transform(typed_path());
+  add_path("--link", "PATH", arguments.options.link, "Give the folder this name on each node, and print that");
   command.add_flag("--alone", arguments.alone, "Stage on this host only, without MPI");
   command.add_flag("--verify", arguments.options.verify, "Check a cached tree's checksums before reusing it");
   command.add_flag("--allow-unterminated", arguments.options.allow_unterminated, "Accept a tar without its end marker");
