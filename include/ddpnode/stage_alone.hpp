@@ -3,8 +3,6 @@
 
 #include <ddpnode/stage_options.hpp>
 #include <ddpnode/staged_data.hpp>
-#include <filesystem>
-#include <vector>
 
 namespace ddpnode {
 
@@ -12,17 +10,7 @@ namespace ddpnode {
 /// source at once, one does the work. The tree counts as in use until the process ends, or with `remove_at_end`, until
 /// the last copy of the result is destroyed. Throws Error.
 template <class = detail::WhenUsed>
-StagedData stage_alone(const std::vector<std::filesystem::path>& sources, const StageOptions& options = {});
-
-template <class Lazy = detail::WhenUsed>
-StagedData stage_alone(const std::filesystem::path& source, const StageOptions& options = {}) {
-  return stage_alone<Lazy>(std::vector{source}, options);
-}
-
-template <class Lazy = detail::WhenUsed>
-StagedData stage_alone(std::initializer_list<std::filesystem::path> sources, const StageOptions& options = {}) {
-  return stage_alone<Lazy>(std::vector(sources), options);
-}
+StagedData stage_alone(const StageSources& sources, const StageOptions& options = {});
 
 }  // namespace ddpnode
 

@@ -1,6 +1,7 @@
-// The options of stage(), stage_alone() and stage_in_background().
+// The arguments of stage(), stage_alone() and stage_in_background().
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <ddpnode/log.hpp>
 #include <ddpnode/seconds.hpp>
@@ -11,6 +12,16 @@
 #include <vector>
 
 namespace ddpnode {
+
+/// What to stage. Pass a path, a vector of paths, or several in braces: each converts to this.
+struct StageSources {
+  template <std::convertible_to<std::filesystem::path> Path>
+  StageSources(const Path& source) : paths{source} {}
+  StageSources(std::vector<std::filesystem::path> sources) : paths(std::move(sources)) {}
+  StageSources(std::initializer_list<std::filesystem::path> sources) : paths(sources) {}
+
+  std::vector<std::filesystem::path> paths;
+};
 
 enum class Unpack : std::uint8_t {
   automatic,  ///< unpack the source if its name is that of an archive or a compressed file

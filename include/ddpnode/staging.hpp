@@ -8,7 +8,6 @@
 #include <ddpnode/stage_options.hpp>
 #include <ddpnode/staged_data.hpp>
 #include <filesystem>
-#include <vector>
 
 namespace ddpnode {
 
@@ -16,37 +15,13 @@ namespace ddpnode {
 /// has. One source gives the tree its contents. Several, or a pattern, each get a name in it. The tree counts as in use
 /// until the Job ends. Collective; throws the same CollectiveError on all ranks, and then leaves no partial tree.
 template <class = detail::WhenUsed>
-StagedData stage(const Job& job, const std::vector<std::filesystem::path>& sources, const StageOptions& options = {});
-
-template <class Lazy = detail::WhenUsed>
-StagedData stage(const Job& job, const std::filesystem::path& source, const StageOptions& options = {}) {
-  return stage<Lazy>(job, std::vector{source}, options);
-}
-
-template <class Lazy = detail::WhenUsed>
-StagedData stage(const Job& job, std::initializer_list<std::filesystem::path> sources,
-                 const StageOptions& options = {}) {
-  return stage<Lazy>(job, std::vector(sources), options);
-}
+StagedData stage(const Job& job, const StageSources& sources, const StageOptions& options = {});
 
 /// Like stage(), but returns once the names of the files are known, and goes on while the program runs. Where a source
 /// cannot be read at random, it waits for the tree and logs why. What is unfinished when the Job ends is cancelled, and
 /// until then `options.on_log` may be called. Collective.
 template <class = detail::WhenUsed>
-PendingStage stage_in_background(const Job& job, const std::vector<std::filesystem::path>& sources,
-                                 const StageOptions& options = {});
-
-template <class Lazy = detail::WhenUsed>
-PendingStage stage_in_background(const Job& job, const std::filesystem::path& source,
-                                 const StageOptions& options = {}) {
-  return stage_in_background<Lazy>(job, std::vector{source}, options);
-}
-
-template <class Lazy = detail::WhenUsed>
-PendingStage stage_in_background(const Job& job, std::initializer_list<std::filesystem::path> sources,
-                                 const StageOptions& options = {}) {
-  return stage_in_background<Lazy>(job, std::vector(sources), options);
-}
+PendingStage stage_in_background(const Job& job, const StageSources& sources, const StageOptions& options = {});
 
 /// A folder on this node for the job's own files, the same for the node's ranks and new for each job. What is left
 /// in it stays until `ddpnode cache clean`. Not collective. Throws if the node has no usable scratch.

@@ -7,68 +7,47 @@
 
 namespace ddpnode::detail {
 
+struct Readable {
+  std::shared_ptr<const TreeReader<>> reader;
+};
+
 /// Call end() before it is destroyed, and keep the job until then: its thread needs the job and the GIL.
 class Background {
  public:
   /// Collective.
-  std::shared_ptr<const TreeReader<>> start(JobContext& job, const SourcePaths& sources, const StageOptions& options,
-                                            nb::handle stop) {
-    name_ = stage_call_name(sources, options);
-    sources_ = sources;
-    remove_ = options.remove_at_end;
-    timeout_ = options.stall_timeout.value_or(job.stall_timeout);
-    std::shared_ptr<const TreeReader<>> reader;
+  Readable start(JobContext& job, const SourcePaths& sources, const StageOptions& options, nb::handle stop) {
+    Readable readable;
     const auto begin = [&](const Call& all) {
-      all.agree("stage_in_background");
-      const auto work = [this, &job, sources, number = ++job.background_calls](const LogSink&, const StageOptions& own,
-                                                                               const EarlyReading& early) {
+      stage_.emplace(all, sources, options);
+      stage_->start([&job, sources, name = all.name(), timeout = all.timeout(), number = ++job.background_calls](
+                        const LogSink&, const StageOptions& own, ReaderHandoff* handoff) {
         Interruption interruption;
         const std::stop_callback forward(own.stop, [&] { interruption.stop.request_stop(); });
         std::optional<Staged> staged;
-        run_call({job, name_, timeout_, interruption, number},
-                 [&](const Call& call) { staged = stage_for_python(call, sources, own, early); });
+        run_call({job, name, timeout, interruption, number},
+                 [&](const Call& call) { staged = stage_for_python(call, sources, own, handoff); });
         return std::move(*staged);
-      };
-      stage_.emplace(Records::log(), options, timeout_, work);
-      reader = stage_->reader([&] { cancel_with(all); });
+      });
+      readable.reader = stage_->reader(all);
     };
-    collectively(job, name_, timeout_, begin, stop);
-    return reader;
+    collectively(job, stage_call_name(sources, options), options.stall_timeout, begin, stop);
+    return readable;
   }
 
   /// Collective. The tree stays in use until end().
   std::shared_ptr<Tree> wait(JobContext& job, nb::handle stop) {
     const auto tree = make_for_this_process<Tree>();
-    const auto work = [&](const Call& all) {
-      all.agree("the wait for staging");
-      tree->data = result_of(stage_.value().result([&] { cancel_with(all); }));
-      stage_->repair(all, sources_);
-    };
-    collectively(job, "the wait for the " + name_, timeout_, work, stop);
+    const auto work = [&](const Call& all) { tree->data = result_of(stage_->wait(all)); };
+    collectively(job, stage_.value().wait_name, stage_->timeout, work, stop);
     return tree;
   }
 
   void end() {
-    interruptibly([&](const Interruption&) {
-      if (!stage_) return;
-      if (auto& staged = stage_->end()) release(*staged, remove_, Records::log(), timeout_);
-    });
+    if (stage_) interruptibly([&](const Interruption&) { stage_->end_and_release(); });
   }
 
  private:
-  void cancel_with(const Call& waiting) {
-    if (failure_of([&] { waiting.keep_in_touch(false); })) stage_->cancel();
-  }
-
-  std::string name_;
-  SourcePaths sources_;
-  bool remove_ = false;
-  Seconds timeout_{0};
   std::optional<BackgroundStage<>> stage_;
-};
-
-struct Readable {
-  std::shared_ptr<const TreeReader<>> reader;
 };
 
 inline nb::bytes read_for_python(const Readable& readable, const nb::bytes& name) {
@@ -105,11 +84,8 @@ inline void bind_background(nb::module_& module) {
       .def_prop_ro("files", [](const Readable& readable) { return files_of(readable.reader); })
       .def("read", read_for_python);
 
-  const auto start = [](Background& background, JobContext& job, const SourcePaths& sources,
-                        const StageOptions& options,
-                        nb::handle stop) { return Readable{background.start(job, sources, options, stop)}; };
   nb::class_<Background>(module, "Background")
-      .def("start", start, "job"_a, "sources"_a, "options"_a, "stop"_a.none())
+      .def("start", &Background::start, "job"_a, "sources"_a, "options"_a, "stop"_a.none())
       .def("wait", &Background::wait, "job"_a, "stop"_a.none())
       .def("end", &Background::end);
   module.def("new_background", [] { return make_for_this_process<Background>(); });

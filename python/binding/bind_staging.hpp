@@ -13,8 +13,8 @@ namespace ddpnode::detail {
 /// Python's ranks do not meet when they end. So each marks the tree as in use, and with `remove`, the last one to let
 /// go of the result removes it.
 inline Staged stage_for_python(const Call& all, const SourcePaths& sources, const StageOptions& options,
-                               const EarlyReading& early = {}) {
-  Staged staged = stage_together(all, sources, options, early);
+                               ReaderHandoff* handoff = nullptr) {
+  Staged staged = stage_together(all, sources, options, handoff);
   const Call last_step = all.uncancellable();
   last_step.together([&] {
     if (staged.is_writer || !staged.cache.is_local()) return;

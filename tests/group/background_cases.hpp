@@ -30,20 +30,21 @@ inline std::pair<Texts, std::array<Seen, 3>> read_early(Cluster& cluster, const 
     given.chunk_bytes = 3000;
     std::mutex mutex;  // the staging thread logs while this one reads
     given.on_log = [&](LogLevel level, std::string_view text) {
+      if (text.ends_with("can be read while it is staged")) {
+        own.was_early = true;
+        all_have_read.wait();
+      }
       const std::scoped_lock lock(mutex);
       if (level >= LogLevel::warning) own.warnings.emplace_back(text);
     };
-    const auto work = [&](const LogSink& log, const StageOptions& completed, const EarlyReading& early) {
-      const auto begin = [&] {
-        own.was_early = true;
-        early.begin();
-        all_have_read.wait();
-      };
-      return stage_together(Call(log, Seconds(120), "stage", completed.stop, groups), sources, completed,
-                            {early.open, begin, early.check});
-    };
-    BackgroundStage stage(LogSink(), given, Seconds(120), work);
-    const auto reader = stage.reader([] {});
+    LogSink log;
+    log.set_level(LogLevel::debug);
+    const Call waiting(log, Seconds(120), "stage");  // of this rank alone, since the staging thread has the groups
+    BackgroundStage stage(waiting, sources, given);
+    stage.start([&](const LogSink& own_log, const StageOptions& completed, ReaderHandoff* handoff) {
+      return stage_together(Call(own_log, Seconds(120), "stage", completed.stop, groups), sources, completed, handoff);
+    });
+    const auto reader = stage.reader(waiting);
     CHECK(files_of(reader).is_shard() == options.shard);
     const auto read_all_files = [&](Tree& tree) {
       for (const std::string_view name : files_of(reader)) tree[std::string(name)] = reader->read(name);
@@ -55,7 +56,7 @@ inline std::pair<Texts, std::array<Seen, 3>> read_early(Cluster& cluster, const 
     all_have_read.count_down();
     if (failure) given.on_log(LogLevel::error, *failure);
     if (!then) read_all_files(own.during);
-    cluster.results[groups.topology->rank()] = result_of(stage.result([] {}));
+    cluster.results[groups.topology->rank()] = result_of(stage.wait(waiting));
     read_all_files(own.after);
   });
   return {errors, seen};
@@ -173,6 +174,39 @@ TEST_CASE("a failure in the background reaches every rank, and no wrong bytes do
   CHECK(errors == Texts(3, errors[0]));
   CHECK(cluster.trees() == 0);
   CHECK(fs::is_empty(private_folder({cluster.folder / "scratch-1"}) / "tmp"));
+}
+
+TEST_CASE("a cancel on one rank fails the wait on all, and no rank logs an error") {
+  Cluster cluster({0, 1});
+  const SourcePaths sources{cluster.add("set/a", "1").parent_path()};
+  std::stop_source stop;
+  std::latch both_have_begun(2);
+  std::atomic<int> logged_errors = 0;
+  const Texts errors = cluster.job.run([&](const JobGroups& groups) {
+    const int rank = groups.topology->rank();
+    const auto on_log = [&](LogLevel level, std::string_view text) {
+      if (level == LogLevel::error) ++logged_errors;
+      if (!text.ends_with("can be read while it is staged")) return;
+      if (rank == 0) stop.request_stop();
+      both_have_begun.arrive_and_wait();
+    };
+    LogSink log;
+    log.set_level(LogLevel::debug);
+    const Call waiting(log, Seconds(120), "stage");
+    BackgroundStage stage(waiting, sources,
+                          {.scratch = cluster.folder / concat("scratch-", rank),
+                           .stop = rank == 0 ? stop.get_token() : std::stop_token(),
+                           .on_log = on_log});
+    stage.start([&](const LogSink& own_log, const StageOptions& options, ReaderHandoff* handoff) {
+      return stage_together(Call(own_log, Seconds(120), "stage", options.stop, groups), sources, options, handoff);
+    });
+    CHECK(stage.reader(waiting)->read("a") == "1");
+    stage.wait(waiting);
+  });
+  CHECK(errors[0] == Containing{"it was cancelled"});
+  CHECK(errors[1] == errors[0]);
+  CHECK(logged_errors == 0);
+  CHECK(cluster.trees() == 0);
 }
 
 }  // namespace test

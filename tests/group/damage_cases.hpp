@@ -90,14 +90,19 @@ TEST_CASE("a change to a new tree is refused, or if many files came fast, found 
 /// A call in the background on one node, which has ended well.
 struct Finished {
   Finished(const Cluster& cluster, const fs::path& source)
-      : stage(LogSink(), {.scratch = cluster.folder / "scratch-0"}, Seconds(120),
-              [source](const LogSink& log, const StageOptions& options, const EarlyReading& early) {
-                return stage_together(Call(log, Seconds(120), "stage"), {source}, options, early);
-              }) {}
+      : stage(waiting, {source}, {.scratch = cluster.folder / "scratch-0"}) {
+    stage.start([source](const LogSink& own_log, const StageOptions& options, ReaderHandoff* handoff) {
+      return stage_together(Call(own_log, Seconds(120), "stage"), {source}, options, handoff);
+    });
+    reader = stage.reader(waiting);
+    staged = &stage.wait(waiting);
+  }
 
+  LogSink log;
+  Call waiting{log, Seconds(120), "stage"};
   BackgroundStage<> stage;
-  std::shared_ptr<const TreeReader<>> reader = stage.reader([] {});
-  const Staged& staged = stage.result([] {});
+  std::shared_ptr<const TreeReader<>> reader;
+  const Staged* staged = nullptr;
 };
 
 TEST_CASE("read gives the right bytes from a damaged tree: cold, warm, and in another process") {
@@ -113,8 +118,8 @@ TEST_CASE("read gives the right bytes from a damaged tree: cold, warm, and in an
       fs::remove_all(cluster.folder / "scratch-0");
       if (is_warm) REQUIRE(cluster.stage(cluster.folder / name) == Texts(1));
       const Finished call(cluster, cluster.folder / name);
-      REQUIRE(call.staged.reused == is_warm);
-      run_shell(call.staged.tree(), ": >cut && rm gone && echo OTHER >other && ln -sfn cut moved");
+      REQUIRE(call.staged->reused == is_warm);
+      run_shell(call.staged->tree(), ": >cut && rm gone && echo OTHER >other && ln -sfn cut moved");
       const TreeAddress address = TreeAddress::decode(call.reader->address().encode());
       const auto check = [&](const TreeReader<>& reader) {
         REQUIRE(reader.size() == 7);
@@ -134,7 +139,7 @@ TEST_CASE("or an error, where the source cannot help, and the next call repairs 
   Cluster cluster({0});
   const fs::path source = cluster.add("set.tgz", make_archive({{"a", "cat"}, {"b", "dog"}}, "pax", "gzip"));
   const Finished call(cluster, source);
-  rot(call.staged.tree(), "a");
+  rot(call.staged->tree(), "a");
   const auto error = [&] { return error_of([&] { static_cast<void>(call.reader->read("a")); }); };
   CHECK(error() ==
         Containing{"a has changed: its checksum does not match, and set.tgz can be read only from its start"});
@@ -143,7 +148,7 @@ TEST_CASE("or an error, where the source cannot help, and the next call repairs 
   CHECK(call.reader->read("a") == "cat");
 
   const Finished plain(cluster, cluster.add("set/a", "cat").parent_path());
-  write_file(plain.staged.tree() / "a", "dog");
+  write_file(plain.staged->tree() / "a", "dog");
   write_file(cluster.folder / "set/a", "cow");
   const TreeReader copy(plain.reader->address(), LogSink());
   CHECK(error_of([&] { static_cast<void>(copy.read("a")); }) == Containing{"set has changed since it was staged"});

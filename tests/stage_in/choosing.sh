@@ -159,7 +159,7 @@ succeeds ddpnode stage set --overflow link
 lacks err 'links|reused'
 
 step "flags that need others"
-refuses '--everywhere needs --shard' val --everywhere '*'
+refuses 'everywhere needs shard' val --everywhere '*'
 
 step "indexing a tar lists its folder only after a call that was killed"
 mkdir tars

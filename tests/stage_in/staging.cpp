@@ -137,11 +137,11 @@ TEST_CASE("a chunk's chain starts at its reader and passes each member once") {
   for (const int members : {2, 3, 32}) {
     for (int reader = 0; reader < members; ++reader) {
       std::set<int> reached;
-      for (int before = ChainLink::nobody, at = reader; at != ChainLink::nobody;) {
-        const ChainLink link = chain_link(at, reader, members);
-        REQUIRE(link.from == before);
+      for (int before = Neighbours::nobody, at = reader; at != Neighbours::nobody;) {
+        const Neighbours chain = neighbours_in_chain(at, reader, members);
+        REQUIRE(chain.from == before);
         REQUIRE(reached.insert(at).second);
-        before = std::exchange(at, link.to);
+        before = std::exchange(at, chain.to);
       }
       CHECK(std::ssize(reached) == members);
     }

@@ -25,13 +25,14 @@ inline ChangeTime wait_for_tick(const fs::path& folder, ChangeTime time) {
   }
 }
 
-/// The default vouches for nothing. Any call may hang on a network scratch.
+/// The record of an entry's last check. With the default, a check reads every file.
+/// Any call may hang on a network scratch.
 struct Baseline {
   ChangeTime time = hash_all;
   std::uint64_t folders = 0;  ///< as in TreeChanges
   Words added{};              ///< what programs had put into the tree by then
 
-  /// Trees are not synced to disk, so one from before a reboot counts for nothing.
+  /// Trees are not synced to disk, so one from before a reboot is invalid.
   static Baseline of(const fs::path& entry) {
     const std::string bytes = read_if_possible(entry / "checked");
     const std::string_view body = std::string_view(bytes).substr(std::min(bytes.size(), sizeof(std::uint64_t)));
@@ -54,9 +55,9 @@ struct Baseline {
     write_file(entry / "boot", boot_id());
   }
 
-  /// Makes the next check read every file, so that damage that only a checksum shows is not forgotten.
-  static void forget(const fs::path& entry) { ::unlink((entry / "boot").c_str()); }
-  static bool is_forgotten(const fs::path& entry) { return !status_of(entry / "boot"); }
+  /// Makes the next check read every file, so that it finds damage that only a checksum shows.
+  static void invalidate(const fs::path& entry) { ::unlink((entry / "boot").c_str()); }
+  static bool is_invalid(const fs::path& entry) { return !status_of(entry / "boot"); }
 
  private:
   static std::string boot_id() { return read_if_possible("/proc/sys/kernel/random/boot_id"); }
@@ -74,7 +75,7 @@ TreeChanges verify_entry(const fs::path& entry, const Manifest& manifest, Change
 }
 
 /// Throws TreeDamage if the entry's tree is not what was staged. With `hashes` it reads all files, else those that have
-/// changed since the baseline, which it then moves on. Needs the build lock.
+/// changed since the baseline, which it then updates. Needs the build lock.
 template <class = WhenUsed>
 void check_entry(const fs::path& entry, const Manifest& manifest, bool hashes, std::size_t threads,
                  Activity& activity) {

@@ -1,4 +1,4 @@
-// One user's staged trees in one scratch place. docs/staging.md gives the layout.
+// One user's staged trees in one scratch place. docs/formats.md gives the layout.
 //
 // Whoever checks, builds or removes an entry holds its build lock, and whoever uses it shares its use lock. Claims
 // stand in for the use lock after its process has ended, and on a network scratch.
@@ -7,6 +7,7 @@
 
 #include <ddpnode/detail/fs/lock.hpp>
 #include <ddpnode/detail/fs/pending_path.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/scratch/baseline.hpp>
 #include <ddpnode/detail/scratch/claims.hpp>
 #include <ddpnode/detail/scratch/open_trees.hpp>
@@ -31,6 +32,14 @@ struct CacheEntry {
 
 inline Claims claims_on(const fs::path& tree) { return Claims(tree.parent_path() / "users"); }
 
+/// Keeps locks and claims until the process ends, in place of those that had this `key` before.
+inline void hold_in_process(const std::string& key, std::vector<std::shared_ptr<void>> holds) {
+  static std::mutex mutex;
+  static std::map<std::string, std::vector<std::shared_ptr<void>>> all;
+  const std::scoped_lock lock(mutex);
+  all[key].swap(holds);
+}
+
 class Cache {
  public:
   explicit Cache(ScratchPlace place) : place_(std::move(place)), root_(private_folder(place_)) {}
@@ -46,6 +55,14 @@ class Cache {
   /// Jobs of any release may share the cache, and each finds an unfinished entry's build lock by this form of name.
   [[nodiscard]] PendingPath pending_entry(const std::string& name, const std::string& token = random_token()) const {
     return {folder_of(name), root_ / "tmp" / concat(name, '.', token)};
+  }
+
+  /// Runs `work(cache)` as one watched step of `call`. It may be abandoned, so it must own all that it touches.
+  template <class Work>
+  auto run_step(const Call& call, const char* step, Work work) const {
+    return call.run_io([step, work, cache = *this](Activity& activity) {
+      return activity.step(step, cache.root().native(), [&] { return work(cache); });
+    });
   }
 
   /// Whether this user has made it. Another user's folder of that name is never read.
@@ -78,8 +95,8 @@ class Cache {
     return std::make_shared<std::array<std::shared_ptr<void>, 2>>(
         std::array<std::shared_ptr<void>, 2>{keep_cleaners_out(), FileLock::share_once(use_lock_of(name))});
   }
-  /// Somebody who uses the entry, in words. Needs the build lock, to stay true.
-  /// `done` is a scheduler's job that no longer needs it.
+  /// Names a user of the entry, if it has one. The answer holds while the caller has the build lock.
+  /// `done` is a scheduler's job that does not count, since it is the one that asks.
   [[nodiscard]] std::optional<std::string> find_user(const std::string& name, Activity& activity,
                                                      const std::string& done = "") const {
     return find_user(name, claims_on(tree_of(name)), activity, done);
@@ -90,7 +107,7 @@ class Cache {
     if (is_local() && !FileLock::try_take(use_lock_of(name), FileLock::Mode::exclusive)) return "a running program";
     return claims.find_user({.scheduler_job = done}, activity);
   }
-  /// A job's folder is all the job's, so its claims lie beside the locks.
+  /// The job owns every name in its folder, so the claims on it lie beside the locks.
   [[nodiscard]] static fs::path claims_beside_job(const fs::path& folder) {
     return folder.parent_path().parent_path() / "locks" / (folder.filename() += ".users");
   }
@@ -120,15 +137,15 @@ class Cache {
       return std::nullopt;
     } catch (const TreeDamage& damage) {
       const Activity::Uncancellable to_the_end;
-      activity.step("unlink", entry.native(), [&] { Baseline::forget(entry); });
+      activity.step("unlink", entry.native(), [&] { Baseline::invalidate(entry); });
       return damage.what();
     }
   }
 
-  /// For a sound entry. One without a request is of a release that staged Git LFS pointers: returns what is wrong if it
-  /// has any, and else gives it the `request`, so that it is searched only once. Needs the build lock.
-  [[nodiscard]] std::optional<std::string> adopt(const std::string& name, const std::string& request,
-                                                 Activity& activity) const {
+  /// An entry without a `request` file was stored by a release that accepted Git LFS pointers. Names one, if it has
+  /// any. Else it writes that file, so that the entry is searched only once. Needs the build lock.
+  [[nodiscard]] std::optional<std::string> find_lfs_pointer(const std::string& name, const std::string& request,
+                                                            Activity& activity) const {
     const fs::path file = folder_of(name) / "request";
     if (watched::symlink_status(activity, file)) return std::nullopt;
     const Manifest manifest = activity.step("read", file.native(), [&] { return manifest_of(name); });
@@ -145,21 +162,7 @@ class Cache {
 
   void mark_used(const std::string& name) const { ::utimensat(AT_FDCWD, folder_of(name).c_str(), nullptr, 0); }
 
-  /// Adds the last small files to a folder that holds tree/ and manifest. Entries with the same `request` differ only
-  /// in the state of their source.
-  static void seal(const fs::path& built, const std::string& source, const std::string& request) {
-    write_file(built / "source", source);
-    write_file(built / "request", request);
-  }
-
-  /// False if there is an entry of that name already. Needs the build lock.
-  [[nodiscard]] static bool publish(const PendingPath& entry, Activity& activity) {
-    const int error = entry.try_publish(activity);
-    if (error != 0 && error != ENOTEMPTY && error != EEXIST) throw entry.rename_error(error);
-    return error == 0;
-  }
-
-  /// Whole or absent here too: the entry leaves by rename. Needs the build lock.
+  /// It renames the entry first, so that nobody finds a part of it. Needs the build lock.
   void remove(const std::string& name, Activity& activity) const {
     const fs::path aside = pending_entry(name).path();
     activity.step("rename", aside.native(), [&] { rename_path(folder_of(name), aside); });

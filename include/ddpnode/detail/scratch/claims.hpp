@@ -14,7 +14,7 @@
 
 namespace ddpnode::detail {
 
-/// The claims that are no obstacle to the one who asks, since they are its own.
+/// The caller's own claims, which find_user() ignores.
 struct OwnClaims {
   std::string scheduler_job{};
   std::string token{};  ///< if there is one, this process's other claims are its own too
@@ -43,7 +43,7 @@ class Claims {
   void add_process(const std::string& token, Activity& activity) const { add(name_for(token), activity); }
   void withdraw(const std::string& token, Activity& activity) const { remove(name_for(token), activity); }
 
-  /// Somebody who may still be using it, in words. Removes the claims that are known to have ended.
+  /// Names somebody who may still be using it. Removes the claims that are known to have ended.
   [[nodiscard]] std::optional<std::string> find_user(const OwnClaims& own, Activity& activity) const {
     Words names = watched::list_if_exists(activity, folder_);
     std::erase(names, own.scheduler_job);
@@ -81,7 +81,7 @@ class Claims {
 
   static bool is_here(const Owner& owner) { return owner.process.machine == ProcessIdentity::own().machine; }
 
-  /// One of this job on another host counts too: it may be of a step that crashed, and nobody here could tell.
+  /// A process of this job on another host counts too: its step may have crashed, and this host could not tell.
   static bool is_own_process(const Owner& owner, const OwnClaims& own) {
     if (own.token.empty()) return false;
     return is_here(owner) ? owner.process.pid == ::getpid() : !owner.job.empty() && owner.job == own.scheduler_job;
@@ -92,7 +92,7 @@ class Claims {
     return owner.process.is_known_dead() ? JobState::ended : JobState::running;
   }
 
-  /// For a job without a process here. So it is on most of its nodes, between two of its steps.
+  /// For a job without a process here. It may still run: between two steps, it has none on most of its nodes.
   [[nodiscard]] JobState state_of_job(const std::string& job, const Owner& owner, Activity& activity) const {
     const JobState state = ask_scheduler(job);
     if (state != JobState::no_scheduler) return state;

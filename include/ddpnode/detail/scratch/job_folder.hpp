@@ -5,14 +5,6 @@
 
 namespace ddpnode::detail {
 
-/// The locks on this process's job folders, by their paths. They end with the process, or when `hold` is null.
-inline void hold_job_folder(const fs::path& folder, std::shared_ptr<void> hold) {
-  static std::mutex mutex;
-  static std::map<fs::path, std::shared_ptr<void>> holds;
-  const std::scoped_lock lock(mutex);
-  holds[folder].swap(hold);
-}
-
 /// Free space plays no part in the choice: a node's ranks ask at different times, and must get the same answer.
 /// The folder counts as in use while this process or its scheduler's job runs.
 inline fs::path make_job_folder(const LogSink& log, Seconds timeout, const fs::path& option, const std::string& name) {
@@ -21,7 +13,7 @@ inline fs::path make_job_folder(const LogSink& log, Seconds timeout, const fs::p
     fs::path folder = cache.job_folder_of(name);
     activity.step("mkdir", cache.place().path.native(), [&] {
       cache.create();
-      hold_job_folder(folder, cache.use(name));
+      hold_in_process(folder, {cache.use(name)});
       make_folders(folder);
     });
     failure_of([&] {  // a disk that is too full for a claim may still do for the job
@@ -41,7 +33,7 @@ inline void remove_empty_job_folder(const fs::path& folder, Activity& activity) 
 inline void remove_job_folder_if_empty(const LogSink& log, Seconds timeout, const fs::path& folder) {
   run_watched(log, timeout, [folder](Activity& activity) {
     remove_empty_job_folder(folder, activity);
-    hold_job_folder(folder, nullptr);
+    hold_in_process(folder, {});
   });
 }
 

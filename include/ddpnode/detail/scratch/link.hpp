@@ -29,8 +29,8 @@ class TreeLink {
     }
   }
 
-  /// Runs `add(claims)` for the claims on this link to this tree. Whoever claims before require_free() is either
-  /// refused by it, or seen by a rival who comes at the same time.
+  /// Runs `add(claims)` for the claims on this link to this tree. Claim before require_free(): of two jobs that
+  /// come at the same time, at least one then sees the other.
   template <class Add>
   void claim(Activity& activity, Add add) const {
     for (;;) {

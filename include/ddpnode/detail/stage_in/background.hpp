@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ddpnode/detail/stage_in/stage_in.hpp>
-#include <ddpnode/detail/stage_in/tree_reader.hpp>
 
 namespace ddpnode::detail {
 
@@ -12,117 +11,113 @@ FileList files_of(const std::shared_ptr<const TreeReader<Lazy>>& reader, FileLis
           [reader] { return reader->folders(); }, std::move(gather)};
 }
 
-/// For the thread that called the library, except for cancel().
+/// One call of stage_in_background(), in C++ or Python. Its members are for the thread that called the library.
 template <class = WhenUsed>
 class BackgroundStage {
  public:
-  /// Calls stage_together() with these, among groups that no other thread uses. It must own or outlive what it touches.
-  using Work = std::function<Staged(const LogSink&, const StageOptions&, const EarlyReading&)>;
+  /// Calls stage_together() with these, among groups that no other thread uses. What it refers to must outlive end().
+  using Work = std::function<Staged(const LogSink&, const StageOptions&, ReaderHandoff*)>;
 
-  BackgroundStage(const LogSink& log, StageOptions options, Seconds timeout, Work work)
-      : log_of_readers_(log),
-        log_(log, options.on_log),
+  /// Collective.
+  BackgroundStage(const Call& all, SourcePaths sources, StageOptions options)
+      : timeout(all.timeout()),
+        wait_name("the wait for the " + all.name()),
+        handoff_{all.log()},
+        log_(all.log(), options.on_log),
+        sources_(std::move(sources)),
         options_(std::move(options)),
-        timeout_(timeout),
-        forward_stop_(std::exchange(options_.stop, stop_.get_token()), [this] { cancel(); }),
-        thread_(Task([this, work = std::move(work)] { run(work); })) {}
+        forward_stop_(std::exchange(options_.stop, stop_.get_token()), [this] { stop_.request_stop(); }) {
+    all.agree("stage_in_background");
+  }
   BackgroundStage(const BackgroundStage&) = delete;
   BackgroundStage& operator=(const BackgroundStage&) = delete;
   ~BackgroundStage() { end(); }
 
-  void cancel() { stop_.request_stop(); }
-
-  /// Waits until the names are known, and calls `meanwhile` 50 times a second. Throws if staging fails before that.
-  std::shared_ptr<const TreeReader<>> reader(const std::function<void()>& meanwhile) {
-    while (!can_read_.wait_for(Seconds(0.02))) meanwhile();
-    if (!has_begun_) std::rethrow_exception(failure_);
-    return reader_;
+  void start(Work work) {
+    thread_ = std::thread(Task([this, work = std::move(work)] { run(work); }));
   }
 
-  /// Waits for the end in the same way, and throws what staging has thrown.
-  Staged& result(const std::function<void()>& meanwhile) {
-    while (!has_ended_.wait_for(Seconds(0.02))) meanwhile();
+  /// In place of start(), where no other thread may talk to the other ranks.
+  void run(const Work& work) {
+    has_ended_.after([&] {
+      try {
+        staged_ = work(log_, options_, &handoff_);
+        if (!handoff_.reader) handoff_.publish(std::make_shared<const TreeReader<>>(staged_->address, handoff_.log));
+      } catch (...) {
+        failure_ = std::current_exception();
+        if (!handoff_.reader) return handoff_.publish(nullptr);
+        if (stop_.stop_requested() || handoff_.was_cancelled) return;
+        log_.write(LogLevel::error,
+                   message_of(failure_) + ". Files are read from the source now, and wait() will fail");
+      }
+    });
+  }
+
+  /// Waits until the names are known. Throws if staging fails before that.
+  std::shared_ptr<const TreeReader<>> reader(const Call& waiting) {
+    wait_for(handoff_.is_published, waiting);
+    if (!handoff_.reader) std::rethrow_exception(failure_);
+    return handoff_.reader;
+  }
+
+  /// Waits for the whole tree, and throws what staging has thrown. If any process of any node has found the tree
+  /// damaged since, it is repaired in place. Collective.
+  const Staged& wait(const Call& all) {
+    all.agree("the wait for staging");
+    wait_for(has_ended_, all);
     if (failure_) std::rethrow_exception(failure_);
+    bool is_damaged = false;
+    all.together([&] {
+      is_damaged = staged_->cache.run_step(all, "stat", [name = staged_->name](const Cache& cache) {
+        return Baseline::is_invalid(cache.folder_of(name));
+      });
+    });
+    if (all.any(is_damaged)) repair(all);
     return *staged_;
   }
 
-  /// After result(): repairs the tree where it stands, if any process of any node has found it damaged. `sources` are
-  /// those of the first call. Collective.
-  void repair(const Call& all, const SourcePaths& sources) {
-    const fs::path entry = staged_->cache.folder_of(staged_->name);
-    bool is_damaged = false;
-    all.together([&] {
-      is_damaged = all.run_io([entry](Activity& activity) {
-        return activity.step("stat", entry.native(), [&] { return Baseline::is_forgotten(entry); });
-      });
-    });
-    if (!all.any(is_damaged)) return;
+  /// Cancels what is unfinished, and waits for its clean-up.
+  void end() {
+    stop_.request_stop();
+    if (thread_.joinable()) thread_.join();
+    handoff_.catalog_hold = nullptr;
+  }
+
+  /// Also lets go of the tree, and removes it if the options say so.
+  void end_and_release() {
+    end();
+    if (staged_) release(*staged_, options_.remove_at_end, handoff_.log, timeout);
+  }
+
+  const Seconds timeout;
+  const std::string wait_name;  ///< for the Call that is given to wait()
+
+ private:
+  /// Cancelling `waiting` cancels staging, which then ends on all ranks with an error.
+  void wait_for(Completion& event, const Call& waiting) {
+    while (!event.wait_for(Seconds(0.02))) {
+      if (failure_of([&] { waiting.keep_in_touch(false); })) stop_.request_stop();
+    }
+  }
+
+  void repair(const Call& all) {
     StageOptions options = options_;
     options.scratch = staged_->cache.place().path;
     options.link.clear();
-    const Staged again = stage_together(all, sources, options);
+    const Staged again = stage_together(all, sources_, options);
     all.together([&] {
       if (again.name != staged_->name) fail("the tree is damaged, and its source has changed since it was staged");
     });
     staged_->holds.insert(staged_->holds.end(), again.holds.begin(), again.holds.end());
   }
 
-  /// Cancels what is unfinished, and waits for its clean-up. Returns the tree, if it was finished.
-  std::optional<Staged>& end() {
-    cancel();
-    if (!thread_.joinable()) return staged_;
-    thread_.join();
-    catalog_lock_ = {};
-    if (failure_ && reader_ && reader_->address().owns_catalog && !reader_->address().is_local) {
-      failure_of([&] {
-        run_watched(log_, timeout_,
-                    [path = reader_->address().catalog](Activity& activity) { watched::remove_all(activity, path); });
-      });
-    }
-    return staged_;
-  }
-
- private:
-  void run(const Work& work) {
-    const auto open = [this](const TreeAddress& address) {
-      reader_ = std::make_shared<const TreeReader<>>(address, log_of_readers_);
-      if (address.is_local && !address.unfinished.empty()) catalog_lock_ = FileLock::share(address.catalog);
-    };
-    const auto begin = [this] {
-      has_begun_ = true;
-      can_read_.after([] {});
-    };
-    const auto check = [this](const Manifest& manifest) {
-      if (has_begun_) reader_->require_same(manifest);
-    };
-    has_ended_.after([&] {
-      try {
-        staged_ = work(log_, options_, {open, begin, check});
-        catalog_lock_ = {};
-        if (has_begun_) return;
-        open(staged_->address);
-        begin();
-      } catch (...) {
-        failure_ = std::current_exception();
-        if (!has_begun_) return can_read_.after([] {});
-        const std::string cause = message_of(failure_);
-        if (stop_.stop_requested() || cause.find("it was cancelled") != std::string::npos) return;
-        log_.write(LogLevel::error, cause + ". Files are read from the source now, and wait() will fail");
-      }
-    });
-  }
-
-  LogSink log_of_readers_;
+  ReaderHandoff handoff_;
   CallLog log_;
+  SourcePaths sources_;
   StageOptions options_;
-  Seconds timeout_;
   std::stop_source stop_;
   std::stop_callback<std::function<void()>> forward_stop_;
-  // The thread sets these, and then says so.
-  std::shared_ptr<const TreeReader<>> reader_;
-  FileLock catalog_lock_;  // keeps it for the readers if staging fails. The last rank to let go removes it
-  bool has_begun_ = false;
-  Completion can_read_;
+  // The staging thread owns these two until has_ended_, or until it has published a null reader.
   std::optional<Staged> staged_;
   std::exception_ptr failure_;
   Completion has_ended_;

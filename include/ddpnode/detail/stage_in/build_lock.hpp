@@ -10,19 +10,20 @@ namespace ddpnode::detail {
 
 using FileStatus = struct stat;
 
-/// Returns once `is_free()`. The time-out counts while the pulse of the lock's holder stands still.
+/// Returns once `is_free()`. The time-out counts while the heartbeat of the lock's holder stands still.
 template <class = WhenUsed>
 void wait_for_holder(const Call& call, const fs::path& lock, const fs::path& source,
                      const std::function<bool()>& is_free) {
-  StallClock pulse(call.timeout());
+  StallClock heartbeat(call.timeout());
   StallClock total(call.timeout());
   for (const auto start = Clock::now(); !is_free();) {
     const std::string text = read_if_possible(lock);
     const std::string holder = text.empty() ? "another process" : concat("process ", text.substr(0, text.find(' ')));
-    pulse.observe(text_hash(text) + static_cast<std::uint64_t>(status_of(lock).value_or(FileStatus{}).st_mtim.tv_nsec));
+    heartbeat.observe(text_hash(text) +
+                      static_cast<std::uint64_t>(status_of(lock).value_or(FileStatus{}).st_mtim.tv_nsec));
     total.observe(0);
-    if (pulse.expired()) {
-      fail(holder, " holds ", lock, " and has been frozen for ", human_seconds(pulse.idle().count()), ": end it");
+    if (heartbeat.expired()) {
+      fail(holder, " holds ", lock, " and has been frozen for ", human_seconds(heartbeat.idle().count()), ": end it");
     }
     if (total.warning_is_due()) {
       call.log().write(LogLevel::warning,

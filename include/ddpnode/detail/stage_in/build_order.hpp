@@ -36,10 +36,10 @@ struct BuildOrder {
   NameFilter filter{};
   std::vector<int> cores;
   std::string label;                 ///< of the sources
-  std::string request{};             ///< for Cache::seal()
+  std::string request{};             ///< the same for entries that differ only in the state of their source
   std::optional<int> only_reader{};  ///< else all members read
   std::optional<Original> original{};
-  fs::path sign_of_readers{};  ///< if the tree is read early: a file that those who miss touch
+  fs::path catalog{};  ///< if the tree is read early. A reader touches it whenever it must turn to the source
   ScratchPlace place{};
   fs::path folder{};  ///< gets tree/ and manifest. Empty for a member that only reads
 };
@@ -69,13 +69,14 @@ void extract_listing(Extractor<>& extractor, const BuildOrder& order, ByteStream
   }
 }
 
-/// Half of what the tree is not likely to need. Files in memory would count twice.
+/// How much of scratch the extractor may use for temporary files: half of what is free beyond twice the tree's likely
+/// size, and none of a scratch that is in memory.
 inline std::uint64_t spare_bytes_for(const BuildOrder& order) {
   const std::uint64_t free = order.place.medium == Medium::disk ? order.place.free_bytes : 0;
   return (free - std::min(free, 2 * order.preview->room.likely)) / 2;
 }
 
-/// Makes tree/ and manifest, on a local disk written, and if the extractor has any, warnings: one to a line.
+/// Fills the order's folder: `tree/`, `manifest`, `written` on a local disk, and `warnings` if there are any.
 template <class = WhenUsed>
 void build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) {
   const Span span("staging", "unpack");

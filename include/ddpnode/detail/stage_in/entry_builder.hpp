@@ -1,7 +1,7 @@
 // Builds a cache entry on the disks that lack it: from a disk that has it, or else from the source.
 #pragma once
 
-#include <ddpnode/detail/scratch/mend.hpp>
+#include <ddpnode/detail/scratch/repair.hpp>
 #include <ddpnode/detail/stage_in/pipeline.hpp>
 #include <ddpnode/detail/stage_in/sources.hpp>
 #include <ddpnode/detail/stage_in/warm_tree.hpp>
@@ -25,7 +25,7 @@ class EntryBuilder {
         builders_(all.split(!is_cold()             ? -1
                             : order_.options.shard ? all.topology().node_rank()
                                                    : 0)) {
-    // One warm disk serves all cold ones: each of those has to receive every byte anyway. No two have the same shard.
+    // One warm disk serves all cold ones, which each receive every byte anyway. With shards, no two trees are alike.
     const auto warm = std::ranges::find(findings, Finding::warm);
     if (warm != findings.end() && !order_.options.shard) {
       sender_ = static_cast<int>(warm - findings.begin());
@@ -40,87 +40,63 @@ class EntryBuilder {
     });
   }
 
-  /// Where a cold writer builds from the source, and where it keeps the catalog. A copy of another node's tree has a
-  /// place of its own, since it is checked only at its end.
-  [[nodiscard]] const fs::path& unfinished() const { return from_source_.path(); }
-  [[nodiscard]] const fs::path& catalog() const { return catalog_.path(); }
+  /// A cold writer builds from the source in the pending entry with this token.
+  [[nodiscard]] const std::string& token() const { return token_; }
 
-  /// Returns why there can be none, if so.
-  std::string write_catalogs() {
-    std::string reason;
-    cleaning_up_after_failure([&] {
-      all_.delegate(builders_, [&] {
-        sources_.share_preview(builders_);
-        const auto shared = std::make_shared<const std::string>(builders_.from_rank_0([&] {
-          try {
-            return sources_.catalog();
-          } catch (const NoRandomAccess& error) {
-            reason = error.what();
-            return std::string();
-          }
-        }));
-        builders_.together([&] {
-          if (!shared->empty()) on_disk("write", [path = catalog(), shared] { write_file(path, *shared); });
-        });
+  /// Each cold writer writes a catalog to its `path`. Returns why there can be none, if so.
+  std::string write_catalogs(const fs::path& path) {
+    std::string obstacle;
+    all_.delegate(builders_, [&] {
+      sources_.share_preview(builders_);
+      const auto bytes = std::make_shared<const std::string>(builders_.from_rank_0([&] {
+        try {
+          return sources_.catalog();
+        } catch (const NoRandomAccess& error) {
+          obstacle = error.what();
+          return std::string();
+        }
+      }));
+      builders_.together([&] {
+        if (!bytes->empty()) cache_.run_step(all_, "write", [path, bytes](const Cache&) { write_file(path, *bytes); });
       });
     });
-    for (const std::string& one : all_.all_gather(reason)) {
-      if (!one.empty()) return one;
-    }
-    return "";
+    obstacle = std::ranges::max(all_.all_gather(obstacle));
+    if (obstacle.empty()) catalog_ = path;
+    return obstacle;
   }
-
-  /// Readers use it from now on, and go on with the source if staging fails. Not collective.
-  void keep_catalog_after_failure() { keeps_catalog_ = true; }
 
   /// Returns the rank whose tree was copied, if one was.
   std::optional<int> run() {
     bool is_copied = false;
-    cleaning_up_after_failure([&] {
+    try {
       is_copied = with_sender_ && copy_warm_tree();
       if (!is_copied) all_.delegate(builders_, [&] { build_from_source(); });
       all_.together([&] {
         if (is_cold()) publish(is_copied ? from_peer_ : from_source_);
       });
-    });
-    keeps_catalog_ = false;
-    all_.together([&] { clean_up(); });
+    } catch (const CollectiveError&) {
+      all_.together([&] { failure_of([&] { discard_unfinished(); }); });  // what stays is reclaimed by the next run
+      throw;
+    } catch (const Error&) {
+      failure_of([&] { discard_unfinished(); });
+      throw;
+    }
+    all_.together([&] { discard_unfinished(); });
     return is_copied ? std::optional(sender_) : std::nullopt;
   }
 
   /// After run(): whether a warm tree could not be copied, and so must be checked before its own node uses it.
   [[nodiscard]] bool doubts_sender() const { return doubts_sender_; }
 
-  template <class Work>
-  void cleaning_up_after_failure(Work work) const {
-    try {
-      work();
-    } catch (const CollectiveError&) {
-      all_.together([&] { failure_of([&] { clean_up(); }); });  // what stays is reclaimed by the next run
-      throw;
-    } catch (const Error&) {
-      failure_of([&] { clean_up(); });
-      throw;
-    }
-  }
-
  private:
   [[nodiscard]] bool is_cold() const { return finding_ > Finding::warm; }
 
   // These are not collective.
 
-  void on_disk(const char* call, const std::function<void()>& work) const {
-    all_.run_io([call, work, root = cache_.root()](Activity& activity) {
-      activity.step(call, root.native(), [&] { work(); });
-    });
-  }
-
-  void clean_up() const {
+  void discard_unfinished() const {
     if (!is_cold()) return;
-    std::vector paths{from_source_, from_peer_};
-    if (!keeps_catalog_) paths.push_back(catalog_);
-    all_.uncancellable().run_io([paths](Activity& activity) {
-      for (const PendingPath& path : paths) path.remove(activity);
+    all_.uncancellable().run_io([entries = std::array{from_source_, from_peer_}](Activity& activity) {
+      for (const PendingPath& entry : entries) entry.remove(activity);
     });
   }
 
@@ -128,8 +104,10 @@ class EntryBuilder {
   void publish(const PendingPath& entry) const {
     const bool is_damaged = finding_ == Finding::damaged;
     all_.uncancellable().run_io([entry, is_damaged, threads = order_.options.threads](Activity& activity) {
+      const int error = entry.try_publish(activity);
       // The name can be taken by a damaged tree that a job still uses, or on a network scratch by another builder.
-      if (!Cache::publish(entry, activity) && is_damaged) mend_entry(entry.target(), entry.path(), threads, activity);
+      if (error != 0 && error != ENOTEMPTY && error != EEXIST) throw entry.rename_error(error);
+      if (error != 0 && is_damaged) repair_entry(entry.target(), entry.path(), threads, activity);
     });
   }
 
@@ -139,23 +117,28 @@ class EntryBuilder {
     });
   }
 
-  /// Throws if it has less room than it must have, even without its idle trees.
+  /// Evicts idle trees until the new one fits, on the disk and under the cache limit. Throws if the disk is too small.
   [[nodiscard]] ScratchPlace place_with(Room needed) const {
     static_cast<void>(evict_for(needed));
-    return all_.run_io([cache = cache_, needed](Activity& activity) {
-      return choose_scratch(
-          {activity.step("statfs", cache.root().native(), [&] { return probe_scratch(cache.place()); })}, needed.least);
-    });
+    return all_.run_io(
+        [cache = cache_, name = sources_.name, needed, limit = order_.options.cache_limit](Activity& activity) {
+          const auto probe = [&] {
+            return activity.step("statfs", cache.root().native(), [&] { return probe_scratch(cache.place()); });
+          };
+          if (limit && probe().free_bytes >= needed.least)
+            cache.evict(*limit - std::min(*limit, needed.least), name, activity);
+          return choose_scratch({probe()}, needed.least);
+        });
   }
 
-  void discard(const PendingPath& entry) const {
-    all_.run_io([entry](Activity& activity) { entry.remove(activity); });
-  }
-
+  /// Adds the last small files to a folder that holds tree/ and manifest, and checks it.
   void seal(const BuildOrder& order, Seconds build_time) const {
     try {
-      on_disk("write", [order] { Cache::seal(order.folder, order.label, order.request); });
       all_.run_io([order, build_time](Activity& activity) {
+        activity.step("write", order.folder.native(), [&] {
+          write_file(order.folder / "source", order.label);
+          write_file(order.folder / "request", order.request);
+        });
         run_on_cores(order.cores);
         check_new_entry(order.folder, build_time, order.options.threads, activity);
       });
@@ -185,12 +168,13 @@ class EntryBuilder {
   }
 
   /// After a build has failed: whether a disk that it filled has more room now. The size of a compressed source is only
-  /// a guess, so each try gets twice the room of the last. Where that is free, inodes or a quota are the limit.
+  /// a guess, so each try gets twice the room of the last. If that much is free already, inodes or a quota are the
+  /// limit, and all idle trees go.
   [[nodiscard]] bool make_more_room(std::optional<std::uint64_t> least_needed) const {
     if (!builders_.any(least_needed.has_value())) return false;
     bool has_more = false;
     builders_.together([&] {
-      discard(from_source_);
+      discard_unfinished();
       if (!least_needed) return;
       has_more = evict_for({*least_needed, 2 * *least_needed}) || evict_for({*least_needed, unlimited_bytes});
     });
@@ -204,7 +188,7 @@ class EntryBuilder {
     order.preview = sources_.preview();
     order.filter = sources_.filter;
     order.folder = from_source_.path();
-    if (keeps_catalog_) order.sign_of_readers = catalog();
+    order.catalog = catalog_;
     if (sources_.listing->access == Access::stream) order.only_reader = 0;
     for (;;) {
       order.listing = sources_.listing;
@@ -240,9 +224,10 @@ class EntryBuilder {
     } catch (const CollectiveError& error) {
       all_.together([&] {
         all_.keep_in_touch(false);  // throws if the call was cancelled
-        if (is_cold()) discard(from_peer_);
-        if (all_.rank() == sender_)
-          on_disk("unlink", [entry = cache_.folder_of(sources_.name)] { Baseline::forget(entry); });
+        discard_unfinished();
+        if (all_.rank() != sender_) return;
+        cache_.run_step(all_, "unlink",
+                        [name = sources_.name](const Cache& cache) { Baseline::invalidate(cache.folder_of(name)); });
       });
       doubts_sender_ = true;
       if (all_.rank() == 0) {
@@ -305,13 +290,13 @@ class EntryBuilder {
   BuildOrder order_;
   Call builders_;
   std::optional<Call> with_sender_;
-  bool keeps_catalog_ = false;
+  fs::path catalog_;  // empty unless the tree is read early
   bool doubts_sender_ = false;
   int sender_ = 0;
   int sender_in_group_ = 0;
-  PendingPath from_source_ = cache_.pending_entry(sources_.name);
-  PendingPath from_peer_ = cache_.pending_entry(sources_.name);
-  PendingPath catalog_ = cache_.pending_entry(sources_.name);  // never published: it only has a name that is reclaimed
+  std::string token_ = random_token();
+  PendingPath from_source_ = cache_.pending_entry(sources_.name, token_);
+  PendingPath from_peer_ = cache_.pending_entry(sources_.name);  // hidden from readers: it is checked only at its end
 };
 
 }  // namespace ddpnode::detail

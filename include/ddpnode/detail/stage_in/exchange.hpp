@@ -5,9 +5,9 @@
 // goes on as soon as it has come, so that a long chain fills quickly. A reader far down the chain runs behind the
 // first member, so it hands over its chunk up to N chunks early.
 //
-// A reader that has failed sends empty pieces. All members see the first such chunk at the same place in the order.
-// None has begun to receive a chunk more than `window` past it, nor to hand over one more than N past that. So all
-// know what is still under way, finish that, and stop together.
+// A reader that has failed sends empty pieces, so all members see the same first empty chunk, k. By then no member has
+// begun to receive a chunk past k + `window`, and no reader has begun to send one past k + `window` + N. So all finish
+// the transfers up to those bounds, and stop together with no message left unmatched.
 #pragma once
 
 #include <ddpnode/detail/base/queue.hpp>
@@ -99,20 +99,20 @@ class Exchange {
     return only_reader_.value_or(static_cast<int>(index % members_));
   }
 
-  /// Past the end, a chunk only makes the first step of its way, which its reader may have begun.
-  [[nodiscard]] ChainLink link_for(std::size_t index) const {
+  /// After a failure, a chunk past `end_` goes only from its reader to the next member: that send may have begun.
+  [[nodiscard]] Neighbours neighbours_for(std::size_t index) const {
     const int reader = reader_of(index);
-    const ChainLink link = chain_link(call_.rank(), reader, call_.size());
-    if (index < end_ || call_.rank() == reader) return link;
-    return {.from = link.from == reader ? reader : ChainLink::nobody};
+    const Neighbours chain = neighbours_in_chain(call_.rank(), reader, call_.size());
+    if (index < end_ || call_.rank() == reader) return chain;
+    return {.from = chain.from == reader ? reader : Neighbours::nobody};
   }
 
   void begin(std::size_t index, const Buffer& buffer) {
     const Chunk& chunk = fetcher_.chunks()[index];
     const bool was_read = buffer.owner != nullptr;
     const auto tag = static_cast<int>(index % 32768);
-    relays_.try_emplace(index, call_.group(), link_for(index), tag, was_read ? buffer : fetcher_.buffer_for(chunk),
-                        chunk.size, was_read);
+    relays_.try_emplace(index, call_.group(), neighbours_for(index), tag,
+                        was_read ? buffer : fetcher_.buffer_for(chunk), chunk.size, was_read);
   }
 
   void begin_own() {
@@ -133,14 +133,14 @@ class Exchange {
     }
   }
 
-  /// Each look at a transfer costs a round of MPI's progress, so it leaves out those that come after one that waits.
+  /// Polling a transfer runs MPI's progress engine, so this skips the transfers that are queued behind a waiting one.
   bool poll() {
     bool moved = false;
     bool all_finished = true;
-    int awaited = ChainLink::nobody;
+    int awaited = Neighbours::nobody;
     for (auto& [index, relay] : relays_) {
-      if (awaited == ChainLink::nobody || relay.awaited() != awaited) moved |= relay.forward();
-      if (relay.awaited() != ChainLink::nobody) awaited = relay.awaited();
+      if (awaited == Neighbours::nobody || relay.awaited() != awaited) moved |= relay.forward();
+      if (relay.awaited() != Neighbours::nobody) awaited = relay.awaited();
       if (all_finished) relay.finish_sends();
       all_finished = all_finished && relay.finished();
     }

@@ -1,8 +1,10 @@
-// Without MPI, every rank of a job asks for the data by itself, and each would list the source and check the tree.
-// So one on each node takes a lock and works, and those who were waiting when it began take its outcome.
+// Without MPI, every rank of a job calls stage_alone(), and each would list the source and check the tree. So on each
+// node one process, the leader, takes a lock and stages. Those that were already waiting when it began take its
+// outcome.
 //
-// One who comes later may have changed the source just before, so it waits for the next round. Those who start at about
-// the same time thus need two rounds, however many they are. Only processes of one job, with the same options, join.
+// A process that comes later may have changed the source just before, so it waits for the next leader. Processes that
+// start at about the same time thus need two rounds, however many they are. Only those of one job, with the same
+// options, share an outcome.
 #pragma once
 
 #include <ddpnode/detail/stage_in/stager.hpp>
@@ -73,7 +75,7 @@ class JointCall {
       lock.end_with(concat(outcome, success, staged.name));
       return staged;
     } catch (const Error& error) {
-      // Else each would sit out the same time-out, one after another. But only this process was cancelled.
+      // Followers share the error, or each would wait for the same time-out. A cancel is this process's alone.
       lock.end_with(options_.stop.stop_requested() ? "" : concat(outcome, failure, error.what()));
       throw;
     }
@@ -96,9 +98,8 @@ class JointCall {
     if (!place) return std::nullopt;
     Staged staged{.cache = Cache(*place), .name = name, .is_writer = true, .reused = true};
     const auto build_lock = take_build_lock(call_, &staged.cache, name, label_);
-    if (!call_.run_io([tree = staged.tree()](Activity& activity) { return watched::symlink_status(activity, tree); })) {
-      return std::nullopt;
-    }
+    const auto exists = [name](const Cache& cache) { return status_of(cache.tree_of(name)); };
+    if (!staged.cache.run_step(call_, "stat", exists)) return std::nullopt;
     take_into_use(call_, staged, options_, label_);
     call_.log().write(LogLevel::info, describe_staging(true, label_, since(start_), *staged.manifest));
     return staged;

@@ -8,28 +8,28 @@
 
 namespace ddpnode::detail {
 
-struct Reading {
+struct ReadPlan {
   std::size_t threads = 0;
   std::size_t chunk_bytes = 0;
 };
 
 /// How each of `members` reads its part of `total` bytes.
-inline Reading reading_for(const BuildOrder& order, std::uint64_t total, int members) {
+inline ReadPlan plan_reads(const BuildOrder& order, std::uint64_t total, int members) {
   constexpr std::size_t unit = 256U << 10U;
   const Listing& listing = *order.listing;
   const bool has_small_files = listing.is_folder() && total < 4 * unit * listing.files().size();
   // A lone reader has the kernel's read-ahead to make its requests large, and small buffers stay in the cache.
   // They also get a file to those who read early sooner.
-  const bool prefers_small = members == 1 || !order.sign_of_readers.empty();
+  const bool prefers_small = members == 1 || !order.catalog.empty();
   const std::uint64_t most = prefers_small && listing.access == Access::file ? 4 : 16;
-  Reading reading{listing.is_folder() ? 8U : 2U,
-                  unit * std::clamp<std::uint64_t>(total / unit / 16 / static_cast<unsigned>(members), 1, most)};
-  if (listing.access == Access::stream) reading.threads = 1;
+  ReadPlan plan{listing.is_folder() ? 8U : 2U,
+                unit * std::clamp<std::uint64_t>(total / unit / 16 / static_cast<unsigned>(members), 1, most)};
+  if (listing.access == Access::stream) plan.threads = 1;
   // A request takes tens of milliseconds, and a connection is slow. Yet all that is under way must fit in memory.
   if (listing.access == Access::ranges)
-    reading = has_small_files ? Reading{64, 4 * unit} : Reading{16, reading.chunk_bytes};
-  if (order.options.chunk_bytes != 0) reading.chunk_bytes = order.options.chunk_bytes;
-  return reading;
+    plan = has_small_files ? ReadPlan{64, 4 * unit} : ReadPlan{16, plan.chunk_bytes};
+  if (order.options.chunk_bytes != 0) plan.chunk_bytes = order.options.chunk_bytes;
+  return plan;
 }
 
 template <class = WhenUsed>
@@ -42,12 +42,12 @@ class Pipeline {
         reader_(std::make_shared<ChunkReader>(order.source, order.listing, call.size() > 1 && !only_reader_,
                                               call.timeout())),
         meter_(call.log(), "staging " + order.label, call.rank() == 0 ? total_ : 0) {
-    if (!order.sign_of_readers.empty() && order.listing->access == Access::file) {
-      reader_->serve_early_readers([sign = order.sign_of_readers] { return age_of(sign) < Seconds(1); });
+    if (!order.catalog.empty() && order.listing->access == Access::file) {
+      reader_->serve_early_readers([catalog = order.catalog] { return age_of(catalog) < Seconds(1); });
     }
-    const Reading reading = reading_for(order, total_, call.size());
-    fetcher_ = std::make_shared<Fetcher<>>(reader_, cut_into_chunks(*order.listing, total_, reading.chunk_bytes),
-                                           own_.first, own_.stride, reading.threads, order.cores, activity_);
+    const ReadPlan plan = plan_reads(order, total_, call.size());
+    fetcher_ = std::make_shared<Fetcher<>>(reader_, cut_into_chunks(*order.listing, total_, plan.chunk_bytes),
+                                           own_.first, own_.stride, plan.threads, order.cores, activity_);
     std::shared_ptr<ByteStream> bytes = inbox_;
     if (call.size() == 1) bytes = fetcher_;
     std::thread(Task([order, bytes, activity = activity_, builder = builder_] {
@@ -80,7 +80,7 @@ class Pipeline {
       if (stalled_) throw;
       failure = std::current_exception();
     }
-    // A source that changed explains any damage found in it. One with a single reader may exist only on that node.
+    // A changed source is the better error, since it explains any damage. Only readers check: other nodes may lack it.
     if (only_reader_.value_or(call_.rank()) == call_.rank()) {
       call_.run_io([reader = reader_, member = only_reader_ ? 0 : call_.rank(),
                     members = only_reader_ ? 1 : call_.size()](Activity& activity) {
@@ -91,8 +91,8 @@ class Pipeline {
   }
 
  private:
-  void check(Seconds patience = Seconds(0)) {
-    if (builder_ && builder_->wait_for(patience)) std::exchange(builder_, nullptr)->wait();
+  void check(Seconds wait = Seconds(0)) {
+    if (builder_ && builder_->wait_for(wait)) std::exchange(builder_, nullptr)->wait();
     stalled_ = true;
     watch_.check();
     stalled_ = false;
@@ -117,8 +117,8 @@ class Pipeline {
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>(activity_);
   ActivityWatch watch_{*activity_, call_.log(), call_.timeout()};
   ProgressMeter meter_;
-  /// Until its outcome is taken. It is shared with a thread that nobody joins. Through a promise, that thread could be
-  /// the one to free its exception, in an order that the thread sanitizer cannot see.
+  /// The end of the detached thread that builds the tree; null once its outcome is taken. It is no std::promise, whose
+  /// exception that thread might free, in an order that the thread sanitizer cannot see.
   std::shared_ptr<Completion> builder_ = std::make_shared<Completion>();
   std::uint64_t seen_ = 0;
   bool stalled_ = false;

@@ -30,7 +30,7 @@ inline std::string entry_name(const Listing& listing, const StageOptions& option
   put(bytes, options.allow_unterminated);
   put_text(bytes, listing.root);
   put_text(bytes, listing.file_name);
-  // What a call does not use adds nothing, so the entries of all releases keep their names.
+  // An option that is not set adds nothing to the hash, so the entries of all releases keep their names.
   for (const Origin& origin : listing.several) put_text(bytes, concat(origin.root, '\0', origin.file_name));
   for (const std::string& pattern : options.include) put_text(bytes, '+' + pattern);
   for (const std::string& pattern : options.exclude) put_text(bytes, '-' + pattern);
@@ -69,20 +69,9 @@ ScratchPlace choose_for(const std::vector<ScratchPlace>& places, Room room) {
   return choose_scratch(places, std::max(room.least, std::min(room.likely, largest)));
 }
 
-/// Evicts from the best place until the entry `name` fits under `limit`, unless the disk would still be too full.
-template <class = WhenUsed>
-void evict_for(const std::vector<ScratchPlace>& places, const std::string& name, Room needed, std::uint64_t limit,
-               Activity& activity) {
-  const ScratchPlace first = choose_scratch(places, 0);
-  for (const Cache& cache : find_caches({first}, activity)) {
-    std::uint64_t missing = needed.least - std::min(needed.least, first.free_bytes);
-    for (const CacheEntry& entry : cache.entries(activity)) missing -= std::min(missing, entry.bytes);
-    if (missing == 0) cache.evict(limit - std::min(limit, needed.least), name, activity);
-  }
-}
-
-/// Unless the best place has the room, evicts idle trees other than `keep` from the best that then would, the least
-/// recently used first. It evicts nothing for what cannot fit. Returns whether it has removed any.
+/// If the best place lacks room, finds the best place that would have it without its idle trees, and evicts those, the
+/// least recently used first. It never evicts `keep`, and nothing for a tree that cannot fit. Returns whether it has
+/// removed any.
 template <class = WhenUsed>
 bool make_room(std::vector<ScratchPlace> places, const std::string& keep, Room needed, const LogSink& log,
                Activity& activity) {
@@ -94,10 +83,10 @@ bool make_room(std::vector<ScratchPlace> places, const std::string& keep, Room n
   std::vector<Cache> caches = find_caches(places, activity);
   std::erase_if(caches, [](const Cache& cache) { return !cache.is_local(); });
   if (caches.empty()) return false;
-  // One at a time, or each would evict for the same need. A lock on a folder takes no room.
-  const fs::path turn = caches.front().root() / "cache";
+  // One process at a time, or each would evict for the same need. A lock on a folder works on a full disk.
+  const fs::path folder = caches.front().root() / "cache";
   const FileLock lock =
-      activity.step("flock", turn.native(), [&] { return FileLock::take(turn, FileLock::Mode::exclusive); });
+      activity.step("flock", folder.native(), [&] { return FileLock::take(folder, FileLock::Mode::exclusive); });
 
   std::set<std::string> kept = entries_open_in_processes(activity);
   kept.insert(keep);

@@ -20,7 +20,7 @@ struct Room {
 struct Preview {
   Room room{};
   std::uint64_t linkable = 0;  ///< how much of the likely room is for files that a link could stand for
-  /// Of the sources that can be unpacked by them, as a stream. The key is the index of the first file.
+  /// The directories of the zips that can be unpacked as a stream. The key is the index of the zip's first file.
   std::map<std::size_t, ZipDirectory> zips{};
 
   [[nodiscard]] const ZipDirectory* zip_of(const Item& item) const {
@@ -28,7 +28,7 @@ struct Preview {
     return found == zips.end() ? nullptr : &found->second;
   }
 
-  /// A zip that is the only source is not read to its end again.
+  /// Of a zip that is the only source, the directory is known already, and is not read again.
   [[nodiscard]] std::uint64_t bytes_to_read(const Listing& listing) const {
     return listing.is_folder() || zips.empty() ? listing.bytes() : zips.at(0).start;
   }

@@ -8,17 +8,17 @@
 
 namespace ddpnode::detail {
 
-/// A member's neighbours in the chain of one chunk.
-struct ChainLink {
+/// The members before and after one member in the chain of one chunk.
+struct Neighbours {
   static constexpr int nobody = -1;
   int from = nobody;
   int to = nobody;
 };
 
 /// The chain is the chunk's reader, then all other members in order.
-inline ChainLink chain_link(int member, int reader, int members) {
+inline Neighbours neighbours_in_chain(int member, int reader, int members) {
   const auto member_at = [&](int position) {
-    if (position < 0 || position >= members) return ChainLink::nobody;
+    if (position < 0 || position >= members) return Neighbours::nobody;
     return position == 0 ? reader : position <= reader ? position - 1 : position;
   };
   const int own = member == reader ? 0 : member < reader ? member + 1 : member;
@@ -29,18 +29,18 @@ inline ChainLink chain_link(int member, int reader, int members) {
 class Relay {
  public:
   /// `bytes` are in `buffer`. The reader, who has nobody before it, passes `was_read`.
-  Relay(Group& group, ChainLink link, int tag, Buffer buffer, std::size_t bytes, bool was_read)
+  Relay(Group& group, Neighbours neighbours, int tag, Buffer buffer, std::size_t bytes, bool was_read)
       : group_(group),
-        link_(link),
+        neighbours_(neighbours),
         tag_(tag),
         buffer_(std::move(buffer)),
         bytes_(bytes),
         piece_bytes_(group.piece_bytes()),
         transfers_((bytes + piece_bytes_ - 1) / piece_bytes_),
-        sound_(was_read || link.from != ChainLink::nobody) {
-    if (link_.from == ChainLink::nobody) return;
+        sound_(was_read || neighbours.from != Neighbours::nobody) {
+    if (neighbours_.from == Neighbours::nobody) return;
     for (std::size_t piece = 0; piece < transfers_.size(); ++piece) {
-      transfers_[piece] = group_.receive(link_.from, tag_, payload(piece, piece_bytes_));
+      transfers_[piece] = group_.receive(neighbours_.from, tag_, payload(piece, piece_bytes_));
     }
   }
 
@@ -51,10 +51,10 @@ class Relay {
     return arrived_ != before;
   }
 
-  /// Whom it waits for to get more pieces.
-  [[nodiscard]] int awaited() const { return arrived_ < transfers_.size() ? link_.from : ChainLink::nobody; }
+  /// The member from which it still expects pieces.
+  [[nodiscard]] int awaited() const { return arrived_ < transfers_.size() ? neighbours_.from : Neighbours::nobody; }
 
-  /// Looks whether its sends have ended, once there are no more to start.
+  /// Polls its sends, once all have been started.
   void finish_sends() {
     while (arrived_ == transfers_.size() && !finished() && is_sent(sent_)) ++sent_;
   }
@@ -70,10 +70,10 @@ class Relay {
     return {buffer_.space.subspan(start, std::min(most, bytes_ - start)), buffer_.owner};
   }
 
-  bool is_sent(std::size_t piece) { return link_.to == ChainLink::nobody || transfers_[piece]->poll(); }
+  bool is_sent(std::size_t piece) { return neighbours_.to == Neighbours::nobody || transfers_[piece]->poll(); }
 
   bool has_arrived(std::size_t piece) {
-    if (link_.from == ChainLink::nobody) return piece == 0 || is_sent(0);
+    if (neighbours_.from == Neighbours::nobody) return piece == 0 || is_sent(0);
     const auto count = transfers_[piece]->poll();
     if (count) sound_ = *count > 0;
     return count.has_value();
@@ -82,13 +82,13 @@ class Relay {
   /// MPI delivers small messages unasked, and would pile them up at a member that is not ready for them. So the last
   /// piece waits for the receiver. So does a reader's first, which may be far too early, and holds back the rest.
   void send(std::size_t piece) {
-    if (link_.to == ChainLink::nobody) return;
-    const bool waits = piece + 1 == transfers_.size() || (piece == 0 && link_.from == ChainLink::nobody);
-    transfers_[piece] = group_.send(link_.to, tag_, payload(piece, sound_ ? piece_bytes_ : 0), waits);
+    if (neighbours_.to == Neighbours::nobody) return;
+    const bool waits = piece + 1 == transfers_.size() || (piece == 0 && neighbours_.from == Neighbours::nobody);
+    transfers_[piece] = group_.send(neighbours_.to, tag_, payload(piece, sound_ ? piece_bytes_ : 0), waits);
   }
 
   Group& group_;
-  ChainLink link_;
+  Neighbours neighbours_;
   int tag_;
   Buffer buffer_;
   std::size_t bytes_;

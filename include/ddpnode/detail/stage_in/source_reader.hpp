@@ -71,9 +71,9 @@ inline File open_if_there(const fs::path& path, int flags = 0) {
 template <class = WhenUsed>
 Catalog remake_catalog(const TreeAddress& address, const LogSink& log) {
   const std::string path = address.catalog;
-  FileLock turn;
+  FileLock lock;
   if (address.is_local) {
-    failure_of([&] { turn = FileLock::take(path + "-lock", FileLock::Mode::exclusive); });
+    failure_of([&] { lock = FileLock::take(path + "-lock", FileLock::Mode::exclusive); });
     if (const File file = open_if_there(path)) return Catalog(map_or_read(file, true));
   }
   const Recipe recipe = Recipe::decode(address.recipe);

@@ -83,8 +83,8 @@ class Sources {
   }
 
   /// Rank 0 names the patterns that have matched nowhere. Matches inside archives are seen only by a rank that has
-  /// unpacked them, so if this one's `tree_is_reused`, it gives them the benefit of the doubt. Collective.
-  void warn_of_vain_patterns(bool tree_is_reused, const std::string& label) const {
+  /// unpacked them, so there is no warning if an archive's `tree_is_reused`. Collective.
+  void warn_of_unmatched_patterns(bool tree_is_reused, const std::string& label) const {
     if (filter.empty()) return;
     bool is_unsure = tree_is_reused && listing && !listing->is_folder();
     if (tree_is_reused && listing) {

@@ -1,7 +1,6 @@
 // Staging for any Group: what stage(), stage_alone() and a caller with a Group of its own have in common.
 #pragma once
 
-#include <ddpnode/detail/scratch/cache_limit.hpp>
 #include <ddpnode/detail/stage_in/stager.hpp>
 #include <ddpnode/staged_data.hpp>
 
@@ -9,16 +8,18 @@ namespace ddpnode::detail {
 
 /// Checked, and free of the environment and the working directory.
 inline StageOptions completed(StageOptions options) {
-  if (options.chunk_bytes > 1U << 30U) fail("chunk_bytes is ", options.chunk_bytes, "; the limit is 1 GiB");
+  if (options.chunk_bytes > 1U << 30U)
+    throw ArgumentError(concat("chunk_bytes must be at most 1 GiB, not ", options.chunk_bytes));
+  if (options.threads > 1024) throw ArgumentError(concat("threads must be at most 1024, not ", options.threads));
   if (!options.link.empty()) options.link = source_path(options.link);
   if (!options.everywhere.empty() && !options.shard)
-    fail("--everywhere needs --shard: without it, all is on every node");
-  if (options.join.find('/') != std::string::npos || options.join == "." || options.join == "..") {
-    fail("--join takes the name of a file, such as data.tar.gz, not ", options.join);
-  }
+    throw ArgumentError("everywhere needs shard: without it, all is on every node");
+  if (options.join.find('/') != std::string::npos || options.join == "." || options.join == "..")
+    throw ArgumentError(concat("join takes the name of a file, such as data.tar.gz, not ", options.join));
   for (const Words* patterns : {&options.include, &options.exclude, &options.everywhere})
     static_cast<void>(Patterns(*patterns));
-  options.cache_limit = cache_limit_or_default(options.cache_limit);
+  if (!options.cache_limit)
+    options.cache_limit = lookup_parsed(current_environment(), "DDPNODE_CACHE_LIMIT", parse_size);
   options.on_log = nullptr;  // the call's log has it. Abandoned threads keep copies of the options
   return options;
 }
@@ -32,7 +33,7 @@ inline std::string stage_call_name(const SourcePaths& sources, const StageOption
 /// Collective.
 template <class = WhenUsed>
 Staged stage_together(const Call& call, const SourcePaths& sources, const StageOptions& options,
-                      const EarlyReading& early = {}) {
+                      ReaderHandoff* handoff = nullptr) {
   StageOptions own;
   const auto failure = failure_of([&] { own = completed(options); });
   const char* const unpack = std::array{"auto", "never", "nested"}.at(static_cast<std::size_t>(options.unpack));
@@ -40,13 +41,19 @@ Staged stage_together(const Call& call, const SourcePaths& sources, const StageO
       concat("stage (unpack ", unpack, ", shard ", options.shard, ", link ", !options.link.empty(), ", chunk_bytes ",
              options.chunk_bytes, ", from_file ", !options.from_file.empty(), describe_choice(options), ')'),
       failure);
-  return call.with_joint_cancelling(
-      [&](const Call& all) { return Stager(all, make_request(all, sources, options.from_file), own, early).run(); });
+  try {
+    return call.with_joint_cancelling([&](const Call& all) {
+      return Stager(all, make_request(all, sources, options.from_file), own, handoff).run();
+    });
+  } catch (const CollectiveError&) {
+    if (handoff != nullptr) handoff->was_cancelled = call.any(options.stop.stop_requested());
+    throw;
+  }
 }
 
 #ifdef DDPNODE_PRECOMPILED
 // Beside stage_alone().
-extern template Staged stage_together(const Call&, const SourcePaths&, const StageOptions&, const EarlyReading&);
+extern template Staged stage_together(const Call&, const SourcePaths&, const StageOptions&, ReaderHandoff*);
 #endif
 
 /// `hold` lives as long as any copy of the result.

@@ -4,25 +4,33 @@
 #include <ddpnode/detail/stage_in/build_lock.hpp>
 #include <ddpnode/detail/stage_in/disks.hpp>
 #include <ddpnode/detail/stage_in/entry_builder.hpp>
+#include <ddpnode/detail/stage_in/tree_reader.hpp>
 #include <ddpnode/detail/stage_in/tree_use.hpp>
 #include <memory>
 #include <set>
 
 namespace ddpnode::detail {
 
-/// For a caller that reads the tree before it is whole. begin() is called on all ranks or on none, after open().
-struct EarlyReading {
-  std::function<void(const TreeAddress&)> open;  ///< may throw
-  std::function<void()> begin;
-  std::function<void(const Manifest&)> check{};  ///< of the finished tree; may throw
+/// What a staging thread publishes for a caller that reads the tree before it is whole. The caller owns it, and waits
+/// for `is_published`. It may then use `reader`, and the rest once the thread has ended.
+struct ReaderHandoff {
+  LogSink log;  ///< for the reader
+  Completion is_published{};
+  std::shared_ptr<const TreeReader<>> reader{};  ///< null if staging failed before the names were known
+  std::shared_ptr<void> catalog_hold{};          ///< if staging fails later, keeps the catalog on scratch for readers
+  bool was_cancelled = false;                    ///< whether it then failed because some rank asked it to stop
+
+  void publish(std::shared_ptr<const TreeReader<>> made) {
+    is_published.after([&] { reader = std::move(made); });
+  }
 };
 
 template <class = WhenUsed>
 class Stager {
  public:
-  /// `options` are completed().
-  Stager(const Call& all, Request request, StageOptions options, EarlyReading early = {})
-      : all_(all), request_(std::move(request)), options_(std::move(options)), early_(std::move(early)) {}
+  /// `options` are completed(). All ranks pass a `handoff`, or none does.
+  Stager(const Call& all, Request request, StageOptions options, ReaderHandoff* handoff = nullptr)
+      : all_(all), request_(std::move(request)), options_(std::move(options)), handoff_(handoff) {}
 
   /// Collective.
   Staged run() {
@@ -33,6 +41,7 @@ class Stager {
     choose_place();
     choose_writers();
     for (bool is_first = true; !check_and_build(is_first);) is_first = false;
+    if (handoff_ != nullptr) handoff_->catalog_hold = nullptr;
     Staged staged{.cache = *cache_,
                   .name = name_,
                   .is_writer = writer_,
@@ -71,7 +80,8 @@ class Stager {
       for (WireReader wire(theirs); !wire.empty();) cores.insert(wire.get<int>());
     }
     cores_.assign(cores.begin(), cores.end());
-    if (options_.threads == 0) options_.threads = std::clamp<std::size_t>(cores.size(), 2, early_.open ? 4 : 16);
+    if (options_.threads == 0)
+      options_.threads = std::clamp<std::size_t>(cores.size(), 2, handoff_ != nullptr ? 4 : 16);
   }
 
   void choose_place() {
@@ -91,17 +101,10 @@ class Stager {
       const Room needed = room_needed(place);
       all_.together([&] {
         if (place) return;
-        all_.run_io([options = options_, name = name_, needed, log = all_.log()](Activity& activity) {
-          const auto places = find_scratch_places(options.scratch, activity);
-          if (options.cache_limit) evict_for(places, name, needed, *options.cache_limit, activity);
-          make_room(places, name, needed, log, activity);
-        });
-      });
-      all_.together([&] {
-        if (place) return;
-        place = all_.run_io([scratch = options_.scratch, name = name_, needed](Activity& activity) {
-          const auto places = find_scratch_places(scratch, activity);
-          const auto found = find_entry(places, name, activity);  // a neighbour may have begun meanwhile
+        place = all_.run_io([scratch = options_.scratch, name = name_, needed, log = all_.log()](Activity& activity) {
+          make_room(find_scratch_places(scratch, activity), name, needed, log, activity);
+          const auto places = find_scratch_places(scratch, activity);  // again, for the room that they have now
+          const auto found = find_entry(places, name, activity);       // a neighbour may have begun meanwhile
           return found ? *found : choose_for(places, needed);
         });
       });
@@ -109,7 +112,7 @@ class Stager {
     cache_.emplace(*place);
     all_.together([&] {
       if (sources_->listing) check_destinations();
-      cleaners_out_ = on_cache("mkdir", [](const Cache& cache) {
+      cleaners_out_ = cache_->run_step(all_, "mkdir", [](const Cache& cache) {
         cache.create();
         return cache.keep_cleaners_out();
       });
@@ -121,11 +124,9 @@ class Stager {
     std::int64_t known = INT64_MAX;
     all_.together([&] {
       if (!place || options_.shard || options_.overflow == Overflow::link) return;
-      known = all_.run_io([cache = Cache(*place), name = name_](Activity& activity) {
+      known = Cache(*place).run_step(all_, "read", [name = name_](const Cache& cache) {
         auto bytes = INT64_MAX;  // it may be unfinished, or damaged
-        activity.step("read", cache.root().native(), [&] {
-          failure_of([&] { bytes = static_cast<std::int64_t>(cache.manifest_of(name).header().bytes); });
-        });
+        failure_of([&] { bytes = static_cast<std::int64_t>(cache.manifest_of(name).header().bytes); });
         return bytes;
       });
     });
@@ -158,14 +159,14 @@ class Stager {
       ++rank;
     }
     writer_count_ = first.size();
-    writer_ = owners_[static_cast<std::size_t>(all_.rank())] == all_.rank();
+    writer_ = std::cmp_equal(own_writer(), all_.rank());
   }
 
-  /// Leaves each writer with a tree and its use lock. False if one of the trees has come under suspicion.
+  /// Leaves each writer with a tree and its use lock. False if a warm tree must be checked again.
   bool check_and_build(bool is_first) {
     auto build_lock = take_build_lock(all_, writer_ ? &*cache_ : nullptr, name_, label_);
     const auto use = [&] {
-      use_lock_ = on_cache("lock", [name = name_](const Cache& cache) { return cache.use(name); });
+      use_lock_ = cache_->run_step(all_, "lock", [name = name_](const Cache& cache) { return cache.use(name); });
       build_lock.reset();  // other jobs on a warm node need not wait for this one's cold nodes
     };
     use_lock_.reset();
@@ -183,7 +184,7 @@ class Stager {
 
     EntryBuilder builder(all_, *sources_, *cache_, findings_,
                          {.options = options_, .cores = cores_, .label = label_, .request = request_key()});
-    if (early_.open && is_first) let_reading_begin(builder);
+    if (handoff_ != nullptr && is_first) publish_reader(builder);
     copied_from_ = builder.run();
     all_.together([&] {
       if (own > Finding::warm) use();
@@ -193,14 +194,13 @@ class Stager {
 
   [[nodiscard]] Finding look_at_entry() const {
     const Span span("staging", "check cache");
-    if (!on_cache("stat", [name = name_](const Cache& cache) { return status_of(cache.folder_of(name)); })) {
-      return Finding::cold;
-    }
+    const auto exists = [name = name_](const Cache& cache) { return status_of(cache.folder_of(name)); };
+    if (!cache_->run_step(all_, "stat", exists)) return Finding::cold;
     const auto damage = all_.run_io([cache = *cache_, name = name_, options = options_, cores = cores_,
                                      request = request_key()](Activity& activity) {
       run_on_cores(cores);
       auto found = cache.find_damage(name, options.verify, options.threads, activity);
-      if (!found && options.unpack != Unpack::never) found = cache.adopt(name, request, activity);
+      if (!found && options.unpack != Unpack::never) found = cache.find_lfs_pointer(name, request, activity);
       if (found && cache.is_local() && !cache.find_user(name, activity)) cache.remove(name, activity);
       return found;
     });
@@ -209,33 +209,41 @@ class Stager {
     return Finding::damaged;
   }
 
-  void let_reading_begin(EntryBuilder<>& builder) const {
+  /// Gives each cold disk a catalog, and publishes a reader: on all ranks, or else on none, with a warning. Collective.
+  void publish_reader(EntryBuilder<>& builder) const {
+    const std::string token = all_.all_gather(builder.token())[own_writer()];
+    TreeAddress address = this->address();
+    std::shared_ptr<void> hold;
+    all_.together([&] {
+      if (findings_[own_writer()] != Finding::cold) return;
+      address.unfinished = cache_->pending_entry(name_, token).path() / "tree";
+      address.catalog = cache_->pending_entry(name_, token + "-catalog").path();
+      hold = hold_catalog(address.catalog);
+    });
     const bool is_repair = std::ranges::count(findings_, Finding::damaged) > 0;
-    if (const std::string reason = is_repair ? "a cached one is damaged" : builder.write_catalogs(); !reason.empty()) {
+    const std::string obstacle = is_repair ? "a cached one is damaged" : builder.write_catalogs(address.catalog);
+    if (!obstacle.empty()) {
       if (all_.rank() == 0)
-        all_.log().write(LogLevel::warning, concat("waiting for the whole tree of ", label_, ", since ", reason));
+        all_.log().write(LogLevel::warning, concat("waiting for the whole tree of ", label_, ", since ", obstacle));
       return;
     }
-    std::string own;
-    if (findings_[static_cast<std::size_t>(all_.rank())] == Finding::cold) {
-      put_text(own, builder.unfinished().filename().native());
-      put_text(own, builder.catalog().filename().native());
-    }
-    const std::string writers = all_.all_gather(own)[own_writer()];
-    TreeAddress address = this->address();
-    if (WireReader names(writers); !names.empty()) {
-      address.unfinished = builder.unfinished().parent_path() / names.text() / "tree";
-      address.catalog = builder.catalog().parent_path() / names.text();
-      address.owns_catalog = writer_;
-    }
-    builder.cleaning_up_after_failure([&] { all_.together([&] { early_.open(address); }); });
-    builder.keep_catalog_after_failure();
-    early_.begin();
+    std::shared_ptr<const TreeReader<>> reader;
+    all_.together([&] { reader = std::make_shared<const TreeReader<>>(address, handoff_->log); });
+    handoff_->catalog_hold = std::move(hold);
+    handoff_->publish(std::move(reader));
+    all_.log().write(LogLevel::debug, concat("the files of ", label_, " can be read while it is staged"));
+  }
+
+  /// The catalog is removed with the last hold on it. On a local disk that is a shared lock, which reclaim() respects.
+  [[nodiscard]] std::shared_ptr<void> hold_catalog(const fs::path& path) const {
+    if (cache_->is_local()) return std::make_shared<FileLock>(FileLock::share(path));
+    return writer_ ? on_release(all_, [path](Activity& activity) { watched::remove_all(activity, path); }) : nullptr;
   }
 
   void check_result(const Staged& staged) const {
-    if (early_.check) all_.together([&] { early_.check(*staged.manifest); });
-    sources_->warn_of_vain_patterns(staged.reused || copied_from_, label_);
+    if (handoff_ != nullptr && handoff_->reader)
+      all_.together([&] { handoff_->reader->require_same(*staged.manifest); });
+    sources_->warn_of_unmatched_patterns(staged.reused || copied_from_, label_);
     if (all_.any(staged.manifest->header().files > 0)) return;
     all_.together([&] {
       if (!options_.include.empty()) fail("no file is left by --include ", join_some(options_.include));
@@ -264,18 +272,10 @@ class Stager {
                copied_from_ ? ", from the tree of " + all_.topology().name_of(*copied_from_) : ""));
   }
 
-  /// One watched step on this rank's cache.
-  template <class Work>
-  std::invoke_result_t<Work, const Cache&> on_cache(const char* call, Work work) const {
-    return all_.run_io([call, work, cache = *cache_](Activity& activity) {
-      return activity.step(call, cache.root().native(), [&] { return work(cache); });
-    });
-  }
-
   const Call& all_;
   Request request_;
   StageOptions options_;
-  EarlyReading early_;
+  ReaderHandoff* handoff_;
   std::string label_ = request_.label();
   std::string recipe_ = Recipe{request_, options_, shard()}.encode();
   Clock::time_point start_ = Clock::now();

@@ -27,77 +27,63 @@ FileList::Gather gather_from_nodes(Context& context) {
   };
 }
 
-/// stage(), which also says where a TreeReader finds the tree and its source.
-template <class = WhenUsed>
-std::pair<StagedData, TreeAddress> stage_for_job(Context& context, const std::vector<fs::path>& sources,
-                                                 const StageOptions& options) {
-  const CallLog log(context.log, options.on_log);
-  const MpiCall call(context, stage_call_name(sources, options), options.stall_timeout, &log);
-  StageOptions own = options;
-  if (own.scratch.empty()) own.scratch = context.scratch_option;
-  Staged staged = stage_together(call.cancelled_by(options.stop), sources, own);
-  context.at_end.emplace_back([&context, staged, remove = options.remove_at_end]() mutable {
-    release(staged, remove, context.log, context.stall_timeout);
-  });
-  StagedData data = result_of(staged, nullptr, gather_from_nodes(context));
-  if (data.is_shard()) context.shard_files = data.files().size();
-  return {std::move(data), staged.address};
+inline StageOptions with_job_defaults(StageOptions options, const Context& context) {
+  if (options.scratch.empty()) options.scratch = context.scratch_option;
+  return options;
 }
 
 }  // namespace detail
 
 template <class Lazy>
-StagedData stage(const Job& job, const std::vector<std::filesystem::path>& sources, const StageOptions& options) {
-  return detail::stage_for_job<Lazy>(job.context(), sources, options).first;
+StagedData stage(const Job& job, const StageSources& sources, const StageOptions& options) {
+  using namespace detail;
+  Context& context = job.context();
+  const CallLog log(context.log, options.on_log);
+  const MpiCall call(context, stage_call_name(sources.paths, options), options.stall_timeout, &log);
+  Staged staged =
+      stage_together<Lazy>(call.cancelled_by(options.stop), sources.paths, with_job_defaults(options, context));
+  context.at_end.emplace_back([&context, staged, remove = options.remove_at_end]() mutable {
+    release(staged, remove, context.log, context.stall_timeout);
+  });
+  StagedData data = result_of(staged, nullptr, gather_from_nodes(context));
+  if (data.is_shard()) context.shard_files = data.files().size();
+  return data;
 }
 
 template <class Lazy>
-PendingStage stage_in_background(const Job& job, const std::vector<std::filesystem::path>& sources,
-                                 const StageOptions& options) {
+PendingStage stage_in_background(const Job& job, const StageSources& sources, const StageOptions& options) {
   using namespace detail;
   Context& context = job.context();
-  const MpiCall call(context, stage_call_name(sources, options), options.stall_timeout);
-  call.agree("stage_in_background");
+  const MpiCall call(context, stage_call_name(sources.paths, options), options.stall_timeout);
+  const auto background =
+      std::make_shared<BackgroundStage<Lazy>>(call, sources.paths, with_job_defaults(options, context));
+  context.before_end.emplace_back([background] { background->end(); });
+  context.at_end.emplace_back([background] { background->end_and_release(); });
 
   if (call.any(!context.threads_may_call_mpi)) {
-    if (context.topology.is_global_master()) {
-      CallLog(context.log, options.on_log)
-          .write(LogLevel::warning, "waiting for the whole tree, since MPI runs below MPI_THREAD_MULTIPLE");
-    }
-    const auto staged = stage_for_job<Lazy>(context, sources, options);
-    const StagedData& data = staged.first;
-    const auto reader = std::make_shared<const TreeReader<Lazy>>(staged.second, context.log);
-    return {data.files(), [reader](std::string_view name) { return reader->read(name); },
-            [data] { return StagedData(data); }};
+    background->run([&](const LogSink& log, const StageOptions& own, ReaderHandoff*) {
+      if (call.rank() == 0)
+        log.write(LogLevel::warning, "waiting for the whole tree, since MPI runs below MPI_THREAD_MULTIPLE");
+      const MpiCall foreground(context, call.name(), call.timeout(), &log);
+      return stage_together(foreground.cancelled_by(own.stop), sources.paths, own);
+    });
+  } else {
+    const auto duplicate = [](const Comm& comm) { return comm ? Comm::duplicate(comm.get()) : Comm(); };
+    const auto comms = std::make_shared<MpiCall::BackgroundComms>(
+        MpiCall::BackgroundComms{duplicate(context.world), duplicate(context.node), duplicate(context.masters)});
+    background->start([&context, comms, sources, name = call.name(), timeout = call.timeout()](
+                          const LogSink& log, const StageOptions& own, ReaderHandoff* handoff) {
+      const MpiCall staging(context, name, timeout, log, *comms);
+      return stage_together(staging.cancelled_by(own.stop), sources.paths, own, handoff);
+    });
   }
 
-  const auto duplicate = [](const Comm& comm) { return comm ? Comm::duplicate(comm.get()) : Comm(); };
-  const auto comms = std::make_shared<MpiCall::BackgroundComms>(
-      MpiCall::BackgroundComms{duplicate(context.world), duplicate(context.node), duplicate(context.masters)});
-  const auto work = [&context, comms, sources, name = call.name(), timeout = call.timeout()](
-                        const LogSink& log, const StageOptions& given, const EarlyReading& early) {
-    const MpiCall own(context, name, timeout, log, *comms);
-    return stage_together(own.cancelled_by(given.stop), sources, given, early);
-  };
-  StageOptions own = options;
-  if (own.scratch.empty()) own.scratch = context.scratch_option;
-  const auto background = std::make_shared<BackgroundStage<Lazy>>(context.log, own, call.timeout(), work);
-  context.before_end.emplace_back([background] { background->end(); });
-  context.at_end.emplace_back([&context, background, remove = options.remove_at_end] {
-    if (auto& staged = background->end()) release(*staged, remove, context.log, context.stall_timeout);
-  });
-
-  const auto reader = background->reader([&] { call.keep_in_touch(false); });
+  const auto reader = background->reader(call);
   const FileList::Gather gather = gather_from_nodes(context);
-  const auto wait = [&context, gather, sources, pending = std::weak_ptr(background),
-                     name = "the wait for the " + call.name()] {
+  const auto wait = [&context, gather, pending = std::weak_ptr(background), name = background->wait_name] {
     const auto waited_for = pending.lock();
     if (!waited_for) fail(name, " was called after the job had ended");
-    const MpiCall waiting(context, name);
-    waiting.agree("the wait for staging");
-    const Staged& staged = waited_for->result([&] { waiting.keep_in_touch(false); });
-    waited_for->repair(waiting, sources);
-    return result_of(staged, nullptr, gather);
+    return result_of(waited_for->wait(MpiCall(context, name)), nullptr, gather);
   };
   FileList files = files_of(reader, gather);
   if (files.is_shard()) context.shard_files = files.size();
@@ -105,8 +91,8 @@ PendingStage stage_in_background(const Job& job, const std::vector<std::filesyst
 }
 
 #ifdef DDPNODE_PRECOMPILED
-template StagedData stage(const Job&, const std::vector<std::filesystem::path>&, const StageOptions&);
-template PendingStage stage_in_background(const Job&, const std::vector<std::filesystem::path>&, const StageOptions&);
+template StagedData stage(const Job&, const StageSources&, const StageOptions&);
+template PendingStage stage_in_background(const Job&, const StageSources&, const StageOptions&);
 #endif
 
 DDPNODE_INLINE std::filesystem::path scratch(const Job& job) {

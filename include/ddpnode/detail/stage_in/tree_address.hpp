@@ -62,7 +62,6 @@ struct TreeAddress {
   bool is_local = true;
   bool is_shard = false;
   Seconds timeout = usual_stall_timeout;
-  bool owns_catalog = false;  ///< whether this rank has written it. Not encoded
 
   [[nodiscard]] std::string encode() const {
     std::string bytes;

@@ -53,7 +53,8 @@ class TreeReader {
     } catch (const TreeDamage& damage) {
       return read_despite(damage, own, *index, meanwhile);
     }
-    if (address_.is_local) ::utimensat(AT_FDCWD, address_.catalog.c_str(), nullptr, 0);  // so that staging gives way
+    if (address_.is_local)
+      ::utimensat(AT_FDCWD, address_.catalog.c_str(), nullptr, 0);  // staging then slows its own reads
     return read_source(own, *index, meanwhile);
   }
 
@@ -83,7 +84,7 @@ class TreeReader {
 
     pid_t process = ::getpid();
     LogSink log;
-    std::atomic<bool> knows_of_damage = false;
+    std::atomic<bool> has_warned = false;
     std::mutex mutex;
     std::shared_ptr<const Manifest> manifest;
     std::shared_ptr<const Catalog> catalog;
@@ -153,8 +154,8 @@ class TreeReader {
   std::string read_despite(const TreeDamage& damage, Opened& own, std::size_t index, const Meanwhile& meanwhile) const {
     const std::string problem = concat("the tree ", address_.tree, " is damaged: ", damage.what());
     const fs::path entry = address_.tree.parent_path();
-    watching(own, entry, [entry] { Baseline::forget(entry); }, meanwhile);
-    if (!own.knows_of_damage.exchange(true))
+    watching(own, entry, [entry] { Baseline::invalidate(entry); }, meanwhile);
+    if (!own.has_warned.exchange(true))
       own.log.write(LogLevel::warning, problem + ". wait() or the next staging repairs it");
     if (address_.recipe.empty()) fail(problem);
     try {

@@ -25,19 +25,18 @@ struct Staged {
   [[nodiscard]] fs::path tree() const { return cache.tree_of(name); }
 };
 
-/// Runs `withdraw(activity)` when the last copy of the result is destroyed, unless that is in the child of a fork.
+/// Runs `work(activity)` when the last copy of the result is destroyed, unless that is in the child of a fork.
 template <class = WhenUsed>
-std::shared_ptr<void> withdrawal(const Call& call, std::function<void(Activity&)> withdraw) {
-  return {nullptr,
-          [log = call.log(), timeout = call.timeout(), withdraw = std::move(withdraw), owner = ::getpid()](void*) {
+std::shared_ptr<void> on_release(const Call& call, std::function<void(Activity&)> work) {
+  return {nullptr, [log = call.log(), timeout = call.timeout(), work = std::move(work), owner = ::getpid()](void*) {
             if (::getpid() != owner) return;
-            if (const auto failure = failure_of([&] { run_watched(log, timeout, withdraw); })) {
+            if (const auto failure = failure_of([&] { run_watched(log, timeout, work); })) {
               log.write(LogLevel::warning, *failure);
             }
           }};
 }
 
-/// Runs `claim(activity)`. A disk that is too full for a claim can still be read, so that earns only a warning.
+/// Runs `claim(activity)`. A disk that is too full for a claim can still be read, so that is only a warning.
 template <class = WhenUsed>
 void claim_or_warn(const Call& call, const std::function<void(Activity&)>& claim) {
   try {
@@ -51,28 +50,23 @@ void claim_or_warn(const Call& call, const std::function<void(Activity&)>& claim
 /// Every rank looks for itself. Not collective.
 template <class = WhenUsed>
 void open_tree(const Call& call, Staged& staged) {
-  const auto on_tree = [&](const char* step, auto work) {
-    return call.run_io([step, work, cache = staged.cache, name = staged.name](Activity& activity) {
-      return activity.step(step, cache.root().native(), [&] { return work(cache, name); });
-    });
-  };
   // A network file system may remember "not found" for a while.
   for (const auto start = Clock::now(); !staged.cache.is_local() && since(start) < Seconds(90);
        call.rest(Seconds(0.1))) {
-    if (on_tree("stat", [](const Cache& cache, const auto& name) { return status_of(cache.tree_of(name)); })) break;
+    if (staged.cache.run_step(call, "stat", [tree = staged.tree()](const Cache&) { return status_of(tree); })) break;
   }
   if (staged.is_writer && !staged.cache.is_local()) {
     const Claims claims = claims_on(staged.tree());
     claim_or_warn(call, [claims, token = call.job_id()](Activity& activity) { claims.add_process(token, activity); });
     staged.holds.push_back(
-        withdrawal(call, [claims, token = call.job_id()](Activity& activity) { claims.withdraw(token, activity); }));
+        on_release(call, [claims, token = call.job_id()](Activity& activity) { claims.withdraw(token, activity); }));
   }
-  staged.manifest = on_tree("open", [](const Cache& cache, const auto& name) {
+  staged.manifest = staged.cache.run_step(call, "open", [name = staged.name](const Cache& cache) {
     const File tree(cache.tree_of(name), O_RDONLY | O_DIRECTORY);
     return std::make_shared<const Manifest>(cache.manifest_of(name));
   });
   if (!staged.is_writer) return;
-  staged.holds.push_back(on_tree("lock", [](const Cache& cache, const auto& name) {
+  staged.holds.push_back(staged.cache.run_step(call, "lock", [name = staged.name](const Cache& cache) {
     cache.mark_used(name);
     return cache.use(name);
   }));
@@ -96,7 +90,7 @@ void link_everywhere(const Call& call, Staged& staged, const fs::path& path) {
   const std::string& token = call.job_id();
   call.together([&] {
     if (!staged.is_writer && !call.masters().is_member()) return;
-    staged.holds.push_back(withdrawal(call, [link, token](Activity& activity) { link.withdraw(token, activity); }));
+    staged.holds.push_back(on_release(call, [link, token](Activity& activity) { link.withdraw(token, activity); }));
     claim_or_warn(call, [link, token](Activity& activity) {
       link.claim(activity, [&](const Claims& claims) { claims.add_process(token, activity); });
     });
@@ -109,9 +103,8 @@ void link_everywhere(const Call& call, Staged& staged, const fs::path& path) {
 /// What unpacking has warned of, and the files that programs have added. Every use repeats it. Not collective.
 template <class = WhenUsed>
 void warn_of_content(const Call& call, const Staged& staged, const std::string& label) {
-  const auto [warnings, added] = call.run_io([cache = staged.cache, name = staged.name](Activity& activity) {
-    return activity.step("read", cache.root().native(),
-                         [&] { return std::pair(cache.warnings_of(name), Baseline::of(cache.folder_of(name)).added); });
+  const auto [warnings, added] = staged.cache.run_step(call, "read", [name = staged.name](const Cache& cache) {
+    return std::pair(cache.warnings_of(name), Baseline::of(cache.folder_of(name)).added);
   });
   // The nodes' trees are the same, unless they are shards.
   if (call.rank() == 0 || staged.address.is_shard) {

@@ -17,12 +17,12 @@ Listing list_warm_tree(const Source& disk, const fs::path& tree, const Manifest&
   std::map<std::uint64_t, std::string_view> first_names;  // by inode, of the files that have several
   constexpr std::size_t batch = 4096;
   for (std::size_t first = 0; first < manifest.header().records; first += batch) {
-    struct Found {
+    struct FileOnDisk {
       Identity identity{.mode = S_IFDIR};
       std::string target;
       bool has_other_names = false;
     };
-    std::vector<Found> found(std::min(batch, manifest.header().records - first));
+    std::vector<FileOnDisk> found(std::min(batch, manifest.header().records - first));
     parallel_for(found.size(), threads, [&](std::size_t at) {
       const TreeRecord record = manifest[first + at];
       const std::string path = tree / record.path;
@@ -33,7 +33,7 @@ Listing list_warm_tree(const Source& disk, const fs::path& tree, const Manifest&
       if (!identity || !status || identity->size != record.size) fail(record.path, " has changed since it was staged");
       found[at] = {*identity, "", status->st_nlink > 1};
     });
-    for (std::size_t index = first; const Found& one : found) {
+    for (std::size_t index = first; const FileOnDisk& one : found) {
       const TreeRecord record = manifest[index++];
       ListedFile file{record.path, one.identity, one.target, 0, record.listed};
       if (one.has_other_names) {

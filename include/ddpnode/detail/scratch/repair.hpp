@@ -50,7 +50,7 @@ inline void put_back(const fs::path& folder, const fs::path& sound, const fs::pa
 
 /// `sound` is a new entry of the same source, and is left incomplete. Needs the build lock.
 template <class = WhenUsed>
-void mend_entry(const fs::path& entry, const fs::path& sound, std::size_t threads, Activity& activity) {
+void repair_entry(const fs::path& entry, const fs::path& sound, std::size_t threads, Activity& activity) {
   const Manifest manifest =
       activity.step("read", sound.native(), [&] { return Manifest::open(sound / "manifest", false); });
   if (make_folders_writable(entry / "tree", manifest, activity)) {
