@@ -1,7 +1,6 @@
 #undef _FORTIFY_SOURCE  // it defines pread itself
 #include "faults.hpp"
 
-#include <malloc.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -37,9 +36,7 @@ extern "C" int fsync(int descriptor) {
 }
 
 void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
-  void* const memory = bytes < faults::too_much_memory ? std::malloc(bytes) : nullptr;
-  raise_to(faults::peak_heap_bytes, faults::heap_bytes += static_cast<std::int64_t>(::malloc_usable_size(memory)));
-  return memory;
+  return bytes < faults::too_much_memory ? std::malloc(bytes) : nullptr;
 }
 
 void* operator new(std::size_t bytes) {
@@ -47,10 +44,6 @@ void* operator new(std::size_t bytes) {
   throw std::bad_alloc();
 }
 
-void operator delete(void* memory) noexcept {
-  faults::heap_bytes -= static_cast<std::int64_t>(::malloc_usable_size(memory));
-  std::free(memory);
-}
-
+void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t) noexcept { operator delete(memory); }
 void operator delete(void* memory, const std::nothrow_t&) noexcept { operator delete(memory); }

@@ -14,9 +14,6 @@ inline std::atomic<int> read_error{0};
 /// Allocations of this size or more fail.
 inline std::atomic<std::size_t> too_much_memory{SIZE_MAX};
 
-inline std::atomic<std::int64_t> heap_bytes{0};
-inline std::atomic<std::int64_t> peak_heap_bytes{0};
-
 /// The most that a file has grown by before an fsync.
 inline std::atomic<std::int64_t> largest_sync{0};
 

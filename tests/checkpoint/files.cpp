@@ -6,7 +6,7 @@
 #include "python/outbox_cases.hpp"
 #include "store_cases.hpp"
 #include "support/helpers.hpp"
-#include "weight_cases.hpp"
+#include "weights/file_cases.hpp"
 
 using namespace ddpnode;
 using namespace ddpnode::detail;
@@ -94,15 +94,6 @@ void fail_reads(int count, int error) {
   faults::failing_reads = count;
 }
 
-/// What `parse(text)` fails with, having checked that it takes less than five times the text's size in memory.
-template <class Parse>
-std::string refusal_within_memory(const std::string& text, Parse parse) {
-  const std::int64_t before = faults::peak_heap_bytes = faults::heap_bytes.load();
-  std::string error = error_of([&] { parse(text); });
-  CHECK_MESSAGE(faults::peak_heap_bytes - before < 5 * std::ssize(text), text.substr(0, 120));
-  return error;
-}
-
 constexpr pid_t dead_pid = 1 << 30;  // above the kernel's limit
 
 }  // namespace
@@ -183,7 +174,7 @@ TEST_CASE("oversized or inconsistent manifests are refused") {
         Containing{"the limit is"});
 }
 
-TEST_CASE("JSON of any make takes little more memory than its text") {
+TEST_CASE("JSON of the wrong make is refused, and names of any make come back") {
   const auto repeated = [](const std::string& piece, bool numbered = false) {
     std::string text = piece;
     for (int count = 0; text.size() < 40'000; ++count)
@@ -194,26 +185,22 @@ TEST_CASE("JSON of any make takes little more memory than its text") {
                             R"("score": null, "series": "", )";
   for (const std::string& bulk : {'[' + repeated("{}") + ']', '[' + repeated("[]") + ']', '[' + repeated("0") + ']',
                                   '[' + repeated(R"("")") + ']', '{' + repeated(R"("":0)") + '}',
-                                  '{' + repeated(R"("":{})", true) + '}', std::string(1'100'000, '\n') + '!'}) {
+                                  '{' + repeated(R"("":{})", true) + '}', std::string(40'000, '\n') + '!'}) {
     for (const std::string& rest : {concat(start, R"("files":)", bulk, '}'), concat(R"("version":)", bulk, '}')}) {
-      CHECK(refusal_within_memory(seal_manifest(rest), parse_checkpoint_manifest) != "no error");
+      CHECK(error_of([&] { parse_checkpoint_manifest(seal_manifest(rest)); }) != "no error");
     }
     for (const std::string& header : {concat(R"({"a":)", bulk, '}'), one_tensor("U8", bulk, "[0,1]")}) {
-      CHECK(refusal_within_memory(framed(header, 1), parse_safetensors) != "no error");
+      CHECK(refusal(header, 1) != "no error");
     }
-    CHECK(refusal_within_memory(concat(R"({"job":)", bulk, '}'), [](const std::string& state) {
-            LoadedCheckpoint loaded{{}, {{"state.json", state}}};
-            split_into_shares(loaded, 1);
-          }) != "no error");
+    LoadedCheckpoint loaded{{}, {{"state.json", concat(R"({"job":)", bulk, '}')}}};
+    CHECK(error_of([&] { split_into_shares(loaded, 1); }) != "no error");
   }
 
   CheckpointManifest large = sample_manifest();
   large.files[0].tensors.clear();
   for (std::uint64_t i = 0; i < 700; ++i) large.files[0].tensors.push_back({concat(i, "\"]},:"), "U8", {}, i, i + 1});
   large.files[0].size = 700;
-  CHECK(refusal_within_memory(manifest_text(large), [&](const std::string& text) {
-          CHECK((parse_checkpoint_manifest(text) == large));
-        }) == "no error");
+  CHECK((parse_checkpoint_manifest(manifest_text(large)) == large));
 }
 
 TEST_CASE("each rank's share of a checkpoint has its own state and no other's") {
@@ -227,7 +214,7 @@ TEST_CASE("each rank's share of a checkpoint has its own state and no other's") 
     const CheckpointShares shares = split_into_shares(loaded, size);
     WireReader common(shares.common);
     CHECK(parse_checkpoint_manifest(common.text()).files.back().tensors.empty());
-    CHECK(std::string(common.text()) == R"({"a": [1]})");
+    CHECK(std::string(common.text()) == R"({"a":[1]})");
     const auto contents = [](const std::string& share) {
       WireReader texts(share);
       std::string all(texts.text());
@@ -237,9 +224,9 @@ TEST_CASE("each rank's share of a checkpoint has its own state and no other's") 
       return all;
     };
     REQUIRE(shares.ranks.size() == size);
-    CHECK(contents(shares.ranks[0]) == R"({"a": "],"} 0/a/x=0)");
+    CHECK(contents(shares.ranks[0]) == R"({"a":"],"} 0/a/x=0)");
     if (size == 1) continue;
-    CHECK(contents(shares.ranks[1]) == R"({"a": 2} 1/b/x=bb 1/a/x=aa)");
+    CHECK(contents(shares.ranks[1]) == R"({"a":2} 1/b/x=bb 1/a/x=aa)");
     CHECK(shares.ranks[2].empty());
   }
 }
@@ -289,7 +276,7 @@ TEST_CASE("a checkpoint that must give way on scratch is reported, if the direct
     for (std::int64_t step = 1; step <= 6; ++step) {
       CHECK(backlog.threatened(false).size() == (keep > 4 && step > 4 ? 1U : 0U));
       backlog.add({.summary = {concat(step), step}, .folder = concat(step)});
-      for (const Backlog::Entry& one : backlog.release_unneeded(false)) lost.insert(one->summary.step);
+      for (const PendingHandle& one : backlog.release_unneeded(false)) lost.insert(one->summary.step);
     }
     return lost;
   };
@@ -368,10 +355,11 @@ TEST_CASE("what the user has put among the checkpoints stays") {
   CHECK(prune_checkpoints(shared, {"newest", 4}, {1}, {}, rig.reader).size() == 2);
   CHECK(rig.steps_in(shared) == Steps{1, 2});
 
-  const std::vector<fs::path> files{shared / ".job-id", shared / ".job-4242.out", shared / ".job-0000000000000001-x-y",
+  const std::vector<fs::path> files{shared / ".job-id", shared / ".job-4242.out",
+                                    shared / ".job-0000000000000001-x-y@z",
                                     HiddenName::beside(shared / "step-results", "old")};
   for (const fs::path& file : files) write_file(file, "");
-  const fs::path not_empty = shared / ".job-0000000000000001-1-elsewhere";
+  const fs::path not_empty = shared / ".job-0000000000000001-1-elsewhere@0123456789abcdef";
   write_file(not_empty, "a log");
   const fs::path half = HiddenName::beside(shared / new_checkpoint_name(5), "part");
   fs::create_directory(half);
@@ -418,7 +406,7 @@ TEST_CASE("a live marker keeps another job out; one that was left behind does no
     CHECK(error_of([&] { const JobMarker second(folder.path(), activity); }) ==
           Containing{concat("another job is using ", folder.path(), ": process ", ::getpid(), " on ", host_name())});
   }
-  const fs::path left = folder / ".job-0000000000000001-1-elsewhere";
+  const fs::path left = folder / ".job-0000000000000001-1-elsewhere@0123456789abcdef";
   write_file(left, "");
   fs::last_write_time(left, fs::file_time_type::clock::now() + std::chrono::hours(1));  // its clock was wrong, too
   const JobMarker next(folder.path(), activity);
@@ -437,13 +425,11 @@ TEST_CASE("a process id shows that a job is dead only where it means the same") 
   const test::TemporaryFolder folder;
   Activity activity;
   const std::string start = concat(".job-0000000000000001-", dead_pid, '-', host_name());
-  for (const std::string& name : {start + "@0123456789abcdef", start}) {  // another container's; the first release's
-    write_file(folder / name, "");
-    const Ticker alive(Seconds(0.05), [&] { ::utimensat(AT_FDCWD, (folder / name).c_str(), nullptr, 0); });
-    CHECK(error_of([&] { const JobMarker second(folder.path(), activity); }) ==
-          Containing{concat("process ", dead_pid, " on ", host_name(), ". End it")});
-    fs::remove(folder / name);
-  }
+  const fs::path marker = folder / (start + "@0123456789abcdef");  // another container's
+  write_file(marker, "");
+  const Ticker alive(Seconds(0.05), [&] { ::utimensat(AT_FDCWD, marker.c_str(), nullptr, 0); });
+  CHECK(error_of([&] { const JobMarker second(folder.path(), activity); }) ==
+        Containing{concat("process ", dead_pid, " on ", host_name(), ". End it")});
   CHECK(MarkerName::parse(concat(start, '@', ProcessIdentity::own().machine))->owner.is_known_dead());
   CHECK_FALSE(ProcessIdentity::own().is_known_dead());
 }

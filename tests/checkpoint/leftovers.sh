@@ -59,18 +59,11 @@ on_scratch "15 20 25"
 cache clean --discard-checkpoints $S/bare
 on_scratch "15 20 25"
 
-step "the first release noted no directory and took no lock: naming the directory makes up for both"
+step "the first release noted no directory: naming the directory makes up for that"
 on node0 find /mnt/scratch -name '*.directories' -delete
 copy_home 20
 cache clean
 contains out 'step-000000020-.*kept: perhaps the only copy: name its checkpoint directory'
-marker=$BACKING/run/.job-0000000000000001-1-node0
-touch "$marker"
-while [[ ! -e ended ]]; do touch "$marker" && sleep 0.2; done &
-cache clean --discard-checkpoints $S/run
-touch ended
-wait $!
-rm "$marker"
 on_scratch "15 20 25"
 ln -s $S/run alias
 cache clean alias

@@ -1,7 +1,7 @@
 // A safetensors file is refused, or its tensors lie inside it and survive being written again.
 // As weights, they fit a model of the same names.
 #include <cstdlib>
-#include <ddpnode/detail/checkpoint/weight_files.hpp>
+#include <ddpnode/detail/weights/weight_files.hpp>
 
 namespace {
 

@@ -1,6 +1,6 @@
 // An index of shards is refused, or each of its shards lies below its folder.
 #include <cstdlib>
-#include <ddpnode/detail/checkpoint/weight_index.hpp>
+#include <ddpnode/detail/weights/weight_index.hpp>
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   std::map<std::string, std::string> shards;

@@ -35,7 +35,8 @@ BUILT_ON = {
     "scratch": {"source"},
     "stage_in": {"scratch"},
     "stage_out": {"cluster"},
-    "checkpoint": {"scratch", "stage_out"},
+    "weights": {"unpack", "stage_out", "JSON"},
+    "checkpoint": {"scratch", "weights"},
     "images": {"base", "image codecs"},
     "transport": {"mpi", "LibTorch", "CUDA"},
     "optim": {"transport"},
@@ -53,7 +54,7 @@ OUT_OF_REACH = {
     **dict.fromkeys(["pack", "stage_alone", "stage_options", "stage_out", "staged_data"], {"MPI", "LibTorch"}),
     **dict.fromkeys(["remote", "image_files", "image_options"], {"MPI", "LibTorch"}),
     "staging": {"JSON", "LibTorch"},
-    "ddp": {"unpack", "scratch", "stage_out", "checkpoint"},
+    "ddp": {"unpack", "scratch", "stage_out", "weights", "checkpoint"},
 }
 
 

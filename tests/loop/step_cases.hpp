@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/optim/fused_step.hpp>
-#include <ddpnode/detail/state/download.hpp>
+#include <ddpnode/detail/state/host_copier.hpp>
 #include <transport/fake_nccl.hpp>
 #include <transport/helpers.hpp>
 
@@ -207,16 +207,16 @@ TEST_CASE("checkpoints pass between any numbers of ranks, sharded or not, fused 
   CHECK(test::same_bits(train(ranks(), "broken", 4, true, true), train(ranks(), "unbroken", 4, true, true)));
 }
 
-TEST_CASE("a download through small buffers keeps every byte") {
+TEST_CASE("a copy to the host through small buffers keeps every byte") {
   const torch::Tensor matrix = test::random({50, 30}, 0);
   const std::vector tensors{matrix.t(), matrix[7], torch::zeros({0}), matrix.gt(0), test::random({}, 1, torch::kHalf)};
-  ddpnode::detail::Download download(torch::kCPU, 1001);
+  ddpnode::detail::HostCopier copier(torch::kCPU, 1001);
   std::vector<std::string> copies(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     copies[i].resize(tensors[i].nbytes());
-    download.add(tensors[i], copies[i].data());
+    copier.add(tensors[i], copies[i].data());
   }
-  download.finish();
+  copier.finish();
   for (std::size_t i = 0; i < tensors.size(); ++i) CHECK(copies[i] == test::bits_of(tensors[i]));
 }
 

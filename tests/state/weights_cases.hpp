@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/callbacks.hpp>
-#include <ddpnode/detail/checkpoint/safetensors.hpp>
+#include <ddpnode/detail/weights/safetensors.hpp>
 
 #include "support/shared_folder.hpp"
 #include "toy.hpp"

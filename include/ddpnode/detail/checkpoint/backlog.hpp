@@ -26,10 +26,11 @@ struct PendingCheckpoint {
   [[nodiscard]] std::string title() const { return concat("the checkpoint of step ", summary.step); }
 };
 
-/// Not thread-safe: the CheckpointWriter that owns it holds its lock for each call, and for each use of an Entry.
+using PendingHandle = std::shared_ptr<PendingCheckpoint>;
+
+/// Not thread-safe: the CheckpointWriter that owns it holds its lock for each call, and for each use of a handle.
 class Backlog {
  public:
-  using Entry = std::shared_ptr<PendingCheckpoint>;
   static constexpr int most_on_scratch = 4;  ///< beside the best, and those that are being read or written
 
   Backlog(std::size_t directories, Retention retention)
@@ -41,18 +42,19 @@ class Backlog {
 
   void add(PendingCheckpoint checkpoint) {
     entries_.push_back(std::make_shared<PendingCheckpoint>(std::move(checkpoint)));
-    std::ranges::sort(entries_, [](const Entry& a, const Entry& b) { return is_newer(a->summary, b->summary); });
+    std::ranges::sort(entries_,
+                      [](const PendingHandle& a, const PendingHandle& b) { return is_newer(a->summary, b->summary); });
   }
 
-  [[nodiscard]] Entry newest() const { return entries_.empty() ? nullptr : entries_.front(); }
-  [[nodiscard]] Entry in_memory() const {
+  [[nodiscard]] PendingHandle newest() const { return entries_.empty() ? nullptr : entries_.front(); }
+  [[nodiscard]] PendingHandle in_memory() const {
     return first([](const PendingCheckpoint& one) { return one.memory != nullptr; });
   }
-  [[nodiscard]] Entry next_for_scratch() const {
+  [[nodiscard]] PendingHandle next_for_scratch() const {
     return first([](const PendingCheckpoint& one) { return one.memory && !one.bypasses_scratch(); });
   }
   /// Newest first.
-  [[nodiscard]] Entry next_for(std::size_t directory) const {
+  [[nodiscard]] PendingHandle next_for(std::size_t directory) const {
     return first([&](const PendingCheckpoint& one) {
       const bool is_ready = one.has_folder() || (one.memory && one.bypasses_scratch());
       return is_ready && one.wanted && !one.safe_in.contains(directory);
@@ -60,25 +62,25 @@ class Backlog {
   }
 
   /// Those that are on their way, and that no directory has yet.
-  [[nodiscard]] std::vector<Entry> unsafe() const {
-    std::vector<Entry> found = entries_;
-    std::erase_if(found, [](const Entry& one) { return !one->wanted || !one->safe_in.empty(); });
+  [[nodiscard]] std::vector<PendingHandle> unsafe() const {
+    std::vector<PendingHandle> found = entries_;
+    std::erase_if(found, [](const PendingHandle& one) { return !one->wanted || !one->safe_in.empty(); });
     return found;
   }
 
   /// The newest, else the best, if no directory has it.
-  [[nodiscard]] Entry at_risk() const {
+  [[nodiscard]] PendingHandle at_risk() const {
     const std::set<std::string> vital = Retention{1, retention_.higher_is_better}.kept(summaries(false));
     return first([&](const PendingCheckpoint& one) { return vital.contains(one.summary.name) && one.safe_in.empty(); });
   }
 
   /// Those that a directory lacks and would keep, but that must give way to one more checkpoint, or with
   /// `short_of_space`, right now.
-  [[nodiscard]] std::vector<Entry> threatened(bool short_of_space) const {
+  [[nodiscard]] std::vector<PendingHandle> threatened(bool short_of_space) const {
     if (!short_of_space && asked_.keep == retention_.keep) return {};
     const auto kept = kept_of(short_of_space ? 1 : retention_.keep - 1);
-    std::vector<Entry> found = entries_;
-    std::erase_if(found, [&](const Entry& one) {
+    std::vector<PendingHandle> found = entries_;
+    std::erase_if(found, [&](const PendingHandle& one) {
       return !one->wanted || !one->has_folder() || kept.contains(one->summary.name);
     });
     return found;
@@ -86,11 +88,11 @@ class Backlog {
 
   /// Lets go of the copies that are no longer needed. Only whole checkpoints displace older ones. `short_of_space`
   /// spares just the newest whole one and the best. Returns those that are lost by it, against the user's retention.
-  std::vector<Entry> release_unneeded(bool short_of_space) {
+  std::vector<PendingHandle> release_unneeded(bool short_of_space) {
     const std::set<std::string> kept = kept_of(short_of_space ? 1 : retention_.keep);
     const std::set<std::string> asked_for = kept_of(asked_.keep);
-    std::vector<Entry> lost;
-    for (const Entry& one : entries_) {
+    std::vector<PendingHandle> lost;
+    for (const PendingHandle& one : entries_) {
       const bool is_displaced = one->is_whole() && !kept.contains(one->summary.name);
       const bool is_in_all_directories = one->safe_in.size() == directories_;
       if (is_displaced && one->readers == 0 && one->safe_in.empty() && asked_for.contains(one->summary.name))
@@ -100,7 +102,7 @@ class Backlog {
       if (!one->wanted && one->readers == 0) release_folder(*one);
     }
     // A kept one goes on displacing older ones, and the newest is remembered even if it is lost, to be reported.
-    std::erase_if(entries_, [&, latest = newest()](const Entry& one) {
+    std::erase_if(entries_, [&, latest = newest()](const PendingHandle& one) {
       const bool is_in_use = one->memory || one->has_folder() || one->readers > 0;
       return !is_in_use && !kept.contains(one->summary.name) && one != latest;
     });
@@ -119,14 +121,14 @@ class Backlog {
 
  private:
   template <class Test>
-  [[nodiscard]] Entry first(Test test) const {
-    const auto found = std::ranges::find_if(entries_, [&](const Entry& one) { return test(*one); });
+  [[nodiscard]] PendingHandle first(Test test) const {
+    const auto found = std::ranges::find_if(entries_, [&](const PendingHandle& one) { return test(*one); });
     return found == entries_.end() ? nullptr : *found;
   }
 
   [[nodiscard]] std::vector<CheckpointSummary> summaries(bool whole_only) const {
     std::vector<CheckpointSummary> all;
-    for (const Entry& one : entries_) {
+    for (const PendingHandle& one : entries_) {
       if (one->is_whole() || !whole_only) all.push_back(one->summary);
     }
     return all;
@@ -137,9 +139,9 @@ class Backlog {
   }
 
   std::size_t directories_;
-  Retention retention_;         // on scratch
-  Retention asked_;             // in the directories
-  std::vector<Entry> entries_;  // newest first
+  Retention retention_;                 // on scratch
+  Retention asked_;                     // in the directories
+  std::vector<PendingHandle> entries_;  // newest first
   std::vector<fs::path> discarded_;
 };
 

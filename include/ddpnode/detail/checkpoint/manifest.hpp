@@ -1,8 +1,8 @@
 // manifest.json, which says what a whole checkpoint holds. See docs/checkpoints.md.
 #pragma once
 
-#include <ddpnode/detail/checkpoint/safetensors.hpp>
 #include <ddpnode/detail/fs/hash.hpp>
+#include <ddpnode/detail/weights/safetensors.hpp>
 #include <optional>
 #include <set>
 #include <string>
@@ -50,9 +50,11 @@ inline bool is_plain_name(std::string_view name, bool allow_dots) {
 }
 
 /// A manifest's first line, which opens the JSON object and holds the checksum of the `rest`.
-inline std::string seal_of(std::string_view rest) { return concat(R"({"checksum": ")", checksum_of(rest), "\",\n"); }
+inline std::string checksum_line(std::string_view rest) {
+  return concat(R"({"checksum": ")", checksum_of(rest), "\",\n");
+}
 
-inline std::string seal_manifest(std::string_view rest) { return concat(seal_of(rest), rest); }
+inline std::string seal_manifest(std::string_view rest) { return concat(checksum_line(rest), rest); }
 
 /// `"a": 1, "b": 2`. The manifest has a line for each file, a layout that nlohmann::json does not offer.
 inline std::string members_text(std::initializer_list<std::pair<const char*, nlohmann::json>> members) {
@@ -78,11 +80,10 @@ inline std::string manifest_text(const CheckpointManifest& manifest) {
   return seal_manifest(concat(' ', format, ",\n ", summary, ",\n \"files\": [", lines, "]}\n"));
 }
 
-inline CheckpointFile checkpoint_file_from_json(JsonView value, std::int64_t ranks) {
-  const nlohmann::json fields = value.short_members({"name", "size", "xxh3", "rank"});
+inline CheckpointFile checkpoint_file_from_json(const nlohmann::json& fields, std::int64_t ranks) {
   CheckpointFile file{json_text(fields, "name"), static_cast<std::uint64_t>(json_count(fields, "size")),
                       json_text(fields, "xxh3"), json_count(fields, "rank"),
-                      entries_from_json(value.member("tensors"))};
+                      entries_from_json(json_member(fields, "tensors"))};
   if (!is_plain_name(file.name, true) || file.name == checkpoint_manifest_name) {
     fail("'", cut_to(file.name, 200), "' cannot be a file of a checkpoint");
   }
@@ -96,11 +97,9 @@ inline CheckpointFile checkpoint_file_from_json(JsonView value, std::int64_t ran
 }
 
 inline CheckpointManifest parse_checkpoint_manifest(std::string_view text) {
-  if (text.size() > max_header_bytes) fail("it is larger than ", max_header_bytes, " bytes");
   const std::size_t first_line = text.find('\n') + 1;
-  if (text.substr(0, first_line) != seal_of(text.substr(first_line))) fail("its checksum is wrong");
-  const JsonView whole = JsonView::of_object(text, 16);
-  nlohmann::json fields = whole.short_members({"format", "version"});
+  if (text.substr(0, first_line) != checksum_line(text.substr(first_line))) fail("its checksum is wrong");
+  const nlohmann::json fields = parse_json_object(text, 16);
   if (json_text(fields, "format") != "ddpnode-checkpoint") fail("its format is not ddpnode-checkpoint");
   const std::int64_t version = json_count(fields, "version");
   if (version > checkpoint_version) {
@@ -109,7 +108,6 @@ inline CheckpointManifest parse_checkpoint_manifest(std::string_view text) {
   }
   if (version < 1) fail("there is no format version 0");
 
-  fields = whole.short_members({"step", "time_us", "ranks", "score", "series"});
   CheckpointManifest manifest{json_count(fields, "step"), json_count(fields, "time_us"), json_count(fields, "ranks")};
   if (manifest.ranks < 1) fail("it has no ranks");
   if (const nlohmann::json& score = json_member(fields, "score"); !score.is_null()) {
@@ -118,12 +116,10 @@ inline CheckpointManifest parse_checkpoint_manifest(std::string_view text) {
   }
   manifest.series = json_text(fields, "series");
   std::set<std::string> names;
-  const JsonView files = whole.member("files");
-  if (!files.is_array()) fail("'files' is not an array");
-  files.for_each([&](const std::string&, JsonView file) {
+  for (const nlohmann::json& file : json_array(fields, "files")) {
     manifest.files.push_back(checkpoint_file_from_json(file, manifest.ranks));
     if (!names.insert(manifest.files.back().name).second) fail("it lists ", manifest.files.back().name, " twice");
-  });
+  }
   return manifest;
 }
 

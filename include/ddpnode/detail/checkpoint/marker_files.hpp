@@ -9,8 +9,7 @@
 
 namespace ddpnode::detail {
 
-/// ".job-<start>-<pid>-<host>@<machine>", with a start time of 16 hexadecimal digits. The first release wrote no
-/// "@<machine>", so only their age tells whether such a file's job is dead.
+/// ".job-<start>-<pid>-<host>@<machine>", with a start time of 16 hexadecimal digits.
 struct MarkerName {
   static constexpr std::string_view prefix = ".job-";
 
@@ -28,11 +27,10 @@ struct MarkerName {
     if (name.find('-') != 16 || !is_hex_number(name.substr(0, 16))) return std::nullopt;
     name.remove_prefix(17);
     const auto dash = name.find('-');
+    const auto at = name.rfind('@');
     const auto pid = parse_number<pid_t>(name.substr(0, dash));
-    if (dash == std::string_view::npos || !pid) return std::nullopt;
-    name.remove_prefix(dash + 1);
-    const auto at = std::min(name.rfind('@'), name.size());
-    return MarkerName{{std::string(name.substr(std::min(at + 1, name.size()))), *pid}, std::string(name.substr(0, at))};
+    if (!pid || at == std::string_view::npos) return std::nullopt;
+    return MarkerName{{std::string(name.substr(at + 1)), *pid}, std::string(name.substr(dash + 1, at - dash - 1))};
   }
 };
 

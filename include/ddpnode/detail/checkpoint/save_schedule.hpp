@@ -11,10 +11,13 @@ namespace ddpnode::detail {
 
 class SaveSchedule {
  public:
+  static constexpr std::int64_t none = std::numeric_limits<std::int64_t>::max();  ///< in place of a reason
+
   SaveSchedule(std::int64_t every_steps, std::optional<Seconds> every, bool preemption)
       : every_steps_(every_steps), every_(every) {
-    if (every_steps < 0) fail("checkpoints cannot be saved every ", every_steps, " steps");
-    if (every && !(every->count() > 0)) fail("checkpoints cannot be saved every ", every->count(), " seconds");
+    if (every_steps < 0) throw ArgumentError(concat("every_steps must be at least 0, not ", every_steps));
+    if (every && !(every->count() > 0))
+      throw ArgumentError(concat("every must be above 0 seconds, not ", every->count()));
     if (!preemption) return;
     end_time_ = job_end_time(current_environment());
     signals_.emplace();
@@ -23,11 +26,11 @@ class SaveSchedule {
   /// This rank's reasons to save `step`: a signal, the wall time, and the options. The lowest of all ranks' go to
   /// is_due(). The rank that saves passes how long that takes, and its clock counts.
   Group::Numbers vote(int rank, std::int64_t step, std::optional<SaveTime> save_time) {
-    return vote_after(Seconds(0), rank, step, save_time);
+    return reasons_after(Seconds(0), rank, step, save_time);
   }
 
-  bool is_due(const Group::Numbers& votes, std::int64_t step, const Topology& job, const LogSink& log) {
-    const auto [rank_and_signal, seconds_left, regular] = votes;
+  bool is_due(const Group::Numbers& reasons, std::int64_t step, const Topology& job, const LogSink& log) {
+    const auto [rank_and_signal, seconds_left, regular] = reasons;
     if (stop_reason_) return true;
     if (rank_and_signal != none) {
       stop_reason_ = concat(job.name_of(static_cast<int>(rank_and_signal / NSIG)), " got ",
@@ -37,7 +40,7 @@ class SaveSchedule {
     }
     if (stop_reason_ && job.is_global_master())
       log.write(LogLevel::info, concat(*stop_reason_, ": saving step ", step, " and stopping"));
-    return stop_reason_ || (regular != none && step != last_step_);  // it may have been saved since the vote
+    return stop_reason_ || (regular != none && step != last_step_);  // it may have been saved meanwhile
   }
 
   void note_save(std::int64_t step) {
@@ -52,21 +55,19 @@ class SaveSchedule {
     return concat("preempted at step ", last_step_, ": ", *reason, ". The checkpoint is safe; run again to resume");
   }
 
-  /// note_save() and take_stop_message(), with a vote between them, for a program may save without ever asking whether
+  /// note_save() and take_stop_message(), with is_due() between them, as a program may save without ever asking whether
   /// that is due. Its steps are then the times between its saves. Collective.
   std::optional<std::string> after_save(const Call& call, std::int64_t step, std::optional<SaveTime> save_time) {
     const Seconds first_step = last_call_ ? Seconds(0) : since(last_save_);
     note_save(step);
-    const Group::Numbers own = vote_after(first_step, call.rank(), step, save_time);
+    const Group::Numbers own = reasons_after(first_step, call.rank(), step, save_time);
     is_due(call.group().minimum(own), step, call.topology(), call.log());
     return take_stop_message();
   }
 
  private:
-  static constexpr std::int64_t none = std::numeric_limits<std::int64_t>::max();
-
   /// `first_step` counts this once: it includes the program's start.
-  Group::Numbers vote_after(Seconds first_step, int rank, std::int64_t step, std::optional<SaveTime> save_time) {
+  Group::Numbers reasons_after(Seconds first_step, int rank, std::int64_t step, std::optional<SaveTime> save_time) {
     if (last_call_) longest_step_ = std::max(longest_step_, since(*last_call_));
     last_call_ = Clock::now();
     const int signal = signals_ ? StopSignals::Catcher::take() : 0;

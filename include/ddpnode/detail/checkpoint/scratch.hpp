@@ -20,7 +20,7 @@ struct ScratchFolder {
 
   /// Each job that uses the folder shares this lock, unless scratch is a network file system.
   [[nodiscard]] fs::path lock() const { return path.native() + ".use"; }
-  /// The directories that the checkpoints are meant for, each ended by a zero byte. The first release wrote none.
+  /// The directories that the checkpoints are meant for, each ended by a zero byte. It may be missing.
   [[nodiscard]] fs::path note() const { return path.native() + ".directories"; }
 
   void remove_if_empty(Activity& activity) const {

@@ -2,14 +2,11 @@
 #pragma once
 
 #include <ddpnode/detail/checkpoint/reader.hpp>
+#include <ddpnode/detail/checkpoint/state_file.hpp>
 #include <string>
 #include <vector>
 
 namespace ddpnode::detail {
-
-inline constexpr const char* state_file_name = "state.json";
-
-inline JsonView view_of_state(std::string_view text) { return JsonView::of_object(text, max_value_depth + 8); }
 
 /// None of them grows with the number of ranks.
 struct CheckpointShares {
@@ -22,9 +19,8 @@ struct CheckpointShares {
 
 /// Takes the per-rank state and the values out of `loaded`, for a job of `size` ranks.
 inline CheckpointShares split_into_shares(LoadedCheckpoint& loaded, std::size_t size) {
-  const std::string state_text = std::move(loaded.files[state_file_name]);
+  const nlohmann::json state = parse_state(std::exchange(loaded.files[state_file_name], {}));
   const std::string ranks_file = std::move(loaded.files[ranks_file_name]);
-  const JsonView state = view_of_state(state_text);
 
   std::vector<std::vector<TensorEntry>> tensors(size);
   if (const auto file = std::ranges::find(loaded.manifest.files, ranks_file_name, &CheckpointFile::name);
@@ -37,11 +33,9 @@ inline CheckpointShares split_into_shares(LoadedCheckpoint& loaded, std::size_t 
 
   CheckpointShares shares;
   put_text(shares.common, manifest_text(loaded.manifest));
-  put_text(shares.common, state.member("job").text());
-  const JsonView ranks = state.member("ranks");
-  if (!ranks.is_array()) fail("'ranks' is not an array");
-  ranks.for_each([&](const std::string&, JsonView values) {
-    if (shares.ranks.size() == size) return;
+  put_text(shares.common, json_member(state, "job").dump());
+  for (const nlohmann::json& values : json_array(state, "ranks")) {
+    if (shares.ranks.size() == size) break;
     std::vector<TensorEntry>& own = tensors[shares.ranks.size()];
     std::string data;
     for (TensorEntry& entry : own) {
@@ -50,9 +44,9 @@ inline CheckpointShares split_into_shares(LoadedCheckpoint& loaded, std::size_t 
       data += bytes;
       entry.end = data.size();
     }
-    put_text(shares.ranks.emplace_back(), values.text());
+    put_text(shares.ranks.emplace_back(), values.dump());
     put_text(shares.ranks.back(), safetensors_header(own) + data);
-  });
+  }
   shares.ranks.resize(size);
   return shares;
 }

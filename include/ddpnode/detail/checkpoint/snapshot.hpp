@@ -36,7 +36,7 @@ class SnapshotMemory {
       const std::scoped_lock lock(mutex_);
       if (warm_ >= bytes) return;
       grow(bytes);
-      const std::size_t end = std::min(bytes, warm_ + checkpoint_piece_bytes);
+      const std::size_t end = std::min(bytes, warm_ + FileReader::piece_bytes);
       std::memset(data_ + warm_, 0, end - warm_);
       warm_ = end;
     }
@@ -111,7 +111,7 @@ inline CheckpointFile write_snapshot_file(const Snapshot& snapshot, const Snapsh
   std::string piece = has_tensors ? safetensors_header(source.tensors) : source.text;
   std::size_t filled = piece.size();
   const std::size_t size = filled + data_bytes(source.tensors);
-  piece.resize(std::max(filled, std::min(size, checkpoint_piece_bytes)));
+  piece.resize(std::max(filled, std::min(size, FileReader::piece_bytes)));
 
   File file = activity.step("open", path.native(), [&] { return File(path, O_WRONLY | O_CREAT | O_EXCL); });
   if (durable != nullptr) durable->begin(file, size);

@@ -6,6 +6,12 @@
 
 namespace ddpnode::detail {
 
+/// Throws ArgumentError unless a CheckpointStore can be made with these. Not collective.
+inline void check_store_arguments(const std::vector<fs::path>& directories, const Retention& retention) {
+  if (directories.front().empty()) throw ArgumentError("a Checkpointer needs a directory");
+  if (retention.keep < 1) throw ArgumentError(concat("keep must be at least 1, not ", retention.keep));
+}
+
 /// Each rank has one, for one thread. Rank 0 saves. Methods that take a Call are collective over the whole job.
 class CheckpointStore {
  public:
@@ -118,11 +124,8 @@ class CheckpointStore {
 
   /// The folder of the newest or the best checkpoint in the directories. Throws if that cannot be told.
   [[nodiscard]] std::optional<fs::path> find(const Call& call, bool best) const {
-    std::string folder;
-    call.together([&] {
-      if (call.rank() == 0) folder = look_in_directories(call, best).value_or(CheckpointSummary()).name;
-    });
-    folder = call.broadcast(folder);
+    const std::string folder =
+        call.from_rank_0([&] { return look_in_directories(call, best).value_or(CheckpointSummary()).name; });
     return folder.empty() ? std::nullopt : std::optional<fs::path>(folder);
   }
 

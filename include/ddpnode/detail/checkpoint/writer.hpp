@@ -151,7 +151,7 @@ class CheckpointWriter {
   [[nodiscard]] std::string unsafe() const {
     const Lock lock(mutex_);
     std::string text;
-    for (const Backlog::Entry& one : backlog_.unsafe()) text += concat(text.empty() ? "" : "; ", whereabouts(*one));
+    for (const PendingHandle& one : backlog_.unsafe()) text += concat(text.empty() ? "" : "; ", whereabouts(*one));
     return text;
   }
 
@@ -169,13 +169,13 @@ class CheckpointWriter {
 
   void watch() {
     Lock lock(mutex_);
-    const Backlog::Entry newest = backlog_.newest();
+    const PendingHandle newest = backlog_.newest();
     for (Worker* worker : busy_workers()) {
       worker->clock.watch(*worker->activity);
       if (worker->clock.warning_is_due()) warn(stall_of(*worker), newest ? "; meanwhile " + whereabouts(*newest) : "");
     }
-    const Backlog::Entry waiting = backlog_.next_for_scratch();
-    if (waiting && scratch_.stalled_for() >= patience()) bypass_scratch(*waiting, stall_of(scratch_));
+    const PendingHandle waiting = backlog_.next_for_scratch();
+    if (waiting && scratch_.stalled_for() >= longest_wait()) bypass_scratch(*waiting, stall_of(scratch_));
     unlock_and_log(lock);
   }
 
@@ -185,7 +185,7 @@ class CheckpointWriter {
       changed_.wait(lock, [&] { return stopped_ || backlog_.has_discarded() || backlog_.next_for_scratch(); });
       if (stopped_) return;
       remove_discarded(lock);
-      const Backlog::Entry entry = backlog_.next_for_scratch();
+      const PendingHandle entry = backlog_.next_for_scratch();
       if (!entry) continue;
       auto failure = write_to_scratch(lock, *entry);
       while (failure && !stopped_ && is_draining(backlog_.threatened(true))) changed_.wait_for(lock, Seconds(0.1));
@@ -202,7 +202,7 @@ class CheckpointWriter {
   void serve_directory(std::size_t directory) {
     const Worker& worker = directories_[directory];
     for (Lock lock(mutex_); !stopped_;) {
-      if (const Backlog::Entry entry = worker.is_pausing() ? nullptr : backlog_.next_for(directory)) {
+      if (const PendingHandle entry = worker.is_pausing() ? nullptr : backlog_.next_for(directory)) {
         write_to_directory(lock, directory, *entry);
       } else if (worker.link_is_due) {
         renew_link(lock, directory);
@@ -364,10 +364,10 @@ class CheckpointWriter {
   }
 
   /// Whether a directory that neither stalls nor fails has yet to get one of these.
-  [[nodiscard]] bool is_draining(const std::vector<Backlog::Entry>& entries) const {
+  [[nodiscard]] bool is_draining(const std::vector<PendingHandle>& entries) const {
     for (std::size_t directory = 0; directory < directories_.size(); ++directory) {
       const Worker& worker = directories_[directory];
-      if (worker.is_pausing() || worker.stalled_for() >= patience()) continue;
+      if (worker.is_pausing() || worker.stalled_for() >= longest_wait()) continue;
       if (std::ranges::any_of(entries, [&](const auto& one) { return !one->safe_in.contains(directory); })) return true;
     }
     return false;
@@ -375,7 +375,7 @@ class CheckpointWriter {
 
   /// False while the last snapshot is still needed by a thread that makes progress.
   bool try_to_free_memory() {
-    const Backlog::Entry entry = backlog_.in_memory();
+    const PendingHandle entry = backlog_.in_memory();
     if (!entry) return true;
     if (!entry->bypasses_scratch() || is_draining({entry})) return false;
     if ((entry->summary.score || settings_.retention.keep > 1) && !entry->is_whole())
@@ -387,8 +387,8 @@ class CheckpointWriter {
   /// Whether a drain() that began at `start` is over. Throws what that throws.
   bool has_drained(Clock::time_point start, Seconds longest_stall) {
     const bool is_removing = scratch_.activity || backlog_.has_discarded();
-    if (backlog_.next_for_scratch() || (is_removing && scratch_.stalled_for() < patience())) return false;
-    const Backlog::Entry at_risk = backlog_.at_risk();
+    if (backlog_.next_for_scratch() || (is_removing && scratch_.stalled_for() < longest_wait())) return false;
+    const PendingHandle at_risk = backlog_.at_risk();
     const Seconds timeout = std::min(settings_.stall_timeout, at_risk ? longest_stall : Seconds(30));
     std::string problems;
     for (std::size_t directory = 0; directory < directories_.size(); ++directory) {
@@ -402,14 +402,14 @@ class CheckpointWriter {
       problems += concat(". Copy that folder into ", settings_.directories.front(), ", or run again on that node");
     if (at_risk) fail(whereabouts(*at_risk), problems);
     if (problems.empty()) return true;
-    const Backlog::Entry newest = backlog_.newest();  // none if only a link was to be renewed
+    const PendingHandle newest = backlog_.newest();  // none if only a link was to be renewed
     warn(newest ? whereabouts(*newest) + ", but " : "", "not all is saved", problems);
     return true;
   }
 
   /// Follows each change to the backlog.
   void update(bool short_of_space = false) {
-    for (const Backlog::Entry& lost : backlog_.release_unneeded(short_of_space)) {
+    for (const PendingHandle& lost : backlog_.release_unneeded(short_of_space)) {
       warn(lost->title(), " is skipped: it has not reached ", settings_.directories.front(), ", and ",
            short_of_space ? "scratch is full" : "newer ones are waiting");
     }
@@ -424,7 +424,7 @@ class CheckpointWriter {
   }
 
   /// How long training waits for a thread that makes no progress.
-  [[nodiscard]] Seconds patience() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
+  [[nodiscard]] Seconds longest_wait() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
 
   [[nodiscard]] std::string stall_of(const Worker& worker) const {
     return worker.clock.describe(*worker.activity, settings_.log.host());

@@ -20,7 +20,7 @@ inline std::vector<std::size_t> agree_on_sizes(Context& context, std::size_t siz
              std::array{"pad)", "drop)", "uneven)", "pad to train)"}.at(static_cast<std::size_t>(options.remainder))));
   if (!options.node_local) return {size};
   call.agree(call.name(), call.node().objection(with_size));
-  const std::vector<std::string> all = gather_bytes(call, context.world, encode_value(size));
+  const std::vector<std::string> all = call.all_gather(encode_value(size));
   std::vector<std::size_t> sizes;
   for (const Place& place : context.topology.places()) {
     if (place.is_node_master()) sizes.push_back(decode_value<std::size_t>(all[static_cast<std::size_t>(place.rank)]));

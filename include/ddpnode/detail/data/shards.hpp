@@ -16,17 +16,16 @@ inline bool is_found_node_local(Context& context, std::size_t size, const Sample
   const MpiCall call(context, "looking whether the data set is a shard");
   const auto differs = [&](std::uint64_t own) {
     const auto number = static_cast<std::int64_t>(own >> 1U);
-    const auto lowest = reduce_numbers<2>(call, context.world, {number, -number}, MPI_MIN);
+    const auto lowest = call.group().minimum({number, -number});
     return lowest[0] != -lowest[1];
   };
-  const auto holds_for_all = [&](bool own) { return reduce_numbers<1>(call, context.world, {own}, MPI_MIN)[0] != 0; };
   call.agree();
   if (differs(2 * size)) return true;
   std::optional<std::uint64_t> digest;
   call.together([&] { digest = probe && size > 0 ? probe() : std::nullopt; });
-  const bool could_look = holds_for_all(digest.has_value());
+  const bool could_look = !call.any(!digest);
   if (could_look && differs(*digest)) return true;
-  if (size == 0 || (could_look && !holds_for_all(size == context.shard_files))) return false;
+  if (size == 0 || (could_look && call.any(size != context.shard_files))) return false;
   throw CollectiveError(concat("this job has staged a shard, and each node has a data set of ", counted(size, "sample"),
                                ". Set node_local: to true if those come from the shard, else to false"));
 }

@@ -1,11 +1,11 @@
 // How modules, tensors, values and random generators go into a checkpoint and come back.
 #pragma once
 
-#include <ddpnode/detail/checkpoint/weight_match.hpp>
 #include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/state/tensor_bytes.hpp>
 #include <ddpnode/detail/state/trackable.hpp>
 #include <ddpnode/detail/transport/script_mirror.hpp>
+#include <ddpnode/detail/weights/weight_match.hpp>
 #include <functional>
 #include <map>
 #include <mutex>

@@ -4,9 +4,9 @@
 #include <torch/torch.h>
 
 #include <cstring>
-#include <ddpnode/detail/checkpoint/safetensors.hpp>
 #include <ddpnode/detail/transport/bulk_copy.hpp>
 #include <ddpnode/detail/transport/tensors.hpp>
+#include <ddpnode/detail/weights/safetensors.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -82,7 +82,7 @@ inline void copy_elements(const torch::Tensor& tensor, char* out) {
   }
 }
 
-/// A copy of one tensor of a file that parse_safetensors() has accepted.
+/// A copy of one tensor of a file that entries_of_file() has accepted.
 inline torch::Tensor tensor_from(std::string_view file, const TensorEntry& entry) {
   torch::Tensor tensor = empty_for(entry, torch::kCPU);
   const std::string_view bytes = entry_bytes(file, entry);

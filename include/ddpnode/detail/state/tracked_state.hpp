@@ -6,7 +6,7 @@
 #include <ddpnode/detail/checkpoint/store.hpp>
 #include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/state/common_state.hpp>
-#include <ddpnode/detail/state/download.hpp>
+#include <ddpnode/detail/state/host_copier.hpp>
 #include <ddpnode/detail/state/optimizer_state.hpp>
 #include <ddpnode/detail/transport/tensors.hpp>
 #include <list>
@@ -29,7 +29,7 @@ inline SnapshotSource snapshot_source_of(std::vector<std::pair<std::string, Name
     }
   }
   source.copy_to = [copies = std::move(copies)](char* memory) {
-    std::map<c10::DeviceIndex, Download> gpus;
+    std::map<c10::DeviceIndex, HostCopier> gpus;
     for (const auto& [tensor, offset] : copies) {
       if (tensor.is_cuda()) {
         gpus.try_emplace(tensor.device().index(), tensor.device()).first->second.add(tensor, memory + offset);
@@ -37,7 +37,7 @@ inline SnapshotSource snapshot_source_of(std::vector<std::pair<std::string, Name
         copy_elements(tensor, memory + offset);
       }
     }
-    for (auto& [index, download] : gpus) download.finish();
+    for (auto& [index, copier] : gpus) copier.finish();
   };
   return source;
 }
@@ -48,16 +48,11 @@ inline void together_to(const MpiCall& call, const std::string& action, const st
   call.agree(call.name(), failure ? std::optional(concat("cannot ", action, ": ", *failure)) : std::nullopt);
 }
 
-/// Copies the tensors of a file that `root` has to their targets on all ranks, one at a time. Collective.
-inline void broadcast_file(const Job& job, int root, std::string_view file, const std::vector<TensorEntry>& entries,
-                           const Restoration& restoration) {
-  const torch::NoGradGuard no_grad;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    torch::Tensor tensor =
-        job.topology().rank() == root ? tensor_from(file, entries[i]) : empty_for(entries[i], torch::kCPU);
-    ddpnode::broadcast(job, tensor, root);
-    restoration.targets[i].copy_(restoration.part_of(i, tensor));
-  }
+/// One tensor of a safetensors file that only `root` has. Collective.
+inline torch::Tensor broadcast_entry(const Job& job, int root, std::string_view file, const TensorEntry& entry) {
+  torch::Tensor tensor = job.topology().rank() == root ? tensor_from(file, entry) : empty_for(entry, torch::kCPU);
+  ddpnode::broadcast(job, tensor, root);
+  return tensor;
 }
 
 /// Refers to the user's objects, and its items refer to it, so it never moves.
@@ -187,17 +182,17 @@ class TrackedState {
     together_to(call, action, [&] {
       if (world.rank() == root) shares = split_into_shares(loaded, static_cast<std::size_t>(world.size()));
     });
-    const std::string common = broadcast_bytes(call, world, std::move(shares.common), root);
+    const std::string common = call.broadcast(std::move(shares.common), root);
     const std::string own = scatter_bytes(call, world, std::move(shares.ranks), root);
 
     CheckpointManifest manifest;
-    std::map<std::string, Step> job_steps;
-    std::map<std::string, Step> own_steps;
+    std::map<std::string, PlannedItem> job_plan;
+    std::map<std::string, PlannedItem> own_plan;
     std::string_view own_file;
     together_to(call, action, [&] {
       WireReader texts(common);
       manifest = parse_checkpoint_manifest(texts.text());
-      job_steps = plan(job_, texts.text(), job, [&](const std::string& name) {
+      job_plan = plan(job_, texts.text(), job, [&](const std::string& name) {
         const auto file = std::ranges::find(manifest.files, name + ".safetensors", &CheckpointFile::name);
         return file == manifest.files.end() ? std::vector<TensorEntry>() : file->tensors;
       });
@@ -208,23 +203,25 @@ class TrackedState {
       const auto entries_of = [&, all = parse_safetensors(own_file)](const std::string& name) {
         return entries_under(all, concat(world.rank(), '/', name, '/'));
       };
-      own_steps = plan(own_, values, job, entries_of);
+      own_plan = plan(own_, values, job, entries_of);
       if (const std::vector<TensorEntry> buffers = entries_of(own_buffers_name); !buffers.empty())
-        own_steps[own_buffers_name] = {buffers, plan_own_buffers(modules_, buffers)};
+        own_plan[own_buffers_name] = {buffers, plan_own_buffers(modules_, buffers)};
     });
 
-    for (const auto& [name, step] : job_steps) {
-      broadcast_file(job, root, loaded.files[name + ".safetensors"], step.entries, step.restoration);
-      loaded.files.erase(name + ".safetensors");
+    const torch::NoGradGuard no_grad;
+    for (const auto& [name, item] : job_plan) {
+      const std::string file = std::move(loaded.files[name + ".safetensors"]);
+      for (std::size_t i = 0; i < item.entries.size(); ++i)
+        item.restoration.targets[i].copy_(
+            item.restoration.part_of(i, broadcast_entry(job, root, file, item.entries[i])));
     }
     call.together([&] {
-      const torch::NoGradGuard no_grad;
-      for (const auto& [name, step] : own_steps) {
-        for (std::size_t i = 0; i < step.entries.size(); ++i)
-          step.restoration.targets[i].copy_(tensor_from(own_file, step.entries[i]));
-        step.restoration.commit();
+      for (const auto& [name, item] : own_plan) {
+        for (std::size_t i = 0; i < item.entries.size(); ++i)
+          item.restoration.targets[i].copy_(tensor_from(own_file, item.entries[i]));
+        item.restoration.commit();
       }
-      for (const auto& [name, step] : job_steps) step.restoration.commit();
+      for (const auto& [name, item] : job_plan) item.restoration.commit();
     });
     if (manifest.ranks == world.size() || world.rank() != 0) return;
     job.log().warning("the checkpoint was saved by ", counted(manifest.ranks, "rank"), " and this job has ",
@@ -233,7 +230,7 @@ class TrackedState {
 
  private:
   using Items = std::map<std::string, Tracked>;
-  struct Step {
+  struct PlannedItem {
     std::vector<TensorEntry> entries;
     Restoration restoration;
   };
@@ -302,15 +299,13 @@ class TrackedState {
     return entries;
   }
 
-  static std::map<std::string, Step> plan(const Items& items, std::string_view saved_values, const Job& job,
-                                          const std::function<std::vector<TensorEntry>(const std::string&)>& entries) {
-    std::map<std::string, nlohmann::json> values;
-    view_of_state(saved_values).for_each([&](const std::string& name, JsonView value) {
-      if (items.contains(name)) restore_floats(values[name] = value.parse());
-    });
+  static std::map<std::string, PlannedItem> plan(
+      const Items& items, std::string_view saved_values, const Job& job,
+      const std::function<std::vector<TensorEntry>(const std::string&)>& entries) {
+    nlohmann::json values = parse_state(saved_values);
     std::vector<std::string> names;
     for (const auto& item : items) names.insert(item.first == "model" ? names.begin() : names.end(), item.first);
-    std::map<std::string, Step> steps;
+    std::map<std::string, PlannedItem> planned;
     for (const std::string& name : names) {  // another model explains all else that differs, so it comes first
       if (!values.contains(name)) {
         if (items.at(name).required) fail("it has no '", name, "'");
@@ -319,16 +314,17 @@ class TrackedState {
         continue;
       }
       try {
-        Step& step = steps[name];
-        step.entries = entries(name);
-        step.restoration = items.at(name).plan(values[name], step.entries);
-        if (!step.restoration.warning.empty() && job.topology().is_global_master())
-          job.log().warning("'", name, "' ", step.restoration.warning);
+        PlannedItem& item = planned[name];
+        item.entries = entries(name);
+        restore_floats(values[name]);
+        item.restoration = items.at(name).plan(values[name], item.entries);
+        if (!item.restoration.warning.empty() && job.topology().is_global_master())
+          job.log().warning("'", name, "' ", item.restoration.warning);
       } catch (const std::exception& error) {
         fail(name == "model" ? "" : concat("'", name, "' does not fit: "), error.what());
       }
     }
-    return steps;
+    return planned;
   }
 
   Log log_;

@@ -1,7 +1,7 @@
 // The bodies of weights.hpp.
 #pragma once
 
-#include <ddpnode/detail/checkpoint/weight_files.hpp>
+#include <ddpnode/detail/checkpoint/read_weights.hpp>
 #include <ddpnode/detail/state/tracked_state.hpp>
 #include <ddpnode/weights.hpp>
 
@@ -55,8 +55,7 @@ DDPNODE_INLINE LoadedWeights load_weights(const Job& job, const torch::nn::Modul
     if (!is_reader) return;
     saved = run_reader(call, [file](CheckpointReader& reader) { return read_weights(file, reader); });
   });
-  saved.tensors = decode_value<std::vector<SavedWeight>>(
-      broadcast_bytes(call, job.context().world, encode_value(saved.tensors), 0));
+  saved.tensors = decode_value<std::vector<SavedWeight>>(call.broadcast(encode_value(saved.tensors)));
 
   const NamedTensors targets = state_dict(model);
   WeightMatch match;
@@ -75,9 +74,8 @@ DDPNODE_INLINE LoadedWeights load_weights(const Job& job, const torch::nn::Modul
   const torch::NoGradGuard no_grad;
   for (const auto& [from, to] : match.copies) {
     const SavedWeight& source = saved.tensors[from];
-    torch::Tensor tensor =
-        is_reader ? tensor_from(saved.files[source.file], source.entry) : empty_for(source.entry, torch::kCPU);
-    broadcast(job, tensor, 0);
+    const torch::Tensor tensor =
+        broadcast_entry(job, 0, is_reader ? saved.files[source.file] : std::string_view(), source.entry);
     targets[to].second.copy_(tensor.view(targets[to].second.sizes()));
   }
   if (is_reader) log_left_out(job.log(), file, saved.tensors, match);
@@ -92,9 +90,8 @@ DDPNODE_INLINE void save_weights(const Job& job, const torch::nn::Module& model,
   require_no_drift(call, common_state_of(job.context(), model));
   together_to(call, concat("save ", file), [&] {
     if (!job.topology().is_global_master()) return;
-    const Call& all = call;
-    all.run_io([file, bytes = encode_safetensors(state_dict(model)), log = all.log(),
-                timeout = all.timeout()](Activity& activity) { write_weights(file, bytes, activity, log, timeout); });
+    call.run_io([file, bytes = encode_safetensors(state_dict(model)), log = call.log(),
+                 timeout = call.timeout()](Activity& activity) { write_weights(file, bytes, activity, log, timeout); });
   });
 }
 

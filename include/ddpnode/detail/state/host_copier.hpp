@@ -10,11 +10,10 @@
 namespace ddpnode::detail {
 
 /// Goes through two pinned buffers, on a stream of its own: the GPU fills one while the host empties the other. Pinning
-/// the whole snapshot instead would take seconds, and lock all of that memory. It works for a CPU too, so tests can run
-/// it.
-class Download {
+/// the whole snapshot instead would take seconds, and lock all of that memory. It works for a CPU too, for tests.
+class HostCopier {
  public:
-  explicit Download(c10::Device device, std::int64_t buffer_bytes = 32 << 20) : clock_(clock_of(device)) {
+  explicit HostCopier(c10::Device device, std::int64_t buffer_bytes = 32 << 20) : clock_(clock_of(device)) {
     for (Buffer& buffer : buffers_) buffer.memory = pinned_for(device, {buffer_bytes}, at::kByte);
     if (!clock_) return;
     stream_ = side_stream(device, Purpose::saving);

@@ -1,7 +1,7 @@
 // model.safetensors.index.json, which says in which shard each tensor of a large model is.
 #pragma once
 
-#include <ddpnode/detail/checkpoint/json_view.hpp>
+#include <ddpnode/detail/weights/strict_json.hpp>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -17,16 +17,16 @@ inline bool stays_inside(const std::string& name) {
 
 /// The shard of each tensor, as a path below the index's folder.
 inline std::map<std::string, std::string> parse_weight_index(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  const JsonView map = JsonView::of_object(text, 16).member("weight_map");
+  const nlohmann::json index = parse_json_object(text, 16);
+  const nlohmann::json& map = json_member(index, "weight_map");
   if (!map.is_object()) fail("'weight_map' is not an object");
   std::map<std::string, std::string> shards;
-  map.for_each([&](const std::string& tensor, JsonView value) {
+  for (const auto& [tensor, value] : map.get_ref<const nlohmann::json::object_t&>()) {
     if (!value.is_string()) fail("the shard of '", cut_to(tensor, 200), "' is not a string");
-    const auto shard = value.parse().get<std::string>();
+    const auto shard = value.get<std::string>();
     if (!stays_inside(shard)) fail("the shard '", printable(cut_to(shard, 200)), "' is not in the index's folder");
     shards.emplace(tensor, std::filesystem::path(shard).lexically_normal());
-  });
+  }
   if (shards.empty()) fail("'weight_map' is empty");
   return shards;
 }

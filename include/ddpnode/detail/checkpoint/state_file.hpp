@@ -1,45 +1,18 @@
-// Values in JSON that may be damaged or hostile, and values that JSON cannot hold as they are.
+// state.json, which holds the tracked values that are no tensors. See docs/checkpoints.md.
 #pragma once
 
 #include <cmath>
-#include <ddpnode/detail/base/fail.hpp>
-#include <limits>
-#include <nlohmann/json.hpp>
-#include <string>
-#include <string_view>
+#include <ddpnode/detail/weights/strict_json.hpp>
 
 namespace ddpnode::detail {
 
-inline const nlohmann::json& json_member(const nlohmann::json& object, const char* name) {
-  if (!object.contains(name)) fail("'", name, "' is missing");
-  return object[name];
-}
-
-inline const std::string& json_text(const nlohmann::json& object, const char* name) {
-  const nlohmann::json& value = json_member(object, name);
-  if (!value.is_string()) fail("'", name, "' is not a string");
-  return value.get_ref<const std::string&>();
-}
-
-inline const nlohmann::json& json_array(const nlohmann::json& object, const char* name) {
-  const nlohmann::json& value = json_member(object, name);
-  if (!value.is_array()) fail("'", name, "' is not an array");
-  return value;
-}
-
-inline std::int64_t as_count(const nlohmann::json& value, const char* name) {
-  constexpr std::uint64_t largest = std::numeric_limits<std::int64_t>::max();
-  if (!value.is_number_unsigned() || value.get<std::uint64_t>() > largest) {
-    fail("'", name, "' needs a whole number from 0 to 2^63 - 1");
-  }
-  return value.get<std::int64_t>();
-}
-
-inline std::int64_t json_count(const nlohmann::json& object, const char* name) {
-  return as_count(json_member(object, name), name);
-}
-
+inline constexpr const char* state_file_name = "state.json";
+/// Among the values of "trainer": whether scores are those of the weights in "ema". Where it is missing, they are.
+inline constexpr const char* scores_average_key = "scores_average";
 inline constexpr std::size_t max_value_depth = 100;
+
+/// The file, or a part of it.
+inline nlohmann::json parse_state(std::string_view text) { return parse_json_object(text, max_value_depth + 8); }
 
 /// JSON has no NaN and no infinity, so such a number becomes {"$float": "nan"}, "inf" or "-inf".
 /// Throws for what would not come back as it is.

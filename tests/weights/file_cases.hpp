@@ -1,7 +1,7 @@
-// Files of weights as users bring them, and how their names meet a model's. Part of files.cpp.
+// Files of weights as users bring them, and how their names meet a model's. Part of checkpoint/files.cpp.
 #pragma once
 
-#include <ddpnode/detail/checkpoint/weight_files.hpp>
+#include <ddpnode/detail/checkpoint/read_weights.hpp>
 
 #include "support/helpers.hpp"
 
@@ -65,6 +65,20 @@ TEST_CASE("what is in the place of weights is named") {
   std::string file;
   put_text(file, header);
   CHECK(folder.read_as("w", file + "1") == "a=1 ");
+}
+
+TEST_CASE("a header or an index above 16 MB is refused before it is parsed") {
+  Folder folder;
+  const auto with_header_of = [&](std::size_t bytes) {
+    std::string file;
+    put(file, std::uint64_t{bytes});
+    return folder.read_as("w", file + "{}");
+  };
+  CHECK(with_header_of(16'000'000) == Containing{"ends inside its header"});
+  CHECK(with_header_of(16'000'001) == "its header claims 16000001 bytes; the limit is 16000000");
+  write_file(folder / "index.json", "");
+  fs::resize_file(folder / "index.json", 16'000'001);
+  CHECK(folder.read("index.json") == "it has 16000001 bytes; the limit for an index is 16000000");
 }
 
 TEST_CASE("a tensor of any of the format's dtypes leaves the others readable") {

@@ -3,15 +3,20 @@
 #pragma once
 
 #include <ddpnode/detail/base/words.hpp>
-#include <ddpnode/detail/checkpoint/shares.hpp>
-#include <ddpnode/detail/checkpoint/weight_index.hpp>
-#include <ddpnode/detail/checkpoint/weight_match.hpp>
+#include <ddpnode/detail/fs/file_reader.hpp>
 #include <ddpnode/detail/fs/new_file.hpp>
 #include <ddpnode/detail/fs/syncing_writer.hpp>
 #include <ddpnode/detail/stage_out/publish.hpp>
 #include <ddpnode/detail/unpack/sniff.hpp>
+#include <ddpnode/detail/weights/weight_index.hpp>
+#include <ddpnode/detail/weights/weight_match.hpp>
 
 namespace ddpnode::detail {
+
+/// For a header or an index, which may come from anywhere and is parsed into memory. It has room for 100,000 tensors.
+inline constexpr std::uint64_t max_weights_json_bytes = 16'000'000;
+
+inline constexpr const char* model_file_name = "model.safetensors";
 
 /// Weights in memory, checked.
 struct SavedWeights {
@@ -34,21 +39,19 @@ inline void refuse_other_formats(std::string_view file) {
 /// The tensors of a file. Python's save_model writes a tied one once, and its other names into the metadata.
 inline std::vector<SavedWeight> weights_in(std::string_view file, std::size_t number) {
   refuse_other_formats(file);
+  nlohmann::json header = parse_safetensors_header(file, max_weights_json_bytes);
   std::vector<SavedWeight> tensors;
   std::map<std::string, std::size_t> positions;
-  for (TensorEntry& entry : parse_safetensors(file)) {
+  for (TensorEntry& entry : entries_of_file(file, header)) {
     positions.emplace(entry.name, tensors.size());
     tensors.push_back({std::move(entry), number});
   }
-  JsonView::of_object(WireReader(file).text(), 3).for_each([&](const std::string& member, JsonView metadata) {
-    if (member != "__metadata__") return;
-    metadata.for_each([&](const std::string& alias, JsonView value) {
-      const auto original = positions.find(value.parse().get<std::string>());
-      if (original == positions.end() || positions.contains(alias)) return;
-      tensors.push_back({tensors[original->second].entry, number, true});
-      tensors.back().entry.name = alias;
-    });
-  });
+  for (const auto& alias : header["__metadata__"].items()) {
+    const auto original = positions.find(alias.value().get<std::string>());
+    if (original == positions.end() || positions.contains(alias.key())) continue;
+    tensors.push_back({tensors[original->second].entry, number, true});
+    tensors.back().entry.name = alias.key();
+  }
   return tensors;
 }
 
@@ -59,9 +62,10 @@ inline SavedWeights weights_of_one_file(std::string file) {
 }
 
 /// The index decides where a tensor is that several shards have. One that it does not list counts too.
-inline SavedWeights read_shards(const fs::path& index, CheckpointReader& reader) {
+inline SavedWeights read_shards(const fs::path& index, FileReader& reader) {
   const std::string text = reader.read(index, [](std::uint64_t size) {
-    if (size > max_header_bytes) fail("it has ", size, " bytes, too many for an index");
+    if (size > max_weights_json_bytes)
+      fail("it has ", size, " bytes; the limit for an index is ", max_weights_json_bytes);
   });
   refuse_failed_download(std::string_view(text).substr(0, sniff_bytes));
   const std::map<std::string, std::string> shard_of = parse_weight_index(text);
@@ -88,46 +92,22 @@ inline SavedWeights read_shards(const fs::path& index, CheckpointReader& reader)
   return weights;
 }
 
-inline SavedWeights read_weight_file(const fs::path& file, CheckpointReader& reader) {
+inline SavedWeights read_weight_file(const fs::path& file, FileReader& reader) {
   const bool is_index = lower_case(file.extension().native()) == ".json";
   return is_index ? read_shards(file, reader) : weights_of_one_file(reader.read(file));
 }
 
-inline constexpr const char* average_file_name = "ema.safetensors";
-
-/// Whether the checkpoint's score is that of a Trainer's averaged weights, not of the trained ones.
-inline bool has_scored_average(const fs::path& folder, CheckpointReader& reader) {
-  const CheckpointManifest manifest = reader.manifest_of(folder);
-  if (!manifest.score || std::ranges::count(manifest.files, average_file_name, &CheckpointFile::name) == 0)
-    return false;
-  const std::string state = reader.load_file(folder, state_file_name);
-  bool is_scored = false;
-  view_of_state(state).member("job").for_each([&](const std::string& item, JsonView value) {
-    if (item != "trainer") return;
-    const nlohmann::json fields = value.parse();
-    is_scored = fields.is_object() && fields.value("scores_average", true);  // a checkpoint may not say
-  });
-  return is_scored;
+/// status_of(), through errors that may pass.
+inline std::optional<struct stat> status_of(const fs::path& path, FileReader& reader) {
+  return reader.with_retries(
+      [&] { return reader.activity().step("stat", path.native(), [&] { return status_of(path); }); });
 }
 
-/// `path` is a safetensors file, an index or a folder. In a checkpoint, the file must be as its manifest says.
-inline SavedWeights read_weights(const fs::path& path, CheckpointReader& reader) {
-  Activity& activity = reader.activity();
-  const auto status = [&](const fs::path& of) {
-    return reader.with_retries([&] { return activity.step("stat", of.native(), [&] { return status_of(of); }); });
-  };
-  if (!is_folder(status(path))) return read_weight_file(path, reader);
-  // The link to the best checkpoint may move meanwhile.
-  const fs::path folder = reader.with_retries([&] { return watched::real_path(activity, fs::absolute(path)); });
-  constexpr const char* whole = "model.safetensors";
-  if (status(folder / checkpoint_manifest_name) && status(folder / ranks_file_name) && status(folder / whole)) {
-    return weights_of_one_file(
-        reader.load_file(folder, has_scored_average(folder, reader) ? average_file_name : whole));
+inline SavedWeights read_weight_folder(const fs::path& folder, FileReader& reader) {
+  for (const char* name : {model_file_name, "model.safetensors.index.json"}) {
+    if (status_of(folder / name, reader)) return read_weight_file(folder / name, reader);
   }
-  for (const char* name : {whole, "model.safetensors.index.json"}) {
-    if (status(folder / name)) return read_weight_file(folder / name, reader);
-  }
-  const auto names = reader.with_retries([&] { return watched::list_folder(activity, folder); });
+  const auto names = reader.with_retries([&] { return watched::list_folder(reader.activity(), folder); });
   fail("the folder has neither model.safetensors nor model.safetensors.index.json",
        names.empty() ? "" : ", only " + join_some(names, 8));
 }

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <ddpnode/detail/base/wire.hpp>
-#include <ddpnode/detail/checkpoint/json_view.hpp>
+#include <ddpnode/detail/weights/strict_json.hpp>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -14,6 +14,7 @@ namespace ddpnode::detail {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
+/// The format's own limit.
 inline constexpr std::uint64_t max_header_bytes = 100'000'000;
 
 struct TensorEntry {
@@ -55,9 +56,8 @@ inline std::uint64_t bytes_needed(const TensorEntry& entry) {
   return static_cast<std::uint64_t>(bits / 8);
 }
 
-inline TensorEntry entry_from_json(const std::string& name, JsonView value) {
+inline TensorEntry entry_from_json(const std::string& name, const nlohmann::json& fields) {
   try {
-    const nlohmann::json fields = value.short_members({"dtype", "shape", "data_offsets"});
     TensorEntry entry{name, json_text(fields, "dtype")};
     const nlohmann::json& shape = json_array(fields, "shape");
     if (shape.size() > 64) fail("it has more than 64 dimensions");
@@ -76,18 +76,17 @@ inline TensorEntry entry_from_json(const std::string& name, JsonView value) {
 }
 
 /// The tensors of a header, in the order of their data. Throws unless they follow each other without gaps.
-inline std::vector<TensorEntry> entries_from_json(JsonView header) {
+inline std::vector<TensorEntry> entries_from_json(const nlohmann::json& header) {
   if (!header.is_object()) fail("its tensors are not an object");
+  const auto is_string = [](const nlohmann::json& value) { return value.is_string(); };
   std::vector<TensorEntry> entries;
-  header.for_each([&](const std::string& name, JsonView value) {
+  for (const auto& [name, value] : header.get_ref<const nlohmann::json::object_t&>()) {
     if (name != "__metadata__") {
       entries.push_back(entry_from_json(name, value));
-      return;
+    } else if (value.is_object() ? !std::all_of(value.begin(), value.end(), is_string) : !value.is_null()) {
+      fail("'__metadata__' may hold strings only");
     }
-    bool is_sound = value.is_object() || value.text() == "null";
-    value.for_each([&](const std::string&, JsonView part) { is_sound = is_sound && part.is_string(); });
-    if (!is_sound) fail("'__metadata__' may hold strings only");
-  });
+  }
   std::ranges::sort(entries, {}, [](const TensorEntry& entry) { return std::tie(entry.begin, entry.end, entry.name); });
   std::uint64_t end = 0;
   for (const TensorEntry& entry : entries) {
@@ -125,21 +124,31 @@ inline std::string safetensors_header(const std::vector<TensorEntry>& entries) {
   return bytes;
 }
 
-/// The tensors of a whole file. Throws unless they account for every byte of it.
-inline std::vector<TensorEntry> parse_safetensors(std::string_view file) {
+/// The header of a whole file. Throws if it has more than `limit` bytes.
+inline nlohmann::json parse_safetensors_header(std::string_view file, std::uint64_t limit) {
   if (file.size() < 8) fail("it has only ", counted(file.size(), "byte"));
   const auto length = WireReader(file).get<std::uint64_t>();
-  if (length > max_header_bytes) fail("its header claims ", length, " bytes; the limit is ", max_header_bytes);
+  if (length > limit) fail("its header claims ", length, " bytes; the limit is ", limit);
   if (length > file.size() - 8) fail("it ends inside its header of ", length, " bytes");
   const std::string_view text = file.substr(8, length);
   if (!text.starts_with('{')) fail("its header does not start with '{'");
-  std::vector<TensorEntry> entries = entries_from_json(JsonView::of_object(text, 3));
-  const std::uint64_t present = file.size() - 8 - length;
+  return parse_json_object(text, 3);
+}
+
+/// The tensors of a whole file with that header. Throws unless they account for every byte of it.
+inline std::vector<TensorEntry> entries_of_file(std::string_view file, const nlohmann::json& header) {
+  std::vector<TensorEntry> entries = entries_from_json(header);
+  const std::uint64_t present = file.size() - 8 - WireReader(file).get<std::uint64_t>();
   if (data_bytes(entries) != present) fail("its tensors need ", data_bytes(entries), " bytes, but it has ", present);
   return entries;
 }
 
-/// A tensor's bytes in a file that parse_safetensors() has accepted.
+/// For a file that this library has written.
+inline std::vector<TensorEntry> parse_safetensors(std::string_view file) {
+  return entries_of_file(file, parse_safetensors_header(file, max_header_bytes));
+}
+
+/// A tensor's bytes in a file that entries_of_file() has accepted.
 inline std::string_view entry_bytes(std::string_view file, const TensorEntry& entry) {
   return file.substr(8 + WireReader(file).get<std::uint64_t>() + entry.begin, entry.end - entry.begin);
 }

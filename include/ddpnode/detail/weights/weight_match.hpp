@@ -1,7 +1,7 @@
 // Which saved tensor goes into which of a model's. Pure functions.
 #pragma once
 
-#include <ddpnode/detail/checkpoint/safetensors.hpp>
+#include <ddpnode/detail/weights/safetensors.hpp>
 #include <map>
 #include <set>
 
