@@ -10,7 +10,7 @@
 
 namespace ddpnode {
 namespace detail {
-class TrainingLoop;
+class CheckpointManager;
 }
 
 struct CheckpointOptions {
@@ -92,13 +92,13 @@ class Checkpointer {
   std::optional<std::filesystem::path> newest();
   std::optional<std::filesystem::path> best();
 
- private:
-  friend class detail::TrainingLoop;
+  /// For the library's own use.
+  [[nodiscard]] detail::CheckpointManager& manager() const { return *manager_; }
 
+ private:
   void add(const std::string& name, const detail::Trackable& item, bool per_rank);
 
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::CheckpointManager> manager_;
 };
 
 }  // namespace ddpnode

@@ -1,76 +1,15 @@
 // DDP, sampling, metrics and checkpoints, tied together. See docs/trainer.md.
 #pragma once
 
-#include <ddpnode/checkpoint.hpp>
-#include <ddpnode/ddp.hpp>
 #include <ddpnode/loader.hpp>
 #include <ddpnode/metrics.hpp>
+#include <ddpnode/trainer_options.hpp>
 #include <memory>
 
 namespace ddpnode {
 namespace detail {
 class TrainingLoop;
 }
-
-/// How far training has come, over all runs. The same on all ranks.
-struct Progress {
-  std::int64_t step = 0;        ///< optimiser steps done
-  std::int64_t epoch = 0;       ///< whole epochs done
-  double epochs = 0;            ///< the same, with the part of the current one
-  double fraction = 0;          ///< `epochs` as a part of TrainerOptions::epochs
-  std::int64_t first_step = 0;  ///< the step that this run has resumed from
-};
-
-/// What to multiply each parameter group's first learning rate by, for the next step.
-using Schedule = std::function<double(const Progress&)>;
-
-/// Rises from 0 to 1 over the `warmup` fraction of all epochs, then falls along a cosine to the factor `last`.
-Schedule cosine_schedule(double warmup = 0, double last = 0);
-
-struct TrainerOptions {
-  /// In all, over all runs that share a checkpoint directory.
-  std::int64_t epochs = 1;
-  /// Per rank.
-  std::int64_t batch_size = 32;
-  /// Ends fit() at this step, counted over all runs. The schedule does not depend on it.
-  std::optional<std::int64_t> max_steps{};
-  /// Batches per optimiser step.
-  std::int64_t accumulate = 1;
-  /// The largest 2-norm of all gradients together.
-  std::optional<double> clip_norm{};
-  /// Runs the step function under bf16 autocast.
-  bool bf16 = false;
-  /// Without one, the Trainer leaves the learning rates alone.
-  Schedule schedule{};
-
-  /// For the order of samples, their augmentation, and each rank's default generators (dropout).
-  std::uint64_t seed = 0;
-  bool shuffle = true;
-  /// As in LoaderOptions and SamplerOptions. drop_last applies to training only.
-  bool drop_last = false;
-  detail::OptionalFlag node_local{};
-  int workers = 1;
-  /// LibTorch's threads. Default: OMP_NUM_THREADS, else this rank's share of the node's cores.
-  std::optional<int> threads{};
-
-  /// Steps between reports of the metrics. 0: only at the end of an epoch.
-  std::int64_t log_every = 100;
-  /// A JSON Lines file that gets each report too.
-  std::filesystem::path metrics_file{};
-
-  /// Turns on saving, resuming and preemption.
-  std::filesystem::path checkpoint_directory{};
-  CheckpointOptions checkpoints{};
-  /// The epoch's metric that scores its checkpoint. Default: validation_loss, if there is a validation set.
-  /// For any but a loss, set checkpoints.higher_is_better.
-  std::string best_metric{};
-
-  DdpOptions ddp{};
-  /// Each rank keeps only its share of the optimiser's state. It must be one of <ddpnode/optimizers.hpp>.
-  bool shard_optimizer = false;
-  /// node_local, for validation and evaluate(). Default: what the data set says, else as for training.
-  std::optional<bool> validation_node_local{};
-};
 
 /// Trains a model on all ranks. A data set is anything that DataLoader takes. A step function takes a Batch, which
 /// is never empty and is on the model's device, and returns its mean loss or a StepResult. Use it from one thread.
@@ -166,8 +105,6 @@ class Trainer {
             [&step](void* batch) -> StepResult { return step(*static_cast<BatchType*>(batch)); }};
   }
 
-  static void prepare(const Job& job, const torch::nn::Module& model, const torch::optim::Optimizer& optimizer,
-                      const TrainerOptions& options);
   Metrics run_fit(const Workload& training, const std::optional<Workload>& validation);
   Metrics run_evaluation(const Workload& workload);
 
@@ -178,5 +115,4 @@ class Trainer {
 
 #ifndef DDPNODE_PRECOMPILED
 #include <ddpnode/detail/loop/trainer_impl.hpp>
-#include <ddpnode/detail/loop/trainer_options_impl.hpp>
 #endif

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/loop/metric_log.hpp>
-#include <ddpnode/detail/transport/device_clock.hpp>
+#include <ddpnode/detail/optim/queued_steps.hpp>
 
 namespace ddpnode::detail {
 
@@ -30,24 +30,16 @@ class BatchNumbers {
 
   /// One double, on the device.
   [[nodiscard]] const at::Tensor& loss() const { return loss_; }
+  [[nodiscard]] BatchLoss loss_on_host() const { return {means_, first_sample_}; }
   [[nodiscard]] bool has_arrived() const { return !arrived_ || arrived_(); }
 
-  // These two are for when they have.
-
+  /// Only once they have arrived.
   void add_to(MetricSums& sums) const {
     const auto add = [&](const std::string& name, double mean) {
       sums.add(name, mean * static_cast<double>(samples_), samples_);
     };
     for (std::size_t index = 0; index < names_.size(); ++index) add(names_[index], means_.data_ptr<double>()[index]);
     for (const auto& [name, mean] : known_) add(name, mean);
-  }
-
-  /// Nothing if the loss is finite.
-  [[nodiscard]] std::optional<std::string> complaint() const {
-    const double loss = *means_.data_ptr<double>();
-    if (std::isfinite(loss)) return std::nullopt;
-    return concat("the loss is ", std::isnan(loss) ? "nan" : concat(loss), " on the batch that starts with sample ",
-                  first_sample_);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <ddpnode/detail/loop/modes.hpp>
 #include <ddpnode/detail/reducer/reducer.hpp>
 #include <ddpnode/loader.hpp>
+#include <ddpnode/trainer_options.hpp>
 #include <deque>
 
 namespace ddpnode::detail {
@@ -37,7 +38,7 @@ class BatchRunner {
         result = run_step();
         const DeviceClock clock = reducer.clock();
         numbers.emplace_back(result, batch_.indices, clock);
-        if (const auto complaint = clock ? std::nullopt : numbers.back().complaint()) fail(*complaint);
+        if (const auto failure = clock ? std::nullopt : numbers.back().loss_on_host().failure()) fail(*failure);
         if (!result.loss.requires_grad()) fail("the loss does not depend on any parameter that requires a gradient");
         samples = std::ssize(batch_.indices);
       };
@@ -104,6 +105,54 @@ class BatchRunner {
   std::optional<torch::DeviceType> autocast_device_;
   std::function<ErasedBatch()> next_;
   ErasedBatch batch_;  // lives until the next is taken, as backward may use its memory
+};
+
+/// Sets up the loading of each data set by a Trainer's options, which must outlive this. Its calls are collective.
+class BatchRunnerFactory {
+ public:
+  using StepFunction = std::function<StepResult(void*)>;
+
+  BatchRunnerFactory(const Job& job, const TrainerOptions& options, torch::Device device)
+      : job_(job), options_(options), device_(device) {}
+
+  [[nodiscard]] BatchRunner for_training(const ErasedDataset& dataset, const StepFunction& step) const {
+    return {job_, dataset, loading(options_.shuffle, options_.node_local, options_.drop_last), step, options_.bf16};
+  }
+
+  [[nodiscard]] BatchRunner for_evaluation(const ErasedDataset& dataset, const StepFunction& step) {
+    OptionalFlag node_local = dataset.is_shard ? OptionalFlag() : options_.node_local;
+    if (options_.validation_node_local) node_local = *options_.validation_node_local;
+    BatchRunner runner(job_, dataset, loading(/*shuffle=*/false, node_local, /*drop_last=*/false), step, options_.bf16);
+    warn_of_copies(runner.loader.sampler);
+    return runner;
+  }
+
+ private:
+  [[nodiscard]] LoaderOptions loading(bool shuffle, OptionalFlag node_local, bool drop_last) const {
+    return {.batch_size = options_.batch_size,
+            .sampler = {shuffle, options_.seed, Remainder::uneven, node_local},
+            .drop_last = drop_last,
+            .workers = options_.workers,
+            .device = device_};
+  }
+
+  /// Only the user knows whether the nodes' validation sets are shards or copies, but equal sizes are a hint.
+  void warn_of_copies(const DistributedSampler& sampler) {
+    const int nodes = job_.topology().node_count();
+    if (!options_.node_local || !sampler.is_node_local() || options_.validation_node_local || nodes == 1) return;
+    if (std::exchange(has_compared_, true)) return;
+    const std::vector<std::size_t> sizes = all_gather_object(job_, sampler.size());
+    if (std::ranges::min(sizes) != std::ranges::max(sizes) || !job_.topology().is_global_master()) return;
+    job_.log().warning(
+        "each node evaluates ", counted(sizes.front(), "sample"),
+        " of its own. If those are the same on all nodes, set validation_node_local to false, or each counts ", nodes,
+        " times. If not, set it to true");
+  }
+
+  const Job& job_;
+  const TrainerOptions& options_;
+  torch::Device device_;
+  bool has_compared_ = false;  // the sizes of the nodes' validation sets
 };
 
 }  // namespace ddpnode::detail

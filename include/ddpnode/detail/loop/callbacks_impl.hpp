@@ -17,25 +17,18 @@ struct Improvement {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Improvement, epoch, value, epochs_since)
 
-inline double watched_metric(const Metrics& metrics, const std::string& name) {
-  if (metrics.contains(name)) return metrics.at(name);
-  std::string names;
-  for (const auto& metric : metrics) names += concat(names.empty() ? "" : ", ", metric.first);
-  throw CollectiveError(concat("stop_early watches '", name, "', but the metrics are ", names));
-}
-
 }  // namespace detail
 
 DDPNODE_INLINE void stop_early(Trainer& trainer, const EarlyStoppingOptions& options) {
   if (options.patience < 1) detail::fail("patience must be at least 1, not ", options.patience);
   if (!(options.min_delta >= 0)) detail::fail("min_delta must be at least 0, not ", options.min_delta);
-  detail::Directions& directions = trainer.loop().directions;
+  detail::Directions& directions = trainer.loop().checkpoints().directions;
   directions.state(options.metric, options.higher_is_better);
   const bool higher_is_better = directions.is_higher_better(options.metric);
   const auto last = std::make_shared<detail::Improvement>();
   if (trainer.has_checkpoints()) trainer.checkpoints().track("early_stopping", *last);
   trainer.on_epoch([&trainer, options, higher_is_better, last](const Progress& progress, const Metrics& metrics) {
-    const double value = detail::watched_metric(metrics, options.metric);
+    const double value = detail::required_metric(metrics, options.metric, "stop_early watches");
     const double gain = higher_is_better ? value - last->value : last->value - value;
     if (last->epoch == 0 ? !std::isnan(value) : gain > options.min_delta) {
       *last = {progress.epoch, value};
@@ -55,13 +48,13 @@ DDPNODE_INLINE std::shared_ptr<torch::nn::Module> average_weights(Trainer& train
   trainer.on_step([average, decay](const Progress& progress) {
     progress.step == 1 ? average->restart() : average->update(1 - decay);
   });
-  trainer.loop().scores_average = true;
-  trainer.loop().model_callbacks.emplace_back([&trainer, average] { average->follow(trainer.model()); });
-  trainer.loop().fit_callbacks.emplace_back([average] { average->note_end(); });
-  const auto lend = [&trainer, average] {
-    if (trainer.progress().step > 0 && !average->is_superseded()) average->lend();
+  trainer.loop().checkpoints().scores_average = true;
+  trainer.loop().callbacks.new_parameters.emplace_back([&trainer, average] { average->follow(trainer.model()); });
+  trainer.loop().callbacks.end_of_fit.emplace_back([average] { average->note_end(); });
+  const auto swap_in = [&trainer, average] {
+    if (trainer.progress().step > 0 && !average->is_superseded()) average->swap_in();
   };
-  trainer.around_evaluation(lend, [average] { average->take_back(); });
+  trainer.around_evaluation(swap_in, [average] { average->swap_out(); });
   return average->module();
 }
 

@@ -3,8 +3,8 @@
 
 #include <ddpnode/detail/cluster/launcher.hpp>
 #include <ddpnode/detail/cluster/memory_limit.hpp>
+#include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/group/values.hpp>
-#include <ddpnode/detail/mpi/call.hpp>
 #include <set>
 
 namespace ddpnode::detail {
@@ -24,17 +24,16 @@ inline int share_of_cores(const std::vector<std::set<int>>& cores, std::size_t r
 }
 
 /// The hardware threads of a core count once. Collective.
-inline int share_of_cores(const MpiCall& call) {
+inline int share_of_cores(const Call& call) {
   std::set<int> own;
   for (const int cpu : allowed_cores()) {
     const std::string siblings =
         read_if_possible(concat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
     own.insert(parse_number<int>(siblings.substr(0, siblings.find_first_of(",-\n"))).value_or(cpu));
   }
-  const Comm& node = call.context().node;
+  const Call node = call.node();
   std::vector<std::set<int>> cores;
-  for (const std::string& part : gather_bytes(call, node, encode_value(own)))
-    cores.push_back(decode_value<std::set<int>>(part));
+  for (const std::string& part : node.all_gather(encode_value(own))) cores.push_back(decode_value<std::set<int>>(part));
   return share_of_cores(cores, static_cast<std::size_t>(node.rank()), current_environment());
 }
 

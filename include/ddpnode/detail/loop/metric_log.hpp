@@ -38,10 +38,20 @@ struct MetricSums {
     call.agree();
     const auto decode = [](const std::string& bytes) { return MetricSums{decode_value<decltype(sums)>(bytes)}; };
     MetricSums total;
-    for (const std::string& part : gather_bytes(call, context.world, encode_value(sums), 0)) total.add(decode(part));
-    return decode(broadcast_bytes(call, context.world, encode_value(total.sums), 0));
+    for (const std::string& part : call.group().gather(encode_value(sums), 0)) total.add(decode(part));
+    return decode(call.broadcast(encode_value(total.sums)));
   }
 };
+inline void to_json(nlohmann::json& json, const MetricSums& all) { json = all.sums; }
+inline void from_json(const nlohmann::json& json, MetricSums& all) { json.get_to(all.sums); }
+
+/// Throws "<asked> '<name>', but the metrics are ..." if there is no such one. All ranks must have the same.
+inline double required_metric(const Metrics& metrics, const std::string& name, const char* asked) {
+  if (metrics.contains(name)) return metrics.at(name);
+  std::string names;
+  for (const auto& metric : metrics) names += concat(names.empty() ? "" : ", ", metric.first);
+  throw CollectiveError(concat(asked, " '", name, "', but the metrics are ", names));
+}
 
 struct MetricRecord {
   std::string kind{};  ///< "steps", "epoch" or "evaluation"

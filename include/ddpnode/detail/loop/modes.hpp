@@ -51,6 +51,29 @@ inline std::vector<torch::Generator> default_generators(torch::Device device) {
   return generators;
 }
 
+inline void seed_default_generators(torch::Device device, std::uint64_t seed) {
+  for (torch::Generator& generator : default_generators(device)) {
+    const std::scoped_lock lock(generator.mutex());
+    generator.set_current_seed(seed);
+  }
+}
+
+/// Where the default generators stood when this was made.
+class RandomState {
+ public:
+  explicit RandomState(torch::Device device)
+      : generators_(default_generators(device)), states_(c10::fmap(generators_, generator_state)) {}
+
+  void restore() const {
+    for (std::size_t index = 0; index < states_.size(); ++index)
+      set_generator_state(generators_[index], states_[index]);
+  }
+
+ private:
+  std::vector<torch::Generator> generators_;
+  std::vector<torch::Tensor> states_;
+};
+
 /// Whether each submodule is in training mode, by name. A callback may change that, as to freeze BatchNorm.
 using Modes = std::map<std::string, bool>;
 
@@ -77,36 +100,30 @@ inline void set_modes(const torch::nn::Module& model, Modes modes) {
 /// whether and how far an evaluation ran has no effect on training.
 class EvaluationMode {
  public:
-  EvaluationMode(torch::nn::Module& model, torch::Device device) : generators_(default_generators(device)) {
+  EvaluationMode(torch::nn::Module& model, torch::Device device) : device_(device), training_(device) {
     for (const auto& module : model.modules()) modes_.emplace_back(module, module->is_training());
     model.eval();
   }
   EvaluationMode(const EvaluationMode&) = delete;
   EvaluationMode& operator=(const EvaluationMode&) = delete;
   ~EvaluationMode() {
-    restore(training_states_);
+    training_.restore();
     for (const auto& [module, training] : modes_) module->train(training);  // parents come before their children
   }
 
   /// Runs `work` with the generators as training left them.
   void as_in_training(const std::function<void()>& work) {
-    const std::vector<torch::Tensor> evaluation_states = states();
-    restore(training_states_);
+    const RandomState evaluation(device_);
+    training_.restore();
     work();
-    restore(evaluation_states);
+    evaluation.restore();
   }
 
  private:
-  [[nodiscard]] std::vector<torch::Tensor> states() const { return c10::fmap(generators_, generator_state); }
-
-  void restore(const std::vector<torch::Tensor>& states) {
-    for (std::size_t index = 0; index < states.size(); ++index) set_generator_state(generators_[index], states[index]);
-  }
-
   torch::NoGradGuard no_grad_;
   std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
-  std::vector<torch::Generator> generators_;
-  std::vector<torch::Tensor> training_states_ = states();
+  torch::Device device_;
+  RandomState training_;
 };
 
 /// What forward changes in training: the model's buffers and the random generators.
@@ -116,17 +133,16 @@ class ForwardEffects {
       : buffers_(c10::fmap(model.buffers(),
                            [](const torch::Tensor& buffer) { return buffer.defined() ? buffer : torch::empty({0}); })),
         copies_(c10::fmap(buffers_, [](const torch::Tensor& buffer) { return torch::empty_like(buffer); })),
-        generators_(default_generators(device)) {}
+        device_(device) {}
 
   void remember() {
     copy(copies_, buffers_);
-    states_ = c10::fmap(generators_, generator_state);
+    random_.emplace(device_);
   }
 
   void take_back() {
     copy(buffers_, copies_);
-    for (std::size_t index = 0; index < states_.size(); ++index)
-      set_generator_state(generators_[index], states_[index]);
+    random_->restore();
   }
 
  private:
@@ -140,8 +156,8 @@ class ForwardEffects {
 
   std::vector<torch::Tensor> buffers_;
   std::vector<torch::Tensor> copies_;
-  std::vector<torch::Generator> generators_;
-  std::vector<torch::Tensor> states_;
+  torch::Device device_;
+  std::optional<RandomState> random_;
 };
 
 }  // namespace ddpnode::detail

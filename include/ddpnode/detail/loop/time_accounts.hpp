@@ -41,7 +41,7 @@ struct TimeAccounts {
                         .compute = std::accumulate(own.blocked.begin(), own.blocked.end(), own.compute),
                         .checkpoint = own.checkpoint};
     using Bytes = SentAsItsBytes<TimeSplit>;
-    const std::vector<std::string> all = gather_bytes(call, context.world, Bytes::encode(split));
+    const std::vector<std::string> all = call.all_gather(Bytes::encode(split));
     for (Ranks* period : {&window, &epoch, &fit}) {
       period->resize(all.size());
       for (std::size_t rank = 0; rank < all.size(); ++rank) (*period)[rank].add(Bytes::decode(all[rank]));

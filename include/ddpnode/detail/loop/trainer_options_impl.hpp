@@ -1,11 +1,11 @@
-// The bodies of trainer.hpp that check and apply the options.
+// The bodies of trainer_options.hpp, and the check of the options.
 #pragma once
 
 #include <cmath>
 #include <ddpnode/detail/loop/core_share.hpp>
 #include <ddpnode/detail/optim/fields.hpp>
 #include <ddpnode/detail/report/terminal.hpp>
-#include <ddpnode/trainer.hpp>
+#include <ddpnode/trainer_options.hpp>
 #include <numbers>
 
 namespace ddpnode {
@@ -30,6 +30,22 @@ inline std::string checked_signature(const TrainerOptions& options) {
                 options.checkpoint_directory.empty() ? ")" : ", with checkpoints)");
 }
 
+/// Checks the options, and sets LibTorch's thread count. Collective.
+inline void prepare_training(const Job& job, const torch::nn::Module& model, const torch::optim::Optimizer& optimizer,
+                             const TrainerOptions& options) {
+  const MpiCall call(job.context(), "Trainer");
+  std::string signature;
+  const auto failure = failure_of([&] {
+    signature = checked_signature(options);
+    progress_setting();  // or rank 0 alone would throw, in fit()
+    require_parameters_among(model.parameters(), parameters_of(optimizer));
+  });
+  call.agree(signature, failure);
+  const int share = share_of_cores(call);
+  const bool chosen = lookup("OMP_NUM_THREADS") && !pbs_has_set_threads(current_environment());
+  if (options.threads || !chosen) torch::set_num_threads(options.threads.value_or(share));
+}
+
 }  // namespace detail
 
 DDPNODE_INLINE Schedule cosine_schedule(double warmup, double last) {
@@ -39,22 +55,6 @@ DDPNODE_INLINE Schedule cosine_schedule(double warmup, double last) {
     if (progress.fraction < warmup) return progress.fraction / warmup;
     return last + (1 - last) * (1 + std::cos(std::numbers::pi * (progress.fraction - warmup) / (1 - warmup))) / 2;
   };
-}
-
-DDPNODE_INLINE void Trainer::prepare(const Job& job, const torch::nn::Module& model,
-                                     const torch::optim::Optimizer& optimizer, const TrainerOptions& options) {
-  using namespace detail;
-  const MpiCall call(job.context(), "Trainer");
-  std::string signature;
-  const auto failure = failure_of([&] {
-    signature = checked_signature(options);
-    wish_for_bar();  // or rank 0 alone would throw, in fit()
-    require_parameters_among(model.parameters(), detail::parameters_of(optimizer));
-  });
-  call.agree(signature, failure);
-  const int share = share_of_cores(call);
-  const bool chosen = lookup("OMP_NUM_THREADS") && !pbs_has_set_threads(current_environment());
-  if (options.threads || !chosen) torch::set_num_threads(options.threads.value_or(share));
 }
 
 }  // namespace ddpnode

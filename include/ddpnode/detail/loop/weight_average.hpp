@@ -14,7 +14,7 @@ namespace ddpnode::detail {
 
 class WeightAverage {
  public:
-  explicit WeightAverage(const torch::nn::Module& model) : module_(twin_of(model)) {}
+  explicit WeightAverage(const torch::nn::Module& model) : module_(averaged_copy_of(model)) {}
 
   /// Has the averages under the parameters' names, and shares the model's buffers. Those are averages already or, like
   /// a mask of infinities, cannot be averaged.
@@ -51,14 +51,14 @@ class WeightAverage {
   }
 
   /// Gives the model the averages. They are copied, as its parameters may live in a transport's memory.
-  void lend() {
+  void swap_in() {
     const torch::NoGradGuard no_grad;
     set_aside_ = c10::fmap(parameters_, [](const at::Tensor& parameter) { return parameter.clone(); });
     for (std::size_t i = 0; i < averages_.size(); ++i) parameters_[i].copy_(averages_[i]);
   }
 
-  /// Undoes lend(), if that was called.
-  void take_back() {
+  /// Undoes swap_in(), if that was called.
+  void swap_out() {
     const torch::NoGradGuard no_grad;
     for (std::size_t i = 0; i < set_aside_.size(); ++i) parameters_[i].copy_(set_aside_[i]);
     set_aside_.clear();
@@ -70,26 +70,26 @@ class WeightAverage {
     return c10::promoteTypes(parameter.scalar_type(), torch::kFloat);
   }
 
-  std::shared_ptr<torch::nn::Module> twin_of(const torch::nn::Module& original) {
+  std::shared_ptr<torch::nn::Module> averaged_copy_of(const torch::nn::Module& original) {
     const auto* const mirror = dynamic_cast<const ScriptMirror*>(&original);  // whose buffers may be replaced
-    auto twin = mirror != nullptr ? std::make_shared<ScriptMirror>(mirror->script(), ScriptMirror::Empty{})
+    auto copy = mirror != nullptr ? std::make_shared<ScriptMirror>(mirror->script(), ScriptMirror::Empty{})
                                   : std::make_shared<torch::nn::Module>();
-    fill(*twin, original);
-    return twin;
+    fill(*copy, original);
+    return copy;
   }
 
-  void fill(torch::nn::Module& twin, const torch::nn::Module& original) {
-    const auto parameters = twin.named_parameters(/*recurse=*/false);
-    const auto buffers = twin.named_buffers(/*recurse=*/false);
+  void fill(torch::nn::Module& copy, const torch::nn::Module& original) {
+    const auto parameters = copy.named_parameters(/*recurse=*/false);
+    const auto buffers = copy.named_buffers(/*recurse=*/false);
     for (const auto& parameter : original.named_parameters(/*recurse=*/false)) {
       if (parameters.contains(parameter.key())) continue;
-      twin.register_parameter(parameter.key(), average_of(*parameter), /*requires_grad=*/false);
+      copy.register_parameter(parameter.key(), average_of(*parameter), /*requires_grad=*/false);
     }
     for (const auto& buffer : original.named_buffers(/*recurse=*/false)) {
-      if (!buffers.contains(buffer.key())) twin.register_buffer(buffer.key(), *buffer);
+      if (!buffers.contains(buffer.key())) copy.register_buffer(buffer.key(), *buffer);
     }
-    for (const std::string& name : twin.named_children().keys()) twin.unregister_module(name);
-    for (const auto& child : original.named_children()) twin.register_module(child.key(), twin_of(**child));
+    for (const std::string& name : copy.named_children().keys()) copy.unregister_module(name);
+    for (const auto& child : original.named_children()) copy.register_module(child.key(), averaged_copy_of(**child));
   }
 
   static std::uint64_t digest_of_all(const std::vector<at::Tensor>& tensors) {

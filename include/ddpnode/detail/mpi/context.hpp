@@ -47,7 +47,8 @@ inline Topology discover_topology(const Comm& world, const Comm& node) {
     int master;
     std::array<char, 256> host;
   };
-  Record own{node.rank_in(world, 0), {}};
+  Record own{world.rank(), {}};
+  check_mpi(MPI_Bcast(&own.master, 1, MPI_INT, 0, node.get()), "MPI_Bcast");
   host_name().copy(own.host.data(), own.host.size() - 1);
   std::vector<Record> records(static_cast<std::size_t>(world.size()));
   check_mpi(MPI_Allgather(&own, sizeof own, MPI_BYTE, records.data(), sizeof own, MPI_BYTE, world.get()),
@@ -76,6 +77,7 @@ inline int lowest_thread_level(const Comm& world) {
   return level;
 }
 
+class QueuedSteps;
 class Reducer;
 class TwoLevelReduction;
 
@@ -150,7 +152,8 @@ struct Context : std::enable_shared_from_this<Context> {
   fs::path job_folder;                                  ///< what scratch() gives, once it has been called
   std::shared_ptr<TwoLevelReduction> all_reduce_arena;  ///< made by the first all_reduce()
   int ddp_models = 0;                                   ///< how many have been made, to tell them apart in messages
-  std::vector<Reducer*> reducers;  ///< of those that exist, oldest first. Each enters and removes itself
+  std::vector<Reducer*> reducers;          ///< of those that exist, oldest first. Each enters and removes itself
+  std::vector<QueuedSteps*> queued_steps;  ///< the same
   struct DdpBuffer {
     std::shared_ptr<void> weak;  ///< a weak reference, which keeps the address from being used again
     bool is_broadcast;
@@ -159,9 +162,6 @@ struct Context : std::enable_shared_from_this<Context> {
   bool has_named_drift = false;                  ///< an error has said that the ranks' tensors differ
   bool looked_for_idle_gpus = false;
   std::optional<std::size_t> shard_files;  ///< on this node, if the job has staged a shard. Of the newest one
-
-  /// While a Trainer runs ahead of its GPU: throws if a step has gone wrong. Collective.
-  std::function<void()> before_save;
 
   /// Run once all ranks have met at the end, while there are still heartbeats.
   std::vector<std::function<void()>> before_end;

@@ -5,183 +5,198 @@
 #include <ddpnode/detail/base/exit_code.hpp>
 #include <ddpnode/detail/checkpoint/save_schedule.hpp>
 #include <ddpnode/detail/mpi/lifetime.hpp>
+#include <ddpnode/detail/optim/queued_steps.hpp>
+#include <ddpnode/detail/state/directions.hpp>
 #include <ddpnode/detail/state/tracked_state.hpp>
 
 namespace ddpnode {
+namespace detail {
 
-struct Checkpointer::State {
-  State(const Job& owner, const CheckpointOptions& options)
-      : job(owner),
-        timeout(options.stall_timeout),
-        schedule(options.every_steps, options.every, options.preemption.value_or(false)),
-        tracked(owner.log()),
-        stops_without_due(options.preemption.value_or(false)) {}
+/// Does a Checkpointer's work: see there for its calls. The Job must outlive it.
+class CheckpointManager {
+ public:
+  CheckpointManager(const Job& job, const fs::path& directory, const CheckpointOptions& options)
+      : job_(job),
+        timeout_(options.stall_timeout),
+        schedule_(options.every_steps, options.every, options.preemption.value_or(false)),
+        tracked_(job.log()),
+        directories_{directory},
+        retention_{options.keep, options.higher_is_better},
+        stops_without_due_(options.preemption.value_or(false)) {
+    check_store_arguments(directories_, retention_);
+    if (!options.second_directory.empty()) directories_.push_back(options.second_directory);
+    job.context().takes_checkpoints = true;
+    open();
+  }
 
-  [[nodiscard]] detail::MpiCall call(const char* name) const { return {job.context(), name, timeout}; }
-  [[nodiscard]] bool is_saver() const { return job.topology().is_global_master(); }
+  ~CheckpointManager() {
+    const auto failure = failure_of([&] { close(*store_); });
+    if (!failure) return;
+    const Context& context = job_.context();
+    context.log.write(LogLevel::error, *failure);
+    if (context.owns_mpi && std::uncaught_exceptions() == 0) abort_job(context.log, 1);
+  }
 
-  /// Takes the directories for this job, or takes them anew with another rule for the best. Collective.
-  void open(bool higher_is_better) {
-    using namespace detail;
-    if (store && higher_is_better == retention.higher_is_better) return;
-    if (store) call("Checkpointer").together([&] { close(*store); });
-    retention.higher_is_better = higher_is_better;
-    store =
-        std::make_shared<CheckpointStore>(call("Checkpointer"), directories, retention, job.context().scratch_option);
-    job.context().at_end.emplace_back([weak = std::weak_ptr(store)] {  // an uncaught exception runs no destructor
+  void track(const std::string& name, const Trackable& item, bool per_rank) { tracked_.track(name, item, per_rank); }
+
+  std::optional<std::int64_t> resume() {
+    if (store_->needs_wait()) wait();
+    follow_direction();
+    const Span span("checkpoint", "resume");
+    const MpiCall call = call_of("Checkpointer::resume");
+    call.agree(concat(call.name(), " of ", tracked_.signature()));
+    if (!std::exchange(has_begun_, true)) tracked_.note_start();
+    const auto step = store_->resume(call, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
+      tracked_.restore(job_, call, root, std::move(loaded), folder);
+    });
+    if (step) schedule_.note_save(*step);
+    call.together([&] { reserve_memory(); });
+    return step;
+  }
+
+  bool due(std::int64_t step) {
+    const MpiCall call = call_of("Checkpointer::due");
+    ControlMessage own;
+    const auto failure = failure_of([&] { std::ranges::copy(reasons_to_save(step), own.votes.begin()); });
+    const ControlMessage all = agree_and_combine(call, concat(call.name(), " at step ", step), own, failure);
+    return is_due({all.votes[0], all.votes[1], all.votes[2]}, step);
+  }
+
+  void save(std::int64_t step, std::optional<double> score) {
+    const std::optional<std::string> stop_message = take_snapshot(step, score);
+    if (!stop_message) return;
+    if (is_saver()) store_->skip_older();
+    wait();
+    TerminateHandler::watch_as_guest(job_.context());
+    throw Preempted(*stop_message, step);
+  }
+
+  void wait() {
+    const Span span("checkpoint", "wait");
+    store_->wait(call_of("Checkpointer::wait"));
+  }
+
+  std::optional<fs::path> find(bool best) {
+    wait();
+    if (best) follow_direction();
+    return store_->find(call_of(best ? "Checkpointer::best" : "Checkpointer::newest"), best);
+  }
+
+  // The rest is for a training loop.
+
+  /// Promises to ask due(), so that no save needs to look for a reason to stop.
+  void leave_stopping_to_due() { stops_without_due_ = false; }
+
+  /// Scores are values of `metric`. Its direction may be stated until resume(). `directions` must outlive this.
+  void score_by(const std::string& metric, const Directions& directions) {
+    metric_ = metric;
+    directions_ = &directions;
+  }
+
+  /// due() in two halves, for a loop that takes the lowest of all ranks' reasons in a message of its own. The first
+  /// half throws what all ranks must. It may come before the step's update once has_stepped(), that is, after a due().
+  Group::Numbers reasons_to_save(std::int64_t step) {
+    store_->check_for_rivals();
+    if (!std::exchange(has_stepped_, true)) reserve_memory();  // an optimiser has its state only now
+    return schedule_.vote(job_.topology().rank(), step, save_time());
+  }
+  bool is_due(const Group::Numbers& reasons, std::int64_t step) {
+    return schedule_.is_due(reasons, step, job_.topology(), job_.context().log);
+  }
+  [[nodiscard]] bool has_stepped() const { return has_stepped_; }
+
+ private:
+  [[nodiscard]] MpiCall call_of(const char* name) const { return {job_.context(), name, timeout_}; }
+  [[nodiscard]] bool is_saver() const { return job_.topology().is_global_master(); }
+
+  /// Takes the directories for this job. Collective.
+  void open() {
+    store_ = std::make_shared<CheckpointStore>(call_of("Checkpointer"), directories_, retention_,
+                                               job_.context().scratch_option);
+    job_.context().at_end.emplace_back([weak = std::weak_ptr(store_)] {  // an uncaught exception runs no destructor
       if (const auto alive = weak.lock()) close(*alive);
     });
   }
 
-  void settle_direction() {
-    if (is_higher_better) open(is_higher_better());
+  static void close(CheckpointStore& store) {
+    const auto failure = store.close();
+    if (!failure) return;
+    forbid_exit_code_0();
+    fail(*failure);
   }
 
-  static void close(detail::CheckpointStore& open) {
-    const auto failure = open.close();
-    if (!failure) return;
-    detail::forbid_exit_code_0();
-    detail::fail(*failure);
+  /// Opens the store anew if the metric's direction is not the one that it was opened with. Collective.
+  void follow_direction() {
+    if (directions_ == nullptr || directions_->is_higher_better(metric_) == retention_.higher_is_better) return;
+    call_of("Checkpointer").together([&] { close(*store_); });
+    retention_.higher_is_better = !retention_.higher_is_better;
+    open();
   }
 
   /// Also finds out early, not at the first save, what cannot be saved.
   void reserve_memory() const {
     constexpr std::size_t per_rank = 8192;  // enough for a generator
-    if (is_saver()) store->reserve(tracked.expected_bytes(has_stepped) + per_rank * job.topology().places().size());
+    if (is_saver()) store_->reserve(tracked_.expected_bytes(has_stepped_) + per_rank * job_.topology().places().size());
   }
 
-  [[nodiscard]] std::optional<detail::SaveTime> save_time() const {
-    return is_saver() ? std::optional(store->save_time()) : std::nullopt;
+  [[nodiscard]] std::optional<SaveTime> save_time() const {
+    return is_saver() ? std::optional(store_->save_time()) : std::nullopt;
   }
 
-  /// What to say if the job must stop now. Only a loop that never asks due() is stopped by a save alone. Collective.
-  std::optional<std::string> after_save(const detail::Call& all, std::int64_t step) {
-    if (stops_without_due && !has_stepped) return schedule.after_save(all, step, save_time());
-    schedule.note_save(step);
-    return schedule.take_stop_message();
-  }
-
-  /// This rank's part in due(). Throws what all ranks must.
-  detail::Group::Numbers vote(std::int64_t step) {
-    store->check_for_rivals();
-    if (!std::exchange(has_stepped, true)) reserve_memory();  // an optimiser has its state only now
-    return schedule.vote(job.topology().rank(), step, save_time());
-  }
-  bool is_due(const detail::Group::Numbers& votes, std::int64_t step) {
-    return schedule.is_due(votes, step, job.topology(), job.context().log);
-  }
-
-  const Job& job;
-  std::optional<Seconds> timeout;
-  detail::SaveSchedule schedule;
-  detail::TrackedState tracked;
-  bool stops_without_due;
-  std::function<bool()> is_higher_better;  // a Trainer's, which may learn that after this was made
-  std::vector<std::filesystem::path> directories;
-  detail::Retention retention;
-  std::shared_ptr<detail::CheckpointStore> store;
-  bool has_begun = false;  // to resume or to save
-  bool has_stepped = false;
-};
-
-DDPNODE_INLINE Checkpointer::Checkpointer(const Job& job, const std::filesystem::path& directory,
-                                          const CheckpointOptions& options)
-    : state_(std::make_unique<State>(job, options)) {
-  using namespace detail;
-  if (directory.empty()) fail("a Checkpointer needs a directory");
-  if (options.keep < 1) fail("a Checkpointer must keep at least 1 checkpoint, not ", options.keep);
-  state_->directories = {directory};
-  if (!options.second_directory.empty()) state_->directories.push_back(options.second_directory);
-  state_->retention.keep = options.keep;
-  job.context().takes_checkpoints = true;
-  state_->open(options.higher_is_better);
-}
-
-DDPNODE_INLINE Checkpointer::~Checkpointer() {
-  const auto failure = detail::failure_of([&] { State::close(*state_->store); });
-  if (!failure) return;
-  const detail::Context& context = state_->job.context();
-  context.log.write(LogLevel::error, *failure);
-  if (context.owns_mpi && std::uncaught_exceptions() == 0) detail::abort_job(context.log, 1);
-}
-
-DDPNODE_INLINE void Checkpointer::add(const std::string& name, const detail::Trackable& item, bool per_rank) {
-  state_->tracked.track(name, item, per_rank);
-}
-
-DDPNODE_INLINE std::optional<std::int64_t> Checkpointer::resume() {
-  using namespace detail;
-  if (state_->store->needs_wait()) wait();
-  state_->settle_direction();
-  const Span span("checkpoint", "resume");
-  const MpiCall call = state_->call("Checkpointer::resume");
-  const Call& all = call;
-  all.agree(concat(call.name(), " of ", state_->tracked.signature()));
-  if (!std::exchange(state_->has_begun, true)) state_->tracked.note_start();
-  const auto step = state_->store->resume(all, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
-    state_->tracked.restore(state_->job, call, root, std::move(loaded), folder);
-  });
-  if (step) state_->schedule.note_save(*step);
-  all.together([&] { state_->reserve_memory(); });
-  return step;
-}
-
-DDPNODE_INLINE bool Checkpointer::due(std::int64_t step) {
-  using namespace detail;
-  const MpiCall call = state_->call("Checkpointer::due");
-  ControlMessage own;
-  const auto failure = failure_of([&] { std::ranges::copy(state_->vote(step), own.votes.begin()); });
-  const ControlMessage all = agree_and_combine(call, concat(call.name(), " at step ", step), own, failure);
-  return state_->is_due({all.votes[0], all.votes[1], all.votes[2]}, step);
-}
-
-DDPNODE_INLINE void Checkpointer::save(std::int64_t step, std::optional<double> score) {
-  using namespace detail;
-  std::optional<std::string> message;
-  {
+  /// Returns what to say if the job must stop now. Only a loop that never asks due() is stopped by a save alone.
+  std::optional<std::string> take_snapshot(std::int64_t step, std::optional<double> score) {
     const Span span("checkpoint", "save");
-    if (const auto& check = state_->job.context().before_save) check();
-    const MpiCall call = state_->call("Checkpointer::save");
-    const Call& all = call;
-    TrackedState& tracked = state_->tracked;
-    state_->has_begun = true;
+    require_finite_steps(job_.context());
+    const MpiCall call = call_of("Checkpointer::save");
+    has_begun_ = true;
     std::string own;
     CommonState common(call.context(), step);
     TrackedState::Collected collected;
     const auto failure = torch_failure_of([&] {
-      state_->store->check_before_save(step);
-      own = tracked.capture_own(all.rank());
-      collected = tracked.capture_common(common);
+      store_->check_before_save(step);
+      own = tracked_.capture_own(call.rank());
+      collected = tracked_.capture_common(common);
     });
-    const std::string signature = concat(call.name(), " of ", tracked.signature(), " at step ", step);
-    const NamedTensors buffers = common.compare(call, signature, failure, tracked.modules());
-    if (!buffers.empty()) own = tracked.capture_own(all.rank(), buffers);
-    const std::vector<std::string> ranks = all.group().gather(std::move(own), 0);
-    tracked.collect(call, collected);
-    state_->store->save(all, step, score, [&] { return tracked.capture(ranks, std::move(collected)); });
-    message = state_->after_save(all, step);
+    const std::string signature = concat(call.name(), " of ", tracked_.signature(), " at step ", step);
+    const NamedTensors buffers = common.compare(call, signature, failure, tracked_.modules());
+    if (!buffers.empty()) own = tracked_.capture_own(call.rank(), buffers);
+    const std::vector<std::string> ranks = call.group().gather(std::move(own), 0);
+    tracked_.collect(call, collected);
+    store_->save(call, step, score, [&] { return tracked_.capture(ranks, std::move(collected)); });
+    if (stops_without_due_ && !has_stepped_) return schedule_.after_save(call, step, save_time());
+    schedule_.note_save(step);
+    return schedule_.take_stop_message();
   }
-  if (!message) return;
-  if (state_->is_saver()) state_->store->skip_older();
-  wait();
-  TerminateHandler::watch_as_guest(state_->job.context());
-  throw Preempted(*message, step);
-}
 
-DDPNODE_INLINE void Checkpointer::wait() {
-  const detail::Span span("checkpoint", "wait");
-  state_->store->wait(state_->call("Checkpointer::wait"));
-}
+  const Job& job_;
+  std::optional<Seconds> timeout_;
+  SaveSchedule schedule_;
+  TrackedState tracked_;
+  std::vector<fs::path> directories_;
+  Retention retention_;
+  std::shared_ptr<CheckpointStore> store_;
+  std::string metric_;
+  const Directions* directions_ = nullptr;
+  bool stops_without_due_;
+  bool has_begun_ = false;  // to resume or to save
+  bool has_stepped_ = false;
+};
 
-DDPNODE_INLINE std::optional<std::filesystem::path> Checkpointer::newest() {
-  wait();
-  return state_->store->find(state_->call("Checkpointer::newest"), false);
-}
+}  // namespace detail
 
-DDPNODE_INLINE std::optional<std::filesystem::path> Checkpointer::best() {
-  wait();
-  state_->settle_direction();
-  return state_->store->find(state_->call("Checkpointer::best"), true);
+DDPNODE_INLINE Checkpointer::Checkpointer(const Job& job, const std::filesystem::path& directory,
+                                          const CheckpointOptions& options)
+    : manager_(std::make_unique<detail::CheckpointManager>(job, directory, options)) {}
+DDPNODE_INLINE Checkpointer::~Checkpointer() = default;
+
+DDPNODE_INLINE void Checkpointer::add(const std::string& name, const detail::Trackable& item, bool per_rank) {
+  manager_->track(name, item, per_rank);
 }
+DDPNODE_INLINE std::optional<std::int64_t> Checkpointer::resume() { return manager_->resume(); }
+DDPNODE_INLINE bool Checkpointer::due(std::int64_t step) { return manager_->due(step); }
+DDPNODE_INLINE void Checkpointer::save(std::int64_t step, std::optional<double> score) { manager_->save(step, score); }
+DDPNODE_INLINE void Checkpointer::wait() { manager_->wait(); }
+DDPNODE_INLINE std::optional<std::filesystem::path> Checkpointer::newest() { return manager_->find(/*best=*/false); }
+DDPNODE_INLINE std::optional<std::filesystem::path> Checkpointer::best() { return manager_->find(/*best=*/true); }
 
 }  // namespace ddpnode

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/checkpoint/read_weights.hpp>
+#include <ddpnode/detail/optim/queued_steps.hpp>
 #include <ddpnode/detail/state/tracked_state.hpp>
 #include <ddpnode/weights.hpp>
 
@@ -85,7 +86,7 @@ DDPNODE_INLINE LoadedWeights load_weights(const Job& job, const torch::nn::Modul
 
 DDPNODE_INLINE void save_weights(const Job& job, const torch::nn::Module& model, const std::filesystem::path& file) {
   using namespace detail;
-  if (const auto& check = job.context().before_save) check();
+  require_finite_steps(job.context());
   const MpiCall call(job.context(), "save_weights");
   require_no_drift(call, common_state_of(job.context(), model));
   together_to(call, concat("save ", file), [&] {
