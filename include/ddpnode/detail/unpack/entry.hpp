@@ -2,7 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <ddpnode/detail/base/fail.hpp>
+#include <ddpnode/detail/base/path_text.hpp>
 #include <ddpnode/detail/unpack/bytes.hpp>
 #include <ddpnode/stage_options.hpp>
 #include <functional>
@@ -34,28 +34,8 @@ struct Entry {
 /// Gets each entry in turn. It need not read all of the content.
 using EntryVisitor = std::function<void(const Entry&, ByteStream& content)>;
 
-inline std::string_view folder_of(std::string_view path) {
-  const auto slash = path.rfind('/');
-  return slash == std::string_view::npos ? std::string_view() : path.substr(0, slash);
-}
-
-inline std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
-inline std::string join_path(std::string_view folder, std::string_view name) {
-  return concat(folder, folder.empty() || name.empty() ? "" : "/", name);
-}
-
-/// Whether `path` is `top`, or inside it.
-inline bool is_within(std::string_view path, std::string_view top) {
-  return path.starts_with(top) && (path.size() == top.size() || path[top.size()] == '/');
-}
-
 inline bool is_ascii(std::string_view name) {
   return std::ranges::all_of(name, [](unsigned char byte) { return byte < 0x80; });
-}
-
-inline std::string abridged(std::string_view name) {
-  return name.size() <= 200 ? std::string(name) : concat(cut_to(name, 200), "...");
 }
 
 /// Runs `work`, whose errors then say that they are about the file `name`, if there is one.

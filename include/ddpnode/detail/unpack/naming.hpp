@@ -1,9 +1,7 @@
 // A file's name decides whether it is unpacked. Pure functions.
 #pragma once
 
-#include <algorithm>
 #include <ddpnode/detail/unpack/entry.hpp>
-#include <initializer_list>
 #include <string_view>
 
 namespace ddpnode::detail {
@@ -14,20 +12,6 @@ struct PackedName {
   Packing packing = Packing::none;
   std::string_view stem;  ///< the path without the suffixes that unpacking removes
 };
-
-/// Removes the first of `suffixes` that ends `path`, in any letter case, unless nothing of the name would be left.
-inline bool strip_suffix(std::string_view& path, std::initializer_list<std::string_view> suffixes) {
-  const std::string name = lower_case(base_name(path));
-  const auto* const found = std::find_if(suffixes.begin(), suffixes.end(), [&](std::string_view suffix) {
-    return name.ends_with(suffix) && name.find_first_not_of('.') < name.size() - suffix.size();
-  });
-  if (found != suffixes.end()) path.remove_suffix(found->size());
-  return found != suffixes.end();
-}
-
-inline bool has_suffix(std::string_view path, std::initializer_list<std::string_view> suffixes) {
-  return strip_suffix(path, suffixes);
-}
 
 /// Formats that are tars or zips inside, and that programs open whole.
 inline bool is_model_name(std::string_view path) {

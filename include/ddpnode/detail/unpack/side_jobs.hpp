@@ -1,8 +1,8 @@
 // Compressed files that are unpacked side by side, each into a part of the tree that nobody else touches meanwhile.
 #pragma once
 
+#include <ddpnode/detail/base/path_text.hpp>
 #include <ddpnode/detail/base/thread.hpp>
-#include <ddpnode/detail/unpack/entry.hpp>
 #include <ddpnode/detail/unpack/handover.hpp>
 #include <list>
 

@@ -1,7 +1,7 @@
 // What was staged, but may not be what the user meant.
 #pragma once
 
-#include <ddpnode/detail/unpack/entry.hpp>
+#include <ddpnode/detail/base/path_text.hpp>
 #include <map>
 #include <string>
 #include <vector>

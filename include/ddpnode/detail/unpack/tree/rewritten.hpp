@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/file.hpp>
-#include <ddpnode/detail/unpack/entry.hpp>
+#include <ddpnode/detail/base/path_text.hpp>
 #include <map>
 #include <mutex>
 #include <set>
