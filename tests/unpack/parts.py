@@ -20,18 +20,26 @@ def lettered(prefix, count=4):
     return [f"{prefix}a{letter}" for letter in "abcdef"[:count]]
 
 
-def unclear(names, given=0, data=GZ, is_refused=True):
+def unclear(names, given=0, data=GZ):
     parts(data, names)
     other = names[1] if given == 0 else names[0]
-    if is_refused:
-        return Case(names[given], says=f"error: .*parts, with {other}.*--join.*--unpack never")
-    return Case(names[given], {names[given]: Path(names[given]).read_bytes()}, f"warning: .*parts, with {other}")
+    return Case(names[given], says=f"error: .*parts, with {other}.*--join.*--unpack never")
+
+
+def no_part(names):
+    parts(TEXT, names)
+    return Case(names[1], {names[1]: Path(names[1]).read_bytes()}, QUIET)
+
+
+def beside(other, names, says=""):
+    save(other, b"x")
+    return parts(GZ, names, says=says)
 
 
 def in_folder(names, others=()):
     parts(GZ, [f"src/{name}" for name in names])
-    beside = dict.fromkeys(others, b"x")
-    return Case(folder(beside), {**beside, **{f"d/{name}": data for name, data in TREE.items()}}, QUIET, NESTED)
+    kept = dict.fromkeys(others, b"x")
+    return Case(folder(kept), {**kept, **{f"d/{name}": data for name, data in TREE.items()}}, QUIET, NESTED)
 
 
 HEX = [f"d.tar.gz.{n:02x}" for n in range(180)]
@@ -70,6 +78,14 @@ CASES = {
     ),
     "the name of the whole": lambda: Case(folder({"d.tgz.aa": GZ}) + "/d.tgz", says=r"name one of them: d\.tgz\.aa"),
     "copies by wget": lambda: Case(folder({f"a.gz.{n}": pipe("gzip", TEXT) for n in (1, 2)}) + "/a.gz.2", {"a": TEXT}),
+    "the last of a stated total missing": partial(
+        parts, GZ, [f"d.tgz.part{n}of3" for n in (1, 2, 3)], 0, 2, r"d\.tgz\.part3of3 is missing"
+    ),
+    "parts beside a signature": partial(beside, "d.tgz.sig", lettered("d.tgz.")),
+    "parts beside another counter": partial(
+        beside, "d.tgz.017", ["d.tgz.001", "d.tgz.002"], r"d\.tgz\.003 is missing, or d\.tgz\.017 is no part.*--join"
+    ),
+    "given a part past yz": shell("tar -cf - d | split -b 500 - ../d.tar.", "d.tar.zaab", TREE),
     "parts past yz": shell("tar -cf - d | split -b 500 - ../d.tar.", "d.tar.aa", TREE),
     **{f"hex parts, given {HEX[n]}": partial(parts, GZ, HEX, n) for n in (0, 0x0B, 0xAB)},
     "a hex part missing": partial(parts, GZ, HEX[:18], 0, 10, r"gz\.0a is missing"),
@@ -85,20 +101,17 @@ CASES = {
             "d.tar.gz.sf-part1 d.tar.gz.sf-part2 d.tar.gz.sf-part3",
             "model.bin.00 model.bin.01 model.bin.02",
             "d.1of3 d.2of3 d.3of3",
-            "d_00.bin d_01.bin d_02.bin",
+            "x00 x01 x02",
         ]
         for given in (0, 2)
     },
     **{
-        f"text in {names}": partial(unclear, names.split(), 1, TEXT, is_refused)
-        for names, is_refused in {
-            "xaa xab": True,
-            "d.000 d.001": True,
-            "d.csv.part1 d.csv.part2": True,
-            "fold1 fold2": False,
-            "part-00000 part-00001": False,
-            "d_0.bin d_1.bin": False,
-        }.items()
+        f"text in {names}": partial(unclear, names.split(), 1, TEXT)
+        for names in ["xaa xab", "d.000 d.001", "d.csv.part1 d.csv.part2"]
+    },
+    **{
+        f"{names} are no parts": partial(no_part, names.split())
+        for names in ["fold1 fold2", "part-00000 part-00001", "d_0.bin d_1.bin", "d.aa d.txt d.ab"]
     },
     "checkpoints are no parts": lambda: Case(folder({"c.1": ZIP, "c.2": ZIP}) + "/c.2", {"c.2": ZIP}, QUIET),
     "shards are no parts": lambda: Case(folder({"s0.csv": TEXT, "s1.csv": b"x"}) + "/s0.csv", {"s0.csv": TEXT}, QUIET),

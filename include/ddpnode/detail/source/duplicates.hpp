@@ -13,7 +13,7 @@ std::deque<std::pair<std::size_t, std::size_t>> find_look_alikes(const Listing& 
   for_each_item(listing, unpack, [&](const Item& item) {
     const ListedFile& file = listing.files()[item.first];
     if (item.size == 0 || item.name != file.path || !can_be_linked(listing, item)) return;
-    if (unpack != Unpack::nested || !parse_part_name(item.name)) files.emplace_back(file.identity.inode, item.first);
+    if (unpack != Unpack::nested || whole_of(item.name).empty()) files.emplace_back(file.identity.inode, item.first);
   });
   std::ranges::sort(files);
   std::deque<std::pair<std::size_t, std::size_t>> pairs;

@@ -115,7 +115,7 @@ class ChunkReader {
 
   void require_unchanged(const ListedFile& listed, Activity& activity) const {
     const std::string path = listing_->path_of(listed);
-    if (activity.step("stat", path, [&] { return source_->identity(path); }) != listed.identity) refuse_changed(path);
+    if (identity_at(*source_, path, activity) != listed.identity) refuse_changed(path);
   }
 
   /// Threads share one open: a second would drop what the host has cached of the file, and have it read again.

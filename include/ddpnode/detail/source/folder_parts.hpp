@@ -21,7 +21,7 @@ template <class = WhenUsed>
 std::optional<CutArchive> cut_archive_at(const Listing& listing, std::size_t first) {
   const auto& files = listing.files();
   const auto part = parse_part_name(files[first].path);
-  if (!part || files[first].kind() != EntryKind::file) return std::nullopt;
+  if (!part || part->whole.empty() || files[first].kind() != EntryKind::file) return std::nullopt;
   std::vector<std::string> names;
   std::size_t end = first;
   for (; end < files.size() && files[end].path.starts_with(part->prefix); ++end) {

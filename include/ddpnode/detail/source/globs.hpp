@@ -48,7 +48,7 @@ class Globber {
 
  private:
   std::optional<Identity> identity(const std::string& path) {
-    return activity_.step("stat", path, [&] { return source_.identity(path.empty() ? "/" : path); });
+    return identity_at(source_, path.empty() ? "/" : path, activity_);
   }
 
   bool is_folder(const std::string& path) { return S_ISDIR(identity(path).value_or(Identity{}).mode); }

@@ -89,12 +89,12 @@ Listing list_several(const Call& call, const SourceHandle& source, const Words& 
     fail(other->second.path, " and ", first_path(one), " would both be staged as ", name,
          ". Stage them in two calls, or stage the folder above them with --include");
   };
-  // A look at one part of a cut archive finds all, so the other names of its series wait for that.
+  // A look at one part of a cut archive finds all, so its other parts need no look of their own.
   Words firsts, others;
-  std::set<std::string> series;
+  std::set<std::string> cut_archives;
   for (const std::string& path : paths) {
-    const auto part = parse_part_name(path);
-    (part && !series.insert(part->whole).second ? others : firsts).push_back(path);
+    const std::string whole = whole_of(path);
+    (!whole.empty() && !cut_archives.insert(whole).second ? others : firsts).push_back(path);
   }
   look_at_each(call, source, firsts, options.unpack, take);
   std::erase_if(others, [&](const std::string& path) { return covered.contains(path); });

@@ -58,7 +58,7 @@ class Source {
                                                          bool in_parts) const = 0;
   /// Whether two paths lead to the same file or folder.
   [[nodiscard]] virtual bool is_same(const std::string& one, const std::string& other) const = 0;
-  /// For a path that identity() has found.
+  /// For a path that identity() has found. It repeats what that call learnt, and so cannot hang.
   [[nodiscard]] virtual Access access(const std::string&) const { return Access::file; }
   /// For a file that identity() has found: what its server calls it. Empty if only the path tells.
   [[nodiscard]] virtual std::string served_name(const std::string&) const { return ""; }
@@ -68,5 +68,26 @@ class Source {
 };
 
 using SourceHandle = std::shared_ptr<const Source>;
+
+/// Source::identity(), as a step of `activity`.
+inline std::optional<Identity> identity_at(const Source& source, const std::string& path, Activity& activity) {
+  return activity.step("stat", path, [&] { return source.identity(path); });
+}
+
+/// Up to `most` bytes from the start of a file, read in steps of `activity`. Nothing if there is no such file.
+inline std::optional<std::string> read_start(const Source& source, const std::string& path, std::uint64_t most,
+                                             Activity& activity) {
+  const auto identity = identity_at(source, path, activity);
+  if (!identity) return std::nullopt;
+  std::string bytes(std::min(identity->size, most), '\0');
+  if (bytes.empty()) return bytes;  // also a FIFO, whose open would block
+  const auto file = activity.step("open", path, [&] { return source.open(path, *identity, most < identity->size); });
+  constexpr std::size_t piece = 1U << 20U;
+  for (std::size_t at = 0; at < bytes.size(); at += piece) {
+    const auto space = std::span(bytes).subspan(at, std::min(piece, bytes.size() - at));
+    activity.step("read", path, [&] { return file->read_at(space, at); });
+  }
+  return bytes;
+}
 
 }  // namespace ddpnode::detail

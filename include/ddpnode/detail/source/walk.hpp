@@ -85,7 +85,7 @@ void walk_folder(const Call& call, const SourceHandle& source, const ListOptions
   };
   const auto identify = [source, origin, options](const std::string& name, Activity& activity) {
     const std::string path = origin.path_of(name);
-    auto identity = activity.step("stat", path, [&] { return source->identity(path); });
+    auto identity = identity_at(*source, path, activity);
     if (!identity && !options.filter.wants(name) && !is_unpacked_inside(name, options.unpack)) identity.emplace();
     if (!identity) fail(path, " is a broken symbolic link, or was removed while the folder was read");
     for (std::string_view above = name; S_ISDIR(identity->mode) && !above.empty();) {

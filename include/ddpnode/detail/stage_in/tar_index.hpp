@@ -113,27 +113,13 @@ struct FoundIndex {
   std::string problem{};  ///< if there is none to use: what follows the tar's name in a message
 };
 
-/// Nothing if there is none.
-inline std::optional<std::string> read_index(const Source& source, const std::string& path, Activity& activity) {
-  const auto identity = activity.step("stat", path, [&] { return source.identity(path); });
-  if (!identity) return std::nullopt;
-  std::string bytes(identity->size, '\0');
-  const auto file = activity.step("open", path, [&] { return source.open(path, *identity, false); });
-  constexpr std::size_t piece = 1U << 20U;
-  for (std::size_t at = 0; at < bytes.size(); at += piece) {
-    activity.step("read", path,
-                  [&] { return file->read_at(std::span(bytes).subspan(at, std::min(piece, bytes.size() - at)), at); });
-  }
-  return bytes;
-}
-
 template <class = WhenUsed>
 FoundIndex find_index(const Source& source, const std::string& tar, const Identity& identity, Activity& activity) {
   FoundIndex found{.problem = "has no index"};
   for (const std::string& path : index_paths(tar, identity)) {
     std::optional<std::string> content;
     try {
-      content = read_index(source, path, activity);
+      content = read_start(source, path, UINT64_MAX, activity);
     } catch (const SystemError& error) {
       found.problem = concat("has no index that can be read (", error.what(), ')');
     }
