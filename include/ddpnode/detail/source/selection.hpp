@@ -17,8 +17,8 @@ template <class = WhenUsed>
 Listing wanted_of(const Listing& whole, Unpack unpack, const NameFilter& filter) {
   std::vector<bool> kept(whole.files().size());
   for_each_item(whole, unpack, [&](const Item& item) {
-    const Wanted wanted = filter.wants_inside(item.name, item.unpacked_name());
-    if (wanted == Wanted::yes || (wanted == Wanted::partly && item.is_unpacked)) mark(kept, item);
+    const Inclusion wanted = filter.wants_inside(item.name, item.unpacked_name());
+    if (wanted == Inclusion::whole || (wanted == Inclusion::partial && item.is_unpacked)) mark(kept, item);
   });
   return whole.copy(kept);
 }

@@ -105,7 +105,7 @@ Listing list_several(const Call& call, const SourceHandle& source, const Words& 
     const Listing one = Listing::decode(named.first_look);
     if (!one.is_folder()) {
       all.add_source(one);
-    } else if (options.filter.wants_inside(name, name) != Wanted::no) {
+    } else if (options.filter.wants_inside(name, name) != Inclusion::none) {
       const std::string above(folder_of(one.root));
       const Listing tree = list_tree(call, source, {above.empty() ? "/" : above, "", one.access, name}, options);
       const auto is_file = [](const ListedFile& file) { return file.kind() == EntryKind::file; };

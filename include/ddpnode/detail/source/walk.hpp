@@ -118,7 +118,7 @@ void walk_folder(const Call& call, const SourceHandle& source, const ListOptions
         const auto identity = WireReader(answer).get<Identity>();
         guard.add(name, identity);
         const bool is_folder = listing.add(name, identity).kind() == EntryKind::folder;
-        if (is_folder && options.filter.wants_inside(name, name) != Wanted::no) folders.push_back(name);
+        if (is_folder && options.filter.wants_inside(name, name) != Inclusion::none) folders.push_back(name);
       });
     }
   }

@@ -1,10 +1,11 @@
-// Foretells the files of a tree from the listing, zips' directories and tars' indexes. It follows the rules of
-// Extractor, and gives up on what it cannot be sure of.
+// Foretells the files of a tree from the listing, zips' directories and tars' indexes. It gives up on what it
+// cannot be sure of.
 #pragma once
 
 #include <ddpnode/detail/stage_in/catalog.hpp>
 #include <ddpnode/detail/stage_in/preview.hpp>
 #include <ddpnode/detail/stage_in/tar_index.hpp>
+#include <ddpnode/detail/unpack/entry_rules.hpp>
 
 namespace ddpnode::detail {
 
@@ -14,7 +15,7 @@ class NoRandomAccess : public Error {
   using Error::Error;
 };
 
-/// It makes its calls as steps of `activity`.
+/// For one thread. It borrows its arguments, and makes its calls as steps of `activity`.
 template <class = WhenUsed>
 class Cataloguer {
  public:
@@ -38,13 +39,6 @@ class Cataloguer {
   }
 
  private:
-  /// As Extractor's.
-  struct Scope {
-    std::string folder{};
-    int level = 0;
-    bool is_included = false;
-  };
-
   template <class... Parts>
   [[noreturn]] static void give_up(const Parts&... parts) {
     throw NoRandomAccess(concat(parts...));
@@ -52,20 +46,14 @@ class Cataloguer {
 
   void add_item(const Item& item) {
     const ListedFile& file = listing_.files()[item.first];
-    note_folder(file.kind(), item.name, {});
-    if (file.kind() == EntryKind::folder || file.kind() == EntryKind::special) return;
+    const EntryPlan plan = item.is_source ? plan_source(item.name, listing_.is_folder(), options_.unpack, filter_)
+                                          : plan_entry(file.kind(), item.name, {}, options_.unpack, filter_);
     const Location whole{.extent = item.size, .size = item.size, .file = static_cast<std::uint32_t>(item.first)};
-    if (!item.is_source && (is_macos_clutter(item.name) || is_apple_double(item.name, whole))) return;
-    if (!item.is_unpacked) {
-      if (!filter_.wants(item.name)) return;
+    if (!admit(file.kind(), plan) || (!item.is_source && is_apple_double(item.name, whole))) return;
+    if (plan.action == EntryPlan::add)
       return add(item.name, file.kind() == EntryKind::hard_link ? location_of(item.name, file.target) : whole);
-    }
-    Scope scope{.level = item.is_source ? 0 : 1};
-    if (listing_.is_folder()) {
-      scope.folder = item.unpacked_name();
-      scope.is_included = filter_.wants_inside(item.name, scope.folder) == Wanted::yes;
-      note_folder(EntryKind::folder, scope.folder, scope);
-    }
+    const ArchiveScope& scope = plan.inside;
+    note_folder_of(scope);
     if (file.kind() == EntryKind::hard_link) give_up(item.name, " is a link to another archive");
     if (has_suffix(item.name, {".tar"})) return add_tar(item, scope);
     if (const ZipDirectory* const zip = preview_.zip_of(item)) return add_zip(item, *zip, scope);
@@ -76,7 +64,7 @@ class Cataloguer {
     give_up(item.name, " can be read only from its start");
   }
 
-  void add_tar(const Item& item, const Scope& top) {
+  void add_tar(const Item& item, const ArchiveScope& top) {
     const ListedFile& tar = listing_.files()[item.first];
     const std::string path = listing_.path_of(tar);
     if (item.end > item.first + 1 || is_url(path))
@@ -84,24 +72,21 @@ class Cataloguer {
     const FoundIndex index = find_index(source_, path, tar.identity, activity_);
     if (!index.problem.empty()) give_up(path, ' ', index.problem, ". Make one with: ddpnode index ", shell_word(path));
 
-    std::vector<Scope> scopes{top};  // of the tars that are open, by depth
+    std::vector<ArchiveScope> scopes{top};  // of the tars that are open, by depth
     for (WireReader wire(index.members); !wire.empty();) {
       const IndexedMember member = IndexedMember::take_from(wire);
       if (member.depth >= scopes.size()) continue;
       scopes.resize(member.depth + 1U);
-      const Scope scope = scopes.back();
-      const std::string name = path_below(scope.folder, member.name);
-      note_folder(member.kind, name, scope);
-      const Wanted wanted = wanted_of(member.kind, name, scope);
-      if (wanted == Wanted::no || member.content == Content::apple_double) continue;
-      if (is_unpacked_inside(name, options_.unpack, scope.level)) {
+      const EntryPlan plan = plan_entry(member.kind, member.name, scopes.back(), options_.unpack, filter_);
+      const std::string& name = plan.path;
+      if (!admit(member.kind, plan) || member.content == Content::apple_double) continue;
+      if (plan.action == EntryPlan::unpack) {
         if (member.content != Content::tar) give_up(name, " in ", item.name, " is no plain tar");
-        scopes.push_back({std::string(classify_name(name).stem), scope.level + 1, wanted == Wanted::yes});
-        note_folder(EntryKind::folder, scopes.back().folder, scopes.back());
+        note_folder_of(scopes.emplace_back(plan.inside));
       } else if (member.kind == EntryKind::symlink) {
         add_link(name, member.target);
       } else if (member.kind == EntryKind::hard_link) {
-        add(name, location_of(name, path_below(scope.folder, member.target)));
+        add(name, location_of(name, path_below(scopes.back().folder, member.target)));
       } else {
         if (member.content == Content::sparse) give_up(name, " in ", item.name, " is a sparse file");
         add(name, {member.offset, member.size, member.size, 0, static_cast<std::uint32_t>(item.first)});
@@ -109,13 +94,13 @@ class Cataloguer {
     }
   }
 
-  void add_zip(const Item& item, const ZipDirectory& zip, const Scope& scope) {
+  void add_zip(const Item& item, const ZipDirectory& zip, const ArchiveScope& scope) {
     for (std::size_t at = 0; at < zip.members.size(); ++at) {
       const ZipMember& member = zip.members[at];
       if (zip.name_of(member).find('\\') != std::string_view::npos) give_up(item.name, " has names with backslashes");
-      const std::string name = path_below(scope.folder, zip.name_of(member));
-      note_folder(member.kind, name, scope);
-      if (wanted_of(member.kind, name, scope) == Wanted::no) continue;
+      const EntryPlan plan = plan_entry(member.kind, zip.name_of(member), scope, options_.unpack, filter_);
+      const std::string& name = plan.path;
+      if (!admit(member.kind, plan)) continue;
       const std::uint64_t next = at + 1 < zip.members.size() ? zip.members[at + 1].offset : zip.start;
       constexpr std::uint64_t longest_header = 30 + 2 * 65535;
       const Location location{member.offset,
@@ -126,24 +111,20 @@ class Cataloguer {
                               member.crc,
                               member.method == 8 ? Storage::zip_deflated : Storage::zip_stored};
       if (member.kind == EntryKind::file && is_apple_double(name, location)) continue;
-      if (is_unpacked_inside(name, options_.unpack, scope.level)) give_up(name, " is packed inside ", item.name);
+      if (plan.action == EntryPlan::unpack) give_up(name, " is packed inside ", item.name);
       member.kind == EntryKind::symlink ? add_link(name, content_of(name, location)) : add(name, location);
     }
   }
 
-  /// The names of the files do not show an empty folder.
-  void note_folder(EntryKind kind, std::string_view name, const Scope& scope) {
-    if (kind == EntryKind::folder && !is_macos_clutter(name) && filter_.wants(name, scope.is_included))
-      put_text(folders_, name);
+  /// Whether the entry gives the tree any file. A folder is noted instead, since no file shows an empty one.
+  bool admit(EntryKind kind, const EntryPlan& plan) {
+    if (plan.action == EntryPlan::leave_out || plan.action == EntryPlan::skip) return false;
+    if (kind == EntryKind::folder) put_text(folders_, plan.path);
+    return kind != EntryKind::folder;
   }
 
-  /// No for all that never opens as a file.
-  [[nodiscard]] Wanted wanted_of(EntryKind kind, std::string_view name, const Scope& scope) const {
-    if (kind == EntryKind::folder || kind == EntryKind::special || is_macos_clutter(name)) return Wanted::no;
-    if (is_unpacked_inside(name, options_.unpack, scope.level)) {
-      return filter_.wants_inside(name, classify_name(name).stem, scope.is_included);
-    }
-    return filter_.wants(name, scope.is_included) ? Wanted::yes : Wanted::no;
+  void note_folder_of(const ArchiveScope& archive) {
+    if (!archive.folder.empty() && filter_.wants(archive.folder, archive.is_included)) put_text(folders_, archive.folder);
   }
 
   std::string content_of(std::string_view name, const Location& location) {
@@ -178,7 +159,7 @@ class Cataloguer {
 
   void add_link(const std::string& name, std::string_view target) {
     if (names_.find(name) != nullptr) give_up(name, " is both a link and a file");
-    // Where the text alone says where it leads: no link here leads to a folder, but "missing/../a" leads nowhere.
+    // A target such as "missing/../a" leads nowhere on disk, though its text simplifies to "a". So it is not resolved.
     const bool is_plain = fs::path(target).lexically_normal() == (target.starts_with("./") ? target.substr(2) : target);
     links_[name] = is_plain ? (fs::path(folder_of(name)) / target).lexically_normal().native() : "";
   }

@@ -7,7 +7,7 @@
 #include <ddpnode/detail/unpack/format/tar.hpp>
 #include <ddpnode/detail/unpack/format/zip.hpp>
 #include <ddpnode/detail/unpack/inner_links.hpp>
-#include <ddpnode/detail/unpack/name_filter.hpp>
+#include <ddpnode/detail/unpack/entry_rules.hpp>
 #include <ddpnode/detail/unpack/side_jobs.hpp>
 #include <ddpnode/detail/unpack/sniff.hpp>
 #include <ddpnode/detail/unpack/spool.hpp>
@@ -36,20 +36,13 @@ class Extractor {
   Extractor(Destination& destination, ExtractOptions options)
       : destination_(destination), options_(std::move(options)), tree_(destination, options_.threads, 1) {}
 
-  /// A source that is one file. With `is_one_of_several`, an archive's entries go into a folder of its name. `zip` is
-  /// its directory, if that has been read. Then `content` may end where that begins.
+  /// A source that is one file. `zip` is its directory, if that has been read. Then `content` may end where that begins.
   void add_file(const Entry& file, ByteStream& content, bool is_one_of_several = false,
                 const ZipDirectory* zip = nullptr) {
-    const auto [packing, stem] = classify_name(file.name);
-    if (options_.unpack == Unpack::never || packing == Packing::none)
-      return add_plain_file(file, content, is_one_of_several);
-    if (!is_one_of_several) {
-      const Scope top{.is_included = packing == Packing::compressed && options_.filter.include.match(file.name)};
-      return zip != nullptr ? add_zip(file.name, *zip, content, top) : unpack(file, content, top);
-    }
-    const Scope scope{stem, file.name, 0, options_.filter.wants_inside(file.name, stem) == Wanted::yes};
-    if (zip == nullptr) return unpack_anywhere(file, content, scope);
-    naming_errors(file.name, [&] { add_zip(file.name, *zip, content, scope); });
+    const EntryPlan plan = plan_source(file.name, is_one_of_several, options_.unpack, options_.filter);
+    if (plan.action != EntryPlan::unpack) return add_plain_file(file, content, is_one_of_several);
+    if (zip != nullptr) return naming_errors(plan.inside.origin, [&] { add_zip(file.name, *zip, content, plan.inside); });
+    is_one_of_several ? unpack_anywhere(file, content, plan.inside) : unpack(file, content, plan.inside);
   }
 
   /// One entry of a source that is a folder.
@@ -72,14 +65,6 @@ class Extractor {
   static constexpr int compression_layers = 4;
   static constexpr std::uint64_t threaded_decoding_bytes = 256U << 10U;  // less is decoded before a thread would start
   static constexpr std::uint64_t side_job_bytes = 64U << 10U;
-
-  /// Where an archive's entries go.
-  struct Scope {
-    std::string_view folder{};
-    std::string_view origin{};  // the nested archive
-    int level = 0;
-    bool is_included = false;  // as a whole, by the archive's name
-  };
 
   /// For a side job of `whole`. With one thread it does all on that, which leaves the data in one core's cache.
   Extractor(const Extractor& whole, std::size_t threads)
@@ -104,14 +89,14 @@ class Extractor {
     add_if_wanted(file, reader, {});
   }
 
-  void add_zip(std::string_view name, const ZipDirectory& directory, ByteStream& content, const Scope& scope) {
+  void add_zip(std::string_view name, const ZipDirectory& directory, ByteStream& content, const ArchiveScope& scope) {
     if (directory.is_followed) warn_of_extra_bytes(name);
     Reader reader(content);
     add_if_wanted({EntryKind::folder, scope.folder}, reader, scope);
     read_zip(reader, directory, buffers_, visitor(scope));
   }
 
-  void add_if_wanted(const Entry& entry, ByteStream& content, const Scope& scope) {
+  void add_if_wanted(const Entry& entry, ByteStream& content, const ArchiveScope& scope) {
     if (options_.filter.wants(entry.name, scope.is_included)) tree_.add(entry, content, scope.origin);
   }
 
@@ -119,32 +104,30 @@ class Extractor {
     warnings_.add("files with extra bytes after their end, which are ignored", name);
   }
 
-  EntryVisitor visitor(Scope scope) {
-    return [this, scope](const Entry& entry, ByteStream& content) { add(entry, content, scope); };
+  /// `scope` must outlive it.
+  EntryVisitor visitor(const ArchiveScope& scope) {
+    return [this, &scope](const Entry& entry, ByteStream& content) { add(entry, content, scope); };
   }
 
-  void add(Entry entry, ByteStream& content, const Scope& scope) {
+  void add(Entry entry, ByteStream& content, const ArchiveScope& scope) {
     destination_.activity().check_cancelled();
-    const std::string path = path_below(scope.folder, entry.name);
+    const EntryPlan plan = plan_entry(entry.kind, entry.name, scope, options_.unpack, options_.filter);
+    if (plan.action == EntryPlan::leave_out || plan.action == EntryPlan::skip) {
+      if (entry.kind == EntryKind::folder) return;
+      if (plan.action == EntryPlan::leave_out) return inner_links_.note_incomplete(scope.origin);
+      ++skipped_;
+      return;
+    }
+    const std::string& path = plan.path;
+    const bool nested = plan.action == EntryPlan::unpack;
     entry.name = path;
-    const bool nested = entry.kind != EntryKind::folder && is_unpacked_inside(path, options_.unpack, scope.level);
-    const std::string_view stem = nested ? classify_name(path).stem : path;
-    const Wanted wanted = options_.filter.wants_inside(path, stem, scope.is_included);
-    if (wanted == Wanted::no || (wanted == Wanted::partly && !nested)) {
-      if (entry.kind != EntryKind::folder) inner_links_.note_incomplete(scope.origin);
-      return;
-    }
-    if (entry.kind == EntryKind::special || is_macos_clutter(path)) {
-      if (entry.kind != EntryKind::folder) ++skipped_;
-      return;
-    }
     if (entry.kind == EntryKind::folder && entry.size > 0U)
       warnings_.add("folder entries with content, which is left out", path);
     const std::string target = entry.kind == EntryKind::hard_link ? path_below(scope.folder, entry.target) : "";
     if (entry.kind == EntryKind::hard_link) entry.target = target;
     side_jobs_.leave(path);
     side_jobs_.leave(target);
-    if (options_.unpack == Unpack::nested && inner_links_.hold(entry, scope.origin, wanted == Wanted::yes)) return;
+    if (options_.unpack == Unpack::nested && inner_links_.hold(entry, scope.origin, plan.inside.is_included)) return;
     if (entry.kind == EntryKind::hard_link && !tree_.has(target)) return pass_over_link(entry, scope);
     // Only files that may be nested, Finder's or a pointer are looked into here. The rest go straight to the writers.
     const bool maybe_apple_double = may_be_apple_double(path);
@@ -161,7 +144,7 @@ class Extractor {
       ++skipped_;
     } else if (nested) {
       inner_links_.note_unpacked(path);
-      unpack_anywhere(entry, reader, {stem, path, scope.level + 1, wanted == Wanted::yes});
+      unpack_anywhere(entry, reader, plan.inside);
     } else {
       if (is_lfs_pointer(reader.peek(sniff_bytes))) note_pointer(path);
       tree_.add(entry, reader, scope.origin);
@@ -176,7 +159,7 @@ class Extractor {
   }
 
   /// For a hard link whose file is not in the tree.
-  void pass_over_link(const Entry& link, const Scope& scope) {
+  void pass_over_link(const Entry& link, const ArchiveScope& scope) {
     if (is_macos_clutter(link.target) || may_be_apple_double(link.target)) {
       ++skipped_;
     } else if (options_.filter.wants(link.target, scope.is_included)) {
@@ -189,7 +172,7 @@ class Extractor {
 
   /// Here, or as a side job. A plain tar needs no decoder, a zip's members are inflated side by side anyway, and a file
   /// that is most of the source has use for all threads.
-  void unpack_anywhere(const Entry& file, ByteStream& content, const Scope& scope) {
+  void unpack_anywhere(const Entry& file, ByteStream& content, const ArchiveScope& scope) {
     side_jobs_.leave(scope.folder);
     Reader reader(content);
     const Format format = sniff(reader.peek(sniff_bytes));
@@ -204,15 +187,14 @@ class Extractor {
     const std::uint64_t memory = decoder_memory(format, reader.peek(sniff_bytes).substr(0, sniff_bytes), threads);
     const std::shared_ptr<Extractor> part(new Extractor(*this, threads));
     tree_.lend(folder_of(file.name), part->tree_);
-    const auto work = [part, file, scope, name = std::string(file.name)](ByteStream& bytes) {
-      const Entry own{.name = name, .mode = file.mode, .size = file.size};  // the views of `file` and `scope` are gone
-      naming_errors(name, [&] {
-        part->unpack(own, bytes, {classify_name(name).stem, name, scope.level, scope.is_included});
+    const auto work = [part, scope, mode = file.mode, size = file.size](ByteStream& bytes) {
+      naming_errors(scope.origin, [&] {
+        part->unpack({.name = scope.origin, .mode = mode, .size = size}, bytes, scope);
         part->tree_.settle();
       });
     };
     side_jobs_.start(
-        {{std::string(file.name), std::string(scope.folder)}, threads, memory, work, [this, part] { absorb(*part); }},
+        {{scope.origin, scope.folder}, threads, memory, work, [this, part] { absorb(*part); }},
         reader);
   }
 
@@ -224,7 +206,7 @@ class Extractor {
   }
 
   /// Takes off one layer of compression, or reads what is under the last.
-  void unpack(const Entry& file, ByteStream& content, const Scope& scope, int layer = 0) {
+  void unpack(const Entry& file, ByteStream& content, const ArchiveScope& scope, int layer = 0) {
     Reader reader(content);
     const Format format = sniff_stream(reader, layer == 0);
     if (layer == 0 && format == Format::unknown) refuse_failed_download(reader.peek(sniff_bytes));
@@ -262,7 +244,7 @@ class Extractor {
     return worth_a_thread ? std::make_unique<ThreadedStream<>>(std::move(stream)) : std::move(stream);
   }
 
-  void read_archive(Format format, Reader& in, const Entry& file, const Scope& scope) {
+  void read_archive(Format format, Reader& in, const Entry& file, const ArchiveScope& scope) {
     const std::string_view head = in.peek(sniff_bytes).substr(0, sniff_bytes);
     if (format == Format::tar || (head.size() == sniff_bytes && is_all_zeros(head))) {
       const bool needs_end_marker = format == Format::tar && !options_.allow_unterminated;

@@ -81,10 +81,10 @@ class Patterns {
   std::shared_ptr<const GlobSet> globs_;
 };
 
-enum class Wanted : std::uint8_t {
-  no,
-  partly,  ///< a folder or an archive that is not included itself, but may hold what is
-  yes
+enum class Inclusion : std::uint8_t {
+  none,
+  partial,  ///< a folder or an archive that is not included itself, but may hold what is
+  whole
 };
 
 struct NameFilter {
@@ -99,13 +99,13 @@ struct NameFilter {
   }
 
   /// For a folder, or a file that is to be unpacked, which goes by its name and by the name that it will have.
-  [[nodiscard]] Wanted wants_inside(std::string_view path, std::string_view unpacked, bool is_included = false) const {
+  [[nodiscard]] Inclusion wants_inside(std::string_view path, std::string_view unpacked, bool is_included = false) const {
     const auto fits = [&](const Patterns& patterns) {
       return patterns.match(path) || (unpacked != path && patterns.match(unpacked));
     };
-    if (fits(exclude)) return Wanted::no;
-    if (include.empty() || fits(include) || is_included) return Wanted::yes;
-    return include.may_match_inside(unpacked) ? Wanted::partly : Wanted::no;
+    if (fits(exclude)) return Inclusion::none;
+    if (include.empty() || fits(include) || is_included) return Inclusion::whole;
+    return include.may_match_inside(unpacked) ? Inclusion::partial : Inclusion::none;
   }
 };
 
