@@ -13,18 +13,17 @@ class Client {
   [[nodiscard]] const Environment& environment() const { return environment_; }
   [[nodiscard]] const RequestRetries& retries() const { return retries_; }
 
-  /// A request with the environment's certificate authorities.
-  [[nodiscard]] Request request_for(Address address, Login login, Wanted wanted) const {
+  /// One request. `login` goes along only if `address` is on the server of `named`. Without a `ca_file`, the environment
+  /// names the certificate authorities.
+  [[nodiscard]] Answer send(const Address& address, const Address& named, const Login& login, const Wanted& wanted,
+                            std::string ca_file = "") const {
     const auto path = [&](std::string_view name) { return lookup_path(environment_, name).value_or(""); };
-    const std::string ca_file = path("CURL_CA_BUNDLE").empty() ? path("SSL_CERT_FILE") : path("CURL_CA_BUNDLE");
-    return {std::move(address), std::move(login), std::move(wanted), ca_file, path("SSL_CERT_DIR"), ""};
-  }
-
-  /// One request. The login goes along only to the server of `named`.
-  [[nodiscard]] Answer send(Request request, const Address& named) const {
-    if (!request.address.is_home_of(named)) request.login = {};
+    if (ca_file.empty()) ca_file = path("CURL_CA_BUNDLE");
+    if (ca_file.empty()) ca_file = path("SSL_CERT_FILE");
+    Request request{address, address.is_home_of(named) ? login : Login(), wanted, ca_file, path("SSL_CERT_DIR"), ""};
     // Of the usual variables, libcurl leaves out this one.
-    if (request.address.scheme == "http" && variable("http_proxy").empty()) request.proxy = variable("HTTP_PROXY");
+    if (address.scheme == "http" && !lookup(environment_, "http_proxy"))
+      request.proxy = lookup(environment_, "HTTP_PROXY").value_or("");
     Answer answer = Transfer::start(request, pool_, retries_.longest_silence());
     retries_.note_answer();
     return answer;
@@ -48,8 +47,6 @@ class Client {
   }
 
  private:
-  [[nodiscard]] std::string variable(std::string_view name) const { return lookup(environment_, name).value_or(""); }
-
   Environment environment_ = current_environment();
   RequestRetries retries_;
   mutable ConnectionPool pool_;

@@ -66,9 +66,7 @@ inline bool is_page_in_its_place(Transfer& answer, std::string_view name) {
 inline std::optional<Probe> probe_object(const Object& object, const std::string& path, Seconds patience) {
   Answer answer = ask_for_head(object);
   if (!answer) return std::nullopt;
-  const auto told_version = version_in(*answer);
-  bool has_version = told_version.has_value();
-  const std::int64_t version = told_version.value_or(0);
+  auto version = version_in(*answer);
   const bool is_web = is_web_url(path);
   if (is_web && was_just_written(*answer)) {
     const std::string date = answer->header("Date");
@@ -77,7 +75,7 @@ inline std::optional<Probe> probe_object(const Object& object, const std::string
     answer = ask_for_head(object);
     if (!answer) return std::nullopt;
     // A cache repeats its answer, which then still dates from that second.
-    if (version_in(*answer) != version || (!date.empty() && answer->header("Date") == date)) has_version = false;
+    if (version_in(*answer) != version || (!date.empty() && answer->header("Date") == date)) version.reset();
   }
   const std::string name = is_web ? served_name(path, answer->header("Content-Disposition"), answer->address().path)
                                   : std::string(base_name(path));
@@ -95,8 +93,8 @@ inline std::optional<Probe> probe_object(const Object& object, const std::string
   if (is_part) answer->text();
   const std::uint64_t size = told ? *told : count_body(*answer, patience);
   // Without a version, parts of two versions could not be told apart.
-  const bool gives_parts = has_version && !decodes && (is_part || size == 0) && !allows_too_few_requests(*answer, size);
-  return Probe{object_identity(size, has_version ? version : unknown_version(), decodes),
+  const bool gives_parts = version && !decodes && (is_part || size == 0) && !allows_too_few_requests(*answer, size);
+  return Probe{object_identity(size, version ? *version : unknown_version(), decodes),
                gives_parts ? Access::ranges : Access::stream, name};
 }
 

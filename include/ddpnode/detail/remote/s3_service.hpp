@@ -48,13 +48,15 @@ class S3Service {
 
   /// `query` is signed as it stands, so it must be sorted and encoded.
   [[nodiscard]] Answer get(const S3Path& path, const std::string& query, const Wanted& wanted) const {
+    const AwsSettings& aws = settings();
     std::string region = region_of(path.bucket);
     for (bool was_corrected = false;; was_corrected = true) {
-      const auto named = parse_address(concat(bucket_url(settings(), path.bucket, region), '/',
+      const auto named = parse_address(concat(bucket_url(aws, path.bucket, region), '/',
                                               percent_encoded(path.key, "-._~/"), query.empty() ? "" : "?", query));
       if (!named) fail("the bucket and the S3 endpoint make no valid URL");
       const auto ask = [&](const Address& address) {
-        return client_.send(request_for(address, wanted, region), *named);
+        const Login login{.headers = aws.key_id.empty() ? Words() : signed_headers(address, aws, region)};
+        return client_.send(address, *named, login, wanted, aws.ca_file);
       };
       Answer answer = ask(*named);
       const std::string right = answer->is_success() ? "" : region_named_in(*answer);
@@ -83,16 +85,6 @@ class S3Service {
     if (!is_region(usual)) fail("'", usual, "' is no name of an AWS region");
     const std::scoped_lock lock(mutex_);
     return lookup(regions_, bucket).value_or(usual);
-  }
-
-  [[nodiscard]] Request request_for(const Address& address, const Wanted& wanted, const std::string& region) const {
-    const AwsSettings& aws = settings();
-    std::string now = timestamp(std::chrono::system_clock::now()).substr(0, 19) + 'Z';
-    std::erase_if(now, [](char c) { return c == '-' || c == ':'; });
-    const Login login{.headers = aws.key_id.empty() ? Words() : signed_headers(address, aws, region, now)};
-    Request request = client_.request_for(address, login, wanted);
-    if (!aws.ca_file.empty()) request.ca_file = aws.ca_file;
-    return request;
   }
 
   const Client& client_;

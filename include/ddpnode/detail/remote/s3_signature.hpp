@@ -1,5 +1,5 @@
 // Signature Version 4. libcurl has its own, but versions 8.14 to 8.18 sign a %2B in a query wrongly, and most tokens
-// for a listing's next page have one. Pure functions.
+// for a listing's next page have one.
 #pragma once
 
 #include <bit>
@@ -7,6 +7,7 @@
 #include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/remote/address.hpp>
 #include <ddpnode/detail/remote/aws_settings.hpp>
+#include <ddpnode/detail/report/log_sink.hpp>
 
 namespace ddpnode::detail::remote {
 
@@ -63,9 +64,10 @@ inline std::string hmac_sha256(std::string key, const std::string& text) {
   return sha256(padded(0x5c) + sha256(padded(0x36) + text));
 }
 
-/// The headers that sign a GET of `address`, whose query is sorted and encoded. `time` is like 20260131T093000Z.
-inline Words signed_headers(const Address& address, const AwsSettings& aws, const std::string& region,
-                            const std::string& time) {
+/// The headers that sign a GET of `address`, whose query is sorted and encoded.
+inline Words signed_headers(const Address& address, const AwsSettings& aws, const std::string& region) {
+  std::string time = timestamp(std::chrono::system_clock::now()).substr(0, 19) + 'Z';
+  std::erase_if(time, [](char c) { return c == '-' || c == ':'; });  // as in 20260131T093000Z
   const auto in_hex = [](const std::string& bytes) {
     std::string digits;
     for (const char byte : bytes) digits += hex(static_cast<unsigned char>(byte)).substr(14);

@@ -31,13 +31,9 @@ inline std::optional<std::string> xml_entity(std::string_view name) {
   name.remove_prefix(is_hex ? 2 : 1);
   std::uint32_t code = 0;
   const char* const end = std::from_chars(name.begin(), name.end(), code, is_hex ? 16 : 10).ptr;
-  if (end != name.end() || code == 0 || code > 0x10ffff) return std::nullopt;
-  if (code < 0x80) return std::string{static_cast<char>(code)};
-  std::string bytes;
-  for (std::uint32_t room = 0x40; code >= room; room >>= 1U, code >>= 6U) {
-    bytes.insert(bytes.begin(), static_cast<char>(0x80U | (code & 0x3fU)));
-  }
-  return static_cast<char>(0xff80U >> bytes.size() | code) + bytes;
+  const bool is_surrogate = code >> 11U == 0x1b;
+  if (end != name.end() || code == 0 || code > 0x10ffff || is_surrogate) return std::nullopt;
+  return std::filesystem::path(std::u32string{static_cast<char32_t>(code)}).native();
 }
 
 /// The text of the first <name>. Empty if there is none.

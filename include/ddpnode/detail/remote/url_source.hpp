@@ -1,20 +1,22 @@
-// The Source of URLs.
+// The Source of a call that names URLs.
 #pragma once
 
 #include <ddpnode/detail/remote/object_file.hpp>
 #include <ddpnode/detail/remote/probe.hpp>
 #include <ddpnode/detail/remote/s3_folders.hpp>
 #include <ddpnode/detail/remote/web.hpp>
+#include <ddpnode/detail/source/file_system.hpp>
 #include <ddpnode/detail/source/urls.hpp>
 #include <set>
 
 namespace ddpnode::detail::remote {
 
-/// For one call of staging. Paths are shown names, which hold no secret. Only this class knows the URLs behind them.
-class UrlSource final : public Source {
+/// For one call of staging. Its callers name a URL by its shown_name(), which holds no secret, and only this class knows
+/// the full one. The call's other sources are paths, which go to the base class.
+class UrlSource final : public FileSystemSource {
  public:
   UrlSource(const Words& urls, const LogSink& log, Seconds timeout)
-      : log_(log), timeout_(timeout), client_(log, timeout) {
+      : FileSystemSource(log, timeout), log_(log), timeout_(timeout), client_(log, timeout) {
     for (const std::string& url : urls) add(url);
   }
 
@@ -23,10 +25,11 @@ class UrlSource final : public Source {
       fail("cannot list ", folder, ": a web server has no folders. Name each file, as in shard-{000..099}.tar, ",
            "and add --join if they are the parts of one");
     }
-    return folders_.list(folder);
+    return is_url(folder) ? folders_.list(folder) : FileSystemSource::list(folder);
   }
 
   [[nodiscard]] std::optional<Identity> identity(const std::string& path) const override {
+    if (!is_url(path)) return FileSystemSource::identity(path);
     if (!is_web_url(path)) return s3_identity(path);
     const auto given = web_.find(path);
     if (given == web_.end()) return std::nullopt;
@@ -37,13 +40,12 @@ class UrlSource final : public Source {
 
   [[nodiscard]] std::unique_ptr<SourceFile> open(const std::string& path, const Identity& listed,
                                                  bool in_parts) const override {
+    if (!is_url(path)) return FileSystemSource::open(path, listed, in_parts);
     return std::make_unique<ObjectFile>(path, object_at(path), listed, in_parts, client_.retries());
   }
 
-  [[nodiscard]] bool is_same(const std::string& one, const std::string& other) const override { return one == other; }
-
   [[nodiscard]] Access access(const std::string& path) const override {
-    return earlier_probe(path).value_or(Probe()).access;
+    return is_url(path) ? earlier_probe(path).value_or(Probe()).access : Access::file;
   }
 
   [[nodiscard]] std::string served_name(const std::string& path) const override {
@@ -56,6 +58,7 @@ class UrlSource final : public Source {
 
  private:
   void add(const std::string& url) {
+    require_supported_scheme(url);
     const std::string name = shown_name(url);
     if (is_web_url(url)) {
       const auto address = parse_address(url);
@@ -65,8 +68,6 @@ class UrlSource final : public Source {
       if (Query::of(known.query).content_hash != Query::of(address->query).content_hash) {
         fail("two sources are both called ", name, ", as they differ only in their queries. Stage them one by one");
       }
-    } else if (!name.starts_with("s3://")) {
-      fail("sources like ", url_scheme(url).value_or(name), " are not supported: use http://, https:// or s3://");
     } else if (const std::string_view rest = std::string_view(url).substr(5);
                rest.substr(0, rest.find('/')).find_first_of(":@") != std::string_view::npos) {
       fail(

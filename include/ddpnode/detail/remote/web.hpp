@@ -120,7 +120,7 @@ class WebObject final : public Object {
   }
 
   [[nodiscard]] Answer send(const Address& address, const Wanted& wanted) const {
-    return session_.client.send(session_.client.request_for(address, login(), wanted), named_);
+    return session_.client.send(address, named_, login(), wanted);
   }
 
   const WebSession& session_;

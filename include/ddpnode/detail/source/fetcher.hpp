@@ -157,7 +157,7 @@ class Fetcher final : public ByteStream {
         threads_(threads),
         cores_(std::move(cores)),
         activity_(std::move(activity)),
-        buffers_(largest_of(chunks_)),
+        buffers_(chunks_.empty() ? 0 : std::ranges::max(chunks_, {}, &Chunk::size).size),
         ahead_(threads_) {}
 
   [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
@@ -196,12 +196,6 @@ class Fetcher final : public ByteStream {
   }
 
  private:
-  static std::size_t largest_of(const std::vector<Chunk>& chunks) {
-    std::size_t largest = 0;
-    for (const Chunk& chunk : chunks) largest = std::max(largest, chunk.size);
-    return largest;
-  }
-
   std::shared_ptr<ChunkReader> reader_;
   std::vector<Chunk> chunks_;
   std::size_t next_;

@@ -10,7 +10,7 @@
 namespace ddpnode::detail {
 
 /// Its calls try again after an error that may pass.
-class FileSystemSource final : public Source {
+class FileSystemSource : public Source {
  public:
   FileSystemSource(const LogSink& log, Seconds timeout) : retries_(log, timeout) {}
 

@@ -101,9 +101,8 @@ class Listing : public Origin {
   /// Sorts the files from `first` to before `end` by `key(file)`. Those with equal keys keep their order.
   template <class Key>
   void reorder(std::size_t first, std::size_t end, Key key) {
-    std::multimap<std::size_t, ListedFile> sorted;
-    for (std::size_t i = first; i < end; ++i) sorted.emplace(key(files_[i]), files_[i]);
-    for (const auto& entry : sorted) files_[first++] = entry.second;
+    const auto at = [&](std::size_t index) { return files_.begin() + static_cast<std::ptrdiff_t>(index); };
+    std::ranges::stable_sort(at(first), at(end), {}, key);
   }
 
   [[nodiscard]] std::string encode() const {

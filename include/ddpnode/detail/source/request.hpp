@@ -116,10 +116,10 @@ inline std::string read_list(const File& file) {
 inline Words sources_in_list(const std::string& content) {
   Words sources;
   for (const std::string& line : split_words(plain_text(content), "\n")) {
-    const auto start = line.find_first_not_of(" \t");
-    if (start == std::string::npos || line[start] == '#') continue;
+    const std::string_view source = without_blanks_around(line);
+    if (source.empty() || source.starts_with('#')) continue;
     if (line.find('\0') != std::string::npos) fail("it is no text");
-    sources.push_back(line.substr(start, line.find_last_not_of(" \t") + 1 - start));
+    sources.emplace_back(source);
   }
   if (sources.empty()) fail("it names no source");
   return sources;

@@ -30,9 +30,6 @@ Listing share_of(const Listing& whole, int node, int nodes, Unpack unpack = Unpa
                  const Patterns& everywhere = {}) {
   if (!whole.is_folder())
     fail("only a folder or several sources can be sharded: unpack it into a folder of shards first");
-  // Two queues, each with its least number first, and then its least index.
-  using Pair = std::pair<std::uint64_t, std::size_t>;
-  std::priority_queue<Pair, std::vector<Pair>, std::greater<>> largest_items, lightest_nodes;
   std::vector<Item> items;
   std::vector<bool> kept(whole.files().size());
   std::unordered_set<std::string_view> parents;
@@ -44,7 +41,6 @@ Listing share_of(const Listing& whole, int node, int nodes, Unpack unpack = Unpa
     if (everywhere.match(item.name) || (item.is_unpacked && everywhere.match(concat(item.unpacked_name(), '/')))) {
       return mark(kept, item);
     }
-    largest_items.emplace(UINT64_MAX - item.size, items.size());
     items.push_back({{}, item.first, item.end, item.size});
     if (!is_macos_clutter(item.name) && !may_be_apple_double(item.name)) ++data_files;
   });
@@ -54,13 +50,15 @@ Listing share_of(const Listing& whole, int node, int nodes, Unpack unpack = Unpa
   if (data_files < nodes) {
     fail("it has ", counted(data_files, "file"), ", too few to shard over ", counted(nodes, "node"));
   }
+  using Load = std::pair<std::uint64_t, int>;  // bytes and node
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest_nodes;
   for (int each = 0; each < nodes; ++each) lightest_nodes.emplace(0, each);
-  for (; !largest_items.empty(); largest_items.pop()) {
-    const Item& item = items[largest_items.top().second];
+  std::ranges::stable_sort(items, std::greater(), &Item::size);
+  for (const Item& item : items) {
     const auto [bytes, lightest] = lightest_nodes.top();
     lightest_nodes.pop();
     lightest_nodes.emplace(bytes + item.size + 1, lightest);  // + 1 spreads empty files too
-    if (std::cmp_equal(lightest, node)) mark(kept, item);
+    if (lightest == node) mark(kept, item);
   }
   return whole.copy(kept);
 }

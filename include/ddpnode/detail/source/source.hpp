@@ -56,14 +56,14 @@ class Source {
   /// fetch those bytes twice.
   [[nodiscard]] virtual std::unique_ptr<SourceFile> open(const std::string& path, const Identity& listed,
                                                          bool in_parts) const = 0;
-  /// Whether two paths lead to the same file or folder.
+  /// Whether two paths, whose access() is `file`, lead to the same file or folder.
   [[nodiscard]] virtual bool is_same(const std::string& one, const std::string& other) const = 0;
   /// For a path that identity() has found. It repeats what that call learnt, and so cannot hang.
   [[nodiscard]] virtual Access access(const std::string&) const { return Access::file; }
   /// For a file that identity() has found: what its server calls it. Empty if only the path tells.
   [[nodiscard]] virtual std::string served_name(const std::string&) const { return ""; }
   /// In place of a walk, where access() is not `file`: gives each file and each empty folder at any depth, by its
-  /// relative name. It makes its own steps.
+  /// relative name, which has no empty part, "." or "..". It makes its own steps.
   virtual void list_below(const std::string& /*folder*/, Activity&, const Found&) const {}
 };
 

@@ -7,8 +7,15 @@
 
 namespace ddpnode::detail {
 
-/// Makes the Source of `urls`, which are as the user gave them. It sends no request yet.
+/// Makes a Source that reads paths and `urls`, which are as the user gave them. It sends no request yet.
 using UrlSourceMaker = SourceHandle (*)(const Words& urls, const LogSink& log, Seconds timeout);
+
+inline void require_supported_scheme(std::string_view url) {
+  const std::string scheme = url_scheme(url).value_or("");
+  if (is_web_url(url) || lower_case(scheme) == "s3://") return;
+  fail("sources like ", without_secrets(scheme),
+       " are not supported: name a file, a folder, or a URL with s3://, https:// or http://");
+}
 
 /// It does not name the source, since it cannot tell which part of that is a password.
 [[noreturn]] inline void refuse_invalid_url() {

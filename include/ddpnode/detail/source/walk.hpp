@@ -145,8 +145,6 @@ void page_through_folder(const Call& call, const SourceHandle& source, const Sta
       const std::string name = join_path(listing.top, wire.text());
       const auto identity = wire.get<Identity>();
       check_path(name, limits);
-      if (name != path_below("", name))
-        fail("the key ", abridged(name), " has an empty part or a '.', so it is no path");
       if (!name.ends_with(index_suffix)) listing.add(name, identity);
     }
   });

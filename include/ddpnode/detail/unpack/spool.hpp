@@ -1,3 +1,4 @@
+// Bytes that wait on scratch.
 #pragma once
 
 #include <ddpnode/detail/base/file.hpp>

@@ -46,24 +46,10 @@ inline std::uint64_t decoder_memory(Format format, std::string_view head, std::s
   return window + 4 * mebibyte;
 }
 
-/// Empty for the formats whose signature is too weak to look for.
+/// Of a kind of compression. Empty if its signature is too weak to look for.
 inline std::string_view signature_of(Format format) {
-  switch (format) {
-    case Format::gzip:
-      return "\x1f\x8b\x08";
-    case Format::zstd:
-      return zstd_signature;
-    case Format::xz:
-      return "\xfd\x37zXZ";
-    case Format::bzip2:
-      return "BZh";
-    case Format::lz4:
-      return "\x04\x22\x4d\x18";
-    case Format::lzip:
-      return "LZIP";
-    default:
-      return "";
-  }
+  if (format == Format::gzip) return "\x1f\x8b\x08";
+  return format == Format::zstd ? zstd_signature : filter_for(format).signature;
 }
 
 /// Whether `head` starts with `signature`, but for one wrong byte or an early end.

@@ -14,13 +14,14 @@ struct Filter {
   Format format;
   const char* name;
   int (*enable)(archive*);
+  std::string_view signature{};  ///< empty if it is too weak to look for
 };
 
 inline constexpr auto filters = std::to_array<Filter>({
-    {Format::xz, "xz", archive_read_support_filter_xz},
-    {Format::bzip2, "bzip2", archive_read_support_filter_bzip2},
-    {Format::lz4, "lz4", archive_read_support_filter_lz4},
-    {Format::lzip, "lzip", archive_read_support_filter_lzip},
+    {Format::xz, "xz", archive_read_support_filter_xz, "\xfd\x37zXZ"},
+    {Format::bzip2, "bzip2", archive_read_support_filter_bzip2, "BZh"},
+    {Format::lz4, "lz4", archive_read_support_filter_lz4, "\x04\x22\x4d\x18"},
+    {Format::lzip, "lzip", archive_read_support_filter_lzip, "LZIP"},
     {Format::lzma, "lzma", archive_read_support_filter_lzma},
     {Format::lzw, "compress", archive_read_support_filter_compress},
 });

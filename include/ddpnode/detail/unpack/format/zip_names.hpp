@@ -4,10 +4,8 @@
 // Big5 a byte above 0x80 starts a pair, whose second byte can be that of a backslash. In the others it is a letter.
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cstdint>
-#include <ddpnode/detail/base/text.hpp>
+#include <ddpnode/detail/unpack/entry.hpp>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,14 +14,7 @@ namespace ddpnode::detail {
 
 inline bool starts_pair(char byte) { return static_cast<unsigned char>(byte) > 0x80; }
 
-inline bool is_utf8(std::string_view name) {
-  int owed = 0;  // later bytes of the current character
-  for (const char byte : name) {
-    if (continues_character(byte) != (owed > 0)) return false;
-    owed = owed > 0 ? owed - 1 : std::max(0, std::countl_one(static_cast<unsigned char>(byte)) - 1);
-  }
-  return owed == 0;
-}
+inline bool is_utf8(std::string_view name) { return is_ascii(name) || as_utf8(name) == name; }
 
 /// Judges by all the names of one zip whether its code page has pairs.
 class CodePageEvidence {
