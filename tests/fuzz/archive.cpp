@@ -12,7 +12,7 @@
 #include "libarchive_peer.hpp"
 
 using namespace ddpnode::detail;
-using fuzz::Found;
+using fuzz::ParsedEntry;
 
 namespace {
 
@@ -29,7 +29,7 @@ void repair_tar_checksums(std::string& bytes) {
   }
 }
 
-Found read_entry(const Entry& entry, ByteStream& stored) {
+ParsedEntry read_entry(const Entry& entry, ByteStream& stored) {
   const std::string path = '/' + path_below("tree", entry.name) + '/';
   if (!path.starts_with("/tree/") || path.find("/../") != std::string::npos) std::abort();
   static const BufferPool buffers(4096);
@@ -37,7 +37,7 @@ Found read_entry(const Entry& entry, ByteStream& stored) {
   if (entry.coding) inflated.emplace(stored, *entry.coding, entry.name, buffers);
   ByteStream& content = inflated ? *inflated : stored;
   const bool is_link = entry.kind == EntryKind::symlink || entry.kind == EntryKind::hard_link;
-  Found found{entry.kind, std::string(entry.name), std::string(is_link ? up_to_nul(entry.target) : "")};
+  ParsedEntry found{entry.kind, std::string(entry.name), std::string(is_link ? up_to_nul(entry.target) : "")};
   if (entry.kind != EntryKind::file) return found;
   for (Slice slice = content.next(); !slice.empty(); slice = content.next()) {
     found.data += slice.bytes;
@@ -46,14 +46,14 @@ Found read_entry(const Entry& entry, ByteStream& stored) {
   return found;
 }
 
-void require_same(std::vector<Found> ours, std::vector<Found> theirs) {
+void require_same(std::vector<ParsedEntry> ours, std::vector<ParsedEntry> theirs) {
   for (auto* entries : {&ours, &theirs}) {
-    for (Found& found : *entries) found.name = path_below("", found.name);  // as they would be written
+    for (ParsedEntry& found : *entries) found.name = path_below("", found.name);  // as they would be written
   }
   if (ours == theirs) return;
   for (const auto* entries : {&ours, &theirs}) {
     std::fputs(entries == &ours ? "we find:\n" : "libarchive finds:\n", stderr);
-    for (const Found& found : *entries) {
+    for (const ParsedEntry& found : *entries) {
       const std::string line = concat("  kind ", static_cast<int>(found.kind), " '", abridged(found.name), "', ",
                                       found.data.size(), " bytes with the hash ", hex(text_hash(found.data)));
       std::fprintf(stderr, "%s\n", printable(line).c_str());
@@ -106,7 +106,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       std::abort();
     const auto directory = read_zip_directory(read_at, size, limits);
     if (directory && !directory->is_plain()) return 0;
-    std::vector<Found> ours;
+    std::vector<ParsedEntry> ours;
     const auto visit = [&](const Entry& entry, ByteStream& stored) { ours.push_back(read_entry(entry, stored)); };
     if (directory) {
       read_zip(reader, *directory, BufferPool(4096), visit);

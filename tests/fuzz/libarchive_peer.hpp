@@ -16,27 +16,27 @@ using namespace ddpnode::detail;
 /// Larger content is not compared: a hole may be an exabyte long.
 inline constexpr std::size_t most_content = 1U << 20U;
 
-struct Found {
+struct ParsedEntry {
   EntryKind kind;
   std::string name;
   std::string data;  ///< a file's content, or a link's target
 
-  bool operator==(const Found&) const = default;
+  bool operator==(const ParsedEntry&) const = default;
 };
 
 /// Nothing if libarchive refuses `bytes`, or warns of anything in them.
-inline std::optional<std::vector<Found>> found_by_libarchive(const std::string& bytes, bool is_zip) {
+inline std::optional<std::vector<ParsedEntry>> found_by_libarchive(const std::string& bytes, bool is_zip) {
   const std::unique_ptr<archive, int (*)(archive*)> reader(archive_read_new(), &archive_read_free);
   (is_zip ? archive_read_support_format_zip_seekable : archive_read_support_format_tar)(reader.get());
   if (!is_zip) archive_read_set_options(reader.get(), "read_concatenated_archives");
   if (archive_read_open_memory(reader.get(), bytes.data(), bytes.size()) != ARCHIVE_OK) return std::nullopt;
-  std::vector<Found> all;
+  std::vector<ParsedEntry> all;
   for (archive_entry* entry = nullptr;;) {
     const int result = archive_read_next_header(reader.get(), &entry);
     if (result == ARCHIVE_EOF && is_zip && all.empty()) return std::nullopt;  // as when it misses the directory
     if (result == ARCHIVE_EOF) return all;
     if (result != ARCHIVE_OK || archive_entry_pathname(entry) == nullptr) return std::nullopt;
-    Found& found = all.emplace_back(Found{EntryKind::special, archive_entry_pathname(entry), ""});
+    ParsedEntry& found = all.emplace_back(ParsedEntry{EntryKind::special, archive_entry_pathname(entry), ""});
     const auto type = archive_entry_filetype(entry);
     if (const char* const target = archive_entry_hardlink(entry)) {
       found = {EntryKind::hard_link, found.name, target};

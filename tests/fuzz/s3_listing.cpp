@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     return 0;
   }
   std::size_t bytes = 0;
-  for (const KeyPage::Entry& object : page.objects) bytes += object.key.size();
+  for (const KeyPage::ListedKey& object : page.objects) bytes += object.key.size();
   if (bytes > size || page.next.size() > size) std::abort();
   return 0;
 }

@@ -114,20 +114,20 @@ TEST_CASE("a decoder's memory is told by its header") {
 TEST_CASE("while a core is idle, what does not fit in memory waits on scratch, in order") {
   const TemporaryFolder folder;
   Activity activity;
-  HandoverRoom room{.folder = folder.path(), .idle_threads = 1, .disk_left = 1000, .memory_left = 20};
+  SpillBudget room{.folder = folder.path(), .idle_threads = 1, .disk_left = 1000, .memory_left = 20};
   std::string pushed;
   {
-    Handover handover(room, BufferPool(7), activity);
+    SpillQueue queue(room, BufferPool(7), activity);
     for (char letter = 'a'; letter < 'g'; ++letter) {
       const Buffer buffer = Buffer::allocate(10);
       std::ranges::fill(buffer.space, letter);
       pushed += std::string(10, letter);
-      REQUIRE(handover.push(buffer.first(10)));
-      if (letter == 'd') CHECK(handover.next().bytes == pushed.substr(0, 10));  // which makes room for the next
+      REQUIRE(queue.push(buffer.first(10)));
+      if (letter == 'd') CHECK(queue.next().bytes == pushed.substr(0, 10));  // which makes room for the next
     }
-    handover.close();
-    CHECK(handover.spilled() == 30);
-    CHECK(read_all(handover, 100, "it") == pushed.substr(10));
+    queue.close();
+    CHECK(queue.spilled() == 30);
+    CHECK(read_all(queue, 100, "it") == pushed.substr(10));
   }
   CHECK(room.memory_left == 20);
   CHECK(fs::is_empty(folder.path()));

@@ -40,8 +40,8 @@ struct Address {
     return host == "localhost" || host == "[::1]" || (is_numeric() && host.starts_with("127."));
   }
 
-  /// Whether what was meant for `named` may be sent here: it is the same server, or that host's upgrade to TLS.
-  [[nodiscard]] bool is_home_of(const Address& named) const {
+  /// Whether credentials for `named` may be sent here: it is the same server, or that host's upgrade to TLS.
+  [[nodiscard]] bool is_same_server_as(const Address& named) const {
     const bool is_upgrade = named.scheme == "http" && named.port == "80" && scheme == "https" && port == "443";
     return host == named.host && (is_upgrade || (scheme == named.scheme && port == named.port));
   }

@@ -1,4 +1,4 @@
-// What lies behind one URL: how answers tell its version and encoding, and what their refusals mean.
+// What lies behind one URL: how responses tell its version and encoding, and what their refusals mean.
 #pragma once
 
 #include <ddpnode/detail/fs/hash.hpp>
@@ -13,8 +13,8 @@ namespace ddpnode::detail::remote {
 class Object {
  public:
   virtual ~Object() = default;
-  /// The final answer, whatever its status.
-  [[nodiscard]] virtual Answer get(const Wanted& wanted) const = 0;
+  /// The response after all redirects, whatever its status.
+  [[nodiscard]] virtual ResponseHandle get(const GetOptions& options) const = 0;
   /// What to tell a user who is refused.
   [[nodiscard]] virtual std::string login_advice() const = 0;
 };
@@ -29,9 +29,9 @@ inline std::int64_t version_from(std::string_view validator) {
 /// For an object whose server tells no version: negative, and new each time, so that no cache entry matches.
 inline std::int64_t unknown_version() { return -1 - version_from(random_token()); }
 
-inline std::optional<std::int64_t> version_in(const Transfer& answer) {
+inline std::optional<std::int64_t> version_in(const HttpResponse& response) {
   for (const char* name : {"ETag", "Last-Modified"}) {
-    if (const std::string value = answer.header(name); !value.empty()) return version_from(value);
+    if (const std::string value = response.header(name); !value.empty()) return version_from(value);
   }
   return std::nullopt;
 }
@@ -45,19 +45,19 @@ inline constexpr Identity prefix_identity{0, 0, 0, S_IFDIR | 0755, 0};
 
 /// Whether the body is compressed, and the file `name` is not. Many servers give a .gz the encoding gzip, and some put
 /// a character set there.
-inline bool must_decode(const Transfer& answer, std::string_view name) {
-  const auto is_foreign = [&](const std::string& coding) {
+inline bool must_decode(const HttpResponse& response, std::string_view name) {
+  const auto is_added_by_server = [&](const std::string& coding) {
     if (coding == "gzip" || coding == "x-gzip") return !has_suffix(name, {".gz", ".gzip", ".bgz", ".tgz"});
     if (coding == "zstd") return !has_suffix(name, {".zst", ".zstd", ".tzst"});
     return coding == "br" ? !has_suffix(name, {".br"}) : matches_any(coding, "deflate compress x-compress");
   };
-  return std::ranges::any_of(split_words(lower_case(answer.header("Content-Encoding")), ", "), is_foreign);
+  return std::ranges::any_of(split_words(lower_case(response.header("Content-Encoding")), ", "), is_added_by_server);
 }
 
 /// Whether the server announces a limit on requests that the usual ranges of `size` bytes would exceed, as Zenodo does.
-inline bool allows_too_few_requests(const Transfer& answer, std::uint64_t size) {
+inline bool allows_too_few_requests(const HttpResponse& response, std::uint64_t size) {
   constexpr std::uint64_t usual_range = 4U << 20U;
-  const auto limit = parse_number<std::uint64_t>(answer.header("X-RateLimit-Limit"));
+  const auto limit = parse_number<std::uint64_t>(response.header("X-RateLimit-Limit"));
   return limit && size / usual_range > *limit;
 }
 
@@ -67,26 +67,26 @@ struct ContentRange {
   std::uint64_t last = 0;
   std::optional<std::uint64_t> total;
 
-  static ContentRange of(const Transfer& answer) {
-    Words words = split_words(answer.header("Content-Range"), " =-/");
+  static ContentRange of(const HttpResponse& response) {
+    Words words = split_words(response.header("Content-Range"), " =-/");
     words.resize(4);
     const auto from = parse_number<std::uint64_t>(words[1]);
     const auto to = parse_number<std::uint64_t>(words[2]);
-    if (!from || !to || *from > *to) fail(answer.address().host, " sent a part without saying which");
+    if (!from || !to || *from > *to) fail(response.address().host, " sent a part without saying which");
     return {*from, *to, parse_number<std::uint64_t>(words[3])};
   }
 };
 
-/// Throws for an answer that is no success. Of its body only S3's error code is shown: the rest can quote the request.
-[[noreturn]] inline void throw_refusal(Transfer& answer, const Object& object) {
-  const long status = answer.status();
-  std::string code = xml_text(answer.text(), "Code");
+/// Throws for a response that is no success. Of its body only S3's error code is shown: the rest can quote the request.
+[[noreturn]] inline void throw_refusal(HttpResponse& response, const Object& object) {
+  const long status = response.status();
+  std::string code = xml_text(response.text(), "Code");
   if (code.size() > 48 || percent_encoded(code, "") != code) code.clear();
-  const std::string refusal = concat(answer.address().host, " answered ", status, code.empty() ? "" : " ", code);
+  const std::string refusal = concat(response.address().host, " answered ", status, code.empty() ? "" : " ", code);
   const bool is_throttled = status == 429 || code == "SlowDown";
   if (is_throttled || status == 408 || code == "RequestTimeout" || (status >= 500 && status != 501 && status != 505)) {
-    throw PassingError(refusal, is_throttled ? PassingError::Kind::throttled : PassingError::Kind::broken,
-                       answer.retry_after());
+    throw TransientError(refusal, is_throttled ? TransientError::Kind::throttled : TransientError::Kind::broken,
+                         response.retry_after());
   }
   if (status == 407) fail("the proxy answered 407: it wants a user and a password in its URL");
   if (code == "InvalidObjectState") fail(refusal, ": the object is archived, so restore it first");

@@ -14,13 +14,13 @@ struct Probe {
 };
 
 /// The only way to learn the size from a server that sends no length.
-inline std::uint64_t count_body(Transfer& answer, Seconds patience) {
+inline std::uint64_t count_body(HttpResponse& response, Seconds time_limit) {
   std::vector<char> piece(std::size_t{1} << 18U);
-  std::uint64_t size = answer.text(0).size();
+  std::uint64_t size = response.text(0).size();
   const auto start = Clock::now();
-  while (const std::size_t count = answer.read(piece)) {
+  while (const std::size_t count = response.read(piece)) {
     size += count;
-    if (since(start) > patience) {
+    if (since(start) > time_limit) {
       fail("the server does not tell its size, and it has not ended after ", human_bytes(size),
            ". Download it first, and stage the file");
     }
@@ -29,33 +29,34 @@ inline std::uint64_t count_body(Transfer& answer, Seconds patience) {
 }
 
 /// Asks for the first bytes, since a URL that is signed for GET refuses HEAD. Null if there is no such object.
-inline Answer ask_for_head(const Object& object) {
-  Answer answer = object.get({concat("0-", sniff_bytes - 1), ""});
+inline ResponseHandle ask_for_head(const Object& object) {
+  ResponseHandle response = object.get({concat("0-", sniff_bytes - 1), ""});
   // An empty object has no first byte.
-  if (answer->status() == 416 || (answer->status() == 206 && !ContentRange::of(*answer).total)) answer = object.get({});
-  if (answer->status() == 404 || answer->status() == 410) {
-    answer->text();  // keeps the connection
+  if (response->status() == 416 || (response->status() == 206 && !ContentRange::of(*response).total))
+    response = object.get({});
+  if (response->status() == 404 || response->status() == 410) {
+    response->text();  // keeps the connection
     return nullptr;
   }
-  if (!answer->is_success()) throw_refusal(*answer, object);
-  return answer;
+  if (!response->is_success()) throw_refusal(*response, object);
+  return response;
 }
 
 /// Last-Modified counts whole seconds, and so do the ETags of nginx and others. Until that second is over, a rewrite
 /// can keep the version. The clock of the server's files may be a little behind its own.
-inline bool was_just_written(const Transfer& answer) {
+inline bool was_just_written(const HttpResponse& response) {
   constexpr std::time_t allowed_skew = 3;
-  const std::time_t modified = curl_getdate(answer.header("Last-Modified").c_str(), nullptr);
-  const std::time_t sent = curl_getdate(answer.header("Date").c_str(), nullptr);
+  const std::time_t modified = curl_getdate(response.header("Last-Modified").c_str(), nullptr);
+  const std::time_t sent = curl_getdate(response.header("Date").c_str(), nullptr);
   return modified > 0 && modified >= (sent > 0 ? sent : std::time(nullptr)) - 1 - allowed_skew;
 }
 
 /// Whether a login or error page has come in place of the file `name`. Scripts label any bytes as HTML, and pages come
 /// under any label, so the start of the body must agree.
-inline bool is_page_in_its_place(Transfer& answer, std::string_view name) {
+inline bool is_page_in_its_place(HttpResponse& response, std::string_view name) {
   if (has_suffix(name, {".html", ".htm", ".xhtml"})) return false;
-  const std::string_view head = std::string_view(answer.text(sniff_bytes)).substr(0, sniff_bytes);
-  if (lower_case(answer.header("Content-Type")).find("html") != std::string::npos) {
+  const std::string_view head = std::string_view(response.text(sniff_bytes)).substr(0, sniff_bytes);
+  if (lower_case(response.header("Content-Type")).find("html") != std::string::npos) {
     return looks_like_text(head) &&
            (starts_with_tag(head) || (head.size() == sniff_bytes && split_words(head).empty()));
   }
@@ -63,37 +64,37 @@ inline bool is_page_in_its_place(Transfer& answer, std::string_view name) {
 }
 
 /// `path` is the object's shown name. Nothing if there is no such object.
-inline std::optional<Probe> probe_object(const Object& object, const std::string& path, Seconds patience) {
-  Answer answer = ask_for_head(object);
-  if (!answer) return std::nullopt;
-  auto version = version_in(*answer);
+inline std::optional<Probe> probe_object(const Object& object, const std::string& path, Seconds time_limit) {
+  ResponseHandle response = ask_for_head(object);
+  if (!response) return std::nullopt;
+  auto version = version_in(*response);
   const bool is_web = is_web_url(path);
-  if (is_web && was_just_written(*answer)) {
-    const std::string date = answer->header("Date");
-    answer.reset();
+  if (is_web && was_just_written(*response)) {
+    const std::string date = response->header("Date");
+    response.reset();
     std::this_thread::sleep_for(Seconds(1.1));
-    answer = ask_for_head(object);
-    if (!answer) return std::nullopt;
-    // A cache repeats its answer, which then still dates from that second.
-    if (version_in(*answer) != version || (!date.empty() && answer->header("Date") == date)) version.reset();
+    response = ask_for_head(object);
+    if (!response) return std::nullopt;
+    // A cache repeats its response, which then still dates from that second.
+    if (version_in(*response) != version || (!date.empty() && response->header("Date") == date)) version.reset();
   }
-  const std::string name = is_web ? served_name(path, answer->header("Content-Disposition"), answer->address().path)
+  const std::string name = is_web ? served_name(path, response->header("Content-Disposition"), response->address().path)
                                   : std::string(base_name(path));
-  const bool decodes = must_decode(*answer, name);
+  const bool decodes = must_decode(*response, name);
   if (decodes) {
-    answer = object.get({.decodes = true});
-    if (!answer->is_success()) throw_refusal(*answer, object);
+    response = object.get({.decodes = true});
+    if (!response->is_success()) throw_refusal(*response, object);
   }
-  if (is_web && is_page_in_its_place(*answer, name)) {
-    fail(answer->address().host, " sent a web page, such as a login or error page, not the data. ",
+  if (is_web && is_page_in_its_place(*response, name)) {
+    fail(response->address().host, " sent a web page, such as a login or error page, not the data. ",
          object.login_advice());
   }
-  const bool is_part = answer->status() == 206;
-  const auto told = is_part ? ContentRange::of(*answer).total : answer->content_length();
-  if (is_part) answer->text();
-  const std::uint64_t size = told ? *told : count_body(*answer, patience);
+  const bool is_part = response->status() == 206;
+  const auto told = is_part ? ContentRange::of(*response).total : response->content_length();
+  if (is_part) response->text();
+  const std::uint64_t size = told ? *told : count_body(*response, time_limit);
   // Without a version, parts of two versions could not be told apart.
-  const bool gives_parts = version && !decodes && (is_part || size == 0) && !allows_too_few_requests(*answer, size);
+  const bool gives_parts = version && !decodes && (is_part || size == 0) && !allows_too_few_requests(*response, size);
   return Probe{object_identity(size, version ? *version : unknown_version(), decodes),
                gives_parts ? Access::ranges : Access::stream, name};
 }

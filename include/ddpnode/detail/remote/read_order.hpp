@@ -1,4 +1,4 @@
-// Lets the threads that read one object go from its front to its back, so that one answer can serve them all.
+// Lets the threads that read one object go from its front to its back, so that one response can serve them all.
 #pragma once
 
 #include <condition_variable>

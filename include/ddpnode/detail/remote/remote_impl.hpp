@@ -1,4 +1,4 @@
-// The body of remote.hpp. Its parts have a namespace of their own, as their words mean other things in other layers.
+// The body of remote.hpp.
 #pragma once
 
 #include <ddpnode/detail/remote/url_source.hpp>

@@ -1,4 +1,4 @@
-// Which failures of a request may pass, and how long to wait for that.
+// Which failures of a request are transient, and how long to wait before the next try.
 #pragma once
 
 #include <atomic>
@@ -7,7 +7,7 @@
 namespace ddpnode::detail::remote {
 
 /// A failure that another try may not meet.
-class PassingError : public Error {
+class TransientError : public Error {
  public:
   enum class Kind : std::uint8_t {
     broken,       ///< a reset, a silence, a server's own failure
@@ -15,7 +15,7 @@ class PassingError : public Error {
     throttled     ///< the server asks for fewer requests
   };
 
-  explicit PassingError(const std::string& what, Kind its_kind = Kind::broken, Seconds its_pause = Seconds(0))
+  explicit TransientError(const std::string& what, Kind its_kind = Kind::broken, Seconds its_pause = Seconds(0))
       : Error(what), kind(its_kind), asked_pause(its_pause) {}
 
   Kind kind;
@@ -36,8 +36,8 @@ class RequestRetries {
   /// After this long without a byte a connection counts as dead, which leaves time for a few more.
   [[nodiscard]] Seconds longest_silence() const { return std::min(timeout_ / 4, Seconds(60)); }
 
-  /// Runs `work` until it throws no PassingError. It gives up before the stall time-out would, so that the user learns
-  /// the reason. Errors get `name` in front. If `work` has raised `progress`, its earlier failures are forgiven.
+  /// Runs `work` until it throws no TransientError. It gives up before the stall time-out would, so that the user
+  /// learns the reason. Errors get `name` in front. If `work` has raised `progress`, the count of failures starts anew.
   template <class Work>
   auto run(const std::string& name, Work work, const std::size_t& progress = 0) const {
     auto start = Clock::now();
@@ -45,7 +45,7 @@ class RequestRetries {
       const std::size_t before = progress;
       try {
         return work();
-      } catch (const PassingError& error) {
+      } catch (const TransientError& error) {
         if (progress != before) {
           failures = 1;
           start = Clock::now();
@@ -59,15 +59,16 @@ class RequestRetries {
     }
   }
 
-  /// Until then, a server that cannot be reached is more likely mistyped than restarting.
-  void note_answer() const { has_answered_ = true; }
+  /// Call when a server has responded. Until then, a server that cannot be reached is more likely mistyped than
+  /// restarting.
+  void note_response() const { has_response_ = true; }
 
  private:
-  void pause_or_give_up(const std::string& name, const PassingError& error, int failures, Seconds left) const {
-    constexpr int retries_for_a_stranger = 4;
-    const bool is_stranger = error.kind == PassingError::Kind::unreachable && !has_answered_;
-    const bool has_tries_left = error.kind == PassingError::Kind::throttled ||
-                                failures <= (is_stranger ? retries_for_a_stranger : usual_retries);
+  void pause_or_give_up(const std::string& name, const TransientError& error, int failures, Seconds left) const {
+    constexpr int retries_before_contact = 4;
+    const bool was_never_reached = error.kind == TransientError::Kind::unreachable && !has_response_;
+    const bool has_tries_left = error.kind == TransientError::Kind::throttled ||
+                                failures <= (was_never_reached ? retries_before_contact : usual_retries);
     // Spread out, or all readers of a job would come back at once.
     const double spread = 0.75 + static_cast<double>(std::random_device()() % 512) / 1024;
     const Seconds own_pause = spread * std::min(Seconds(0.1) * (1 << std::min(failures - 1, 16)), Seconds(30));
@@ -84,7 +85,7 @@ class RequestRetries {
 
   LogSink log_;
   Seconds timeout_;
-  mutable std::atomic<bool> has_answered_{false};
+  mutable std::atomic<bool> has_response_{false};
 };
 
 }  // namespace ddpnode::detail::remote

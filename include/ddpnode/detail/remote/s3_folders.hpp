@@ -6,7 +6,7 @@
 
 namespace ddpnode::detail::remote {
 
-/// Paths are shown names. Thread-safe.
+/// Paths are shown names. Thread-safe. It borrows its arguments.
 class S3Folders {
  public:
   S3Folders(const S3Service& service, const RequestRetries& retries) : service_(service), retries_(retries) {}
@@ -31,7 +31,7 @@ class S3Folders {
     };
     Activity unwatched;
     for_each_page(folder, "&delimiter=%2F&encoding-type=url&list-type=2", unwatched, [&](const KeyPage& page) {
-      for (const KeyPage::Entry& object : page.objects) add(object.key);
+      for (const KeyPage::ListedKey& object : page.objects) add(object.key);
       for (const std::string& key : page.folders) add(key);
       return true;
     });
@@ -41,13 +41,13 @@ class S3Folders {
   }
 
   /// As Source::list_below(). A key that ends in a slash marks a folder. Only the next key shows whether that is empty.
-  void list_below(const std::string& folder, Activity& activity, const Source::Found& found) const {
+  void list_below(const std::string& folder, Activity& activity, const Source::Visitor& found) const {
     std::string marker;
     const auto end_marker = [&](std::string_view next) {
       if (!marker.empty() && !next.starts_with(marker)) found(marker.substr(0, marker.size() - 1), prefix_identity);
       marker.clear();
     };
-    const auto add = [&](const KeyPage::Entry& object) {
+    const auto add = [&](const KeyPage::ListedKey& object) {
       const std::string name = name_below(folder, object.key);
       if (name.empty()) return;
       const bool is_marker = name.ends_with('/');
@@ -109,10 +109,10 @@ class S3Folders {
       const std::string start = token.empty() ? "" : "&continuation-token=" + percent_encoded(token);
       const S3Object listing(service_, {path.bucket, ""},
                              concat(start, options, "&prefix=", percent_encoded(path.prefix())).substr(1));
-      const Answer answer = listing.get({});
-      if (answer->status() == 404) return std::nullopt;
-      if (answer->status() != 200) throw_refusal(*answer, listing);
-      return parse_key_page(answer->text(std::size_t{32} << 20U));
+      const ResponseHandle response = listing.get({});
+      if (response->status() == 404) return std::nullopt;
+      if (response->status() != 200) throw_refusal(*response, listing);
+      return parse_key_page(response->text(std::size_t{32} << 20U));
     });
   }
 

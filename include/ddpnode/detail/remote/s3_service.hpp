@@ -41,13 +41,13 @@ inline std::string bucket_url(const AwsSettings& aws, const std::string& bucket,
                 endpoint->path.substr(0, endpoint->path.find_last_not_of('/') + 1), in_host ? "" : '/' + bucket);
 }
 
-/// Thread-safe.
+/// Thread-safe. `client` must outlive it.
 class S3Service {
  public:
   explicit S3Service(const Client& client) : client_(client) {}
 
   /// `query` is signed as it stands, so it must be sorted and encoded.
-  [[nodiscard]] Answer get(const S3Path& path, const std::string& query, const Wanted& wanted) const {
+  [[nodiscard]] ResponseHandle get(const S3Path& path, const std::string& query, const GetOptions& options) const {
     const AwsSettings& aws = settings();
     std::string region = region_of(path.bucket);
     for (bool was_corrected = false;; was_corrected = true) {
@@ -56,11 +56,11 @@ class S3Service {
       if (!named) fail("the bucket and the S3 endpoint make no valid URL");
       const auto ask = [&](const Address& address) {
         const Login login{.headers = aws.key_id.empty() ? Words() : signed_headers(address, aws, region)};
-        return client_.send(address, *named, login, wanted, aws.ca_file);
+        return client_.send(address, *named, login, options, aws.ca_file);
       };
-      Answer answer = ask(*named);
-      const std::string right = answer->is_success() ? "" : region_named_in(*answer);
-      if (was_corrected || !is_region(right) || right == region) return Client::follow(std::move(answer), ask);
+      ResponseHandle response = ask(*named);
+      const std::string right = response->is_success() ? "" : region_named_in(*response);
+      if (was_corrected || !is_region(right) || right == region) return Client::follow(std::move(response), ask);
       region = right;
       const std::scoped_lock lock(mutex_);
       regions_[path.bucket] = right;
@@ -75,9 +75,9 @@ class S3Service {
   }
 
  private:
-  static std::string region_named_in(Transfer& answer) {
-    const std::string region = answer.header("x-amz-bucket-region");
-    return region.empty() ? xml_text(answer.text(), "Region") : region;
+  static std::string region_named_in(HttpResponse& response) {
+    const std::string region = response.header("x-amz-bucket-region");
+    return region.empty() ? xml_text(response.text(), "Region") : region;
   }
 
   [[nodiscard]] std::string region_of(const std::string& bucket) const {
@@ -99,7 +99,9 @@ class S3Object final : public Object {
   S3Object(const S3Service& service, S3Path path, std::string query = "")
       : service_(service), path_(std::move(path)), query_(std::move(query)) {}
 
-  [[nodiscard]] Answer get(const Wanted& wanted) const override { return service_.get(path_, query_, wanted); }
+  [[nodiscard]] ResponseHandle get(const GetOptions& options) const override {
+    return service_.get(path_, query_, options);
+  }
 
   [[nodiscard]] std::string login_advice() const override {
     const AwsSettings& aws = service_.settings();

@@ -49,15 +49,15 @@ inline std::string xml_text(std::string_view xml, std::string_view name) {
   return text;
 }
 
-/// One answer to ListObjectsV2.
+/// One response to ListObjectsV2.
 struct KeyPage {
-  struct Entry {
+  struct ListedKey {
     std::string key;
     std::uint64_t size = 0;
     std::string etag;
   };
 
-  std::vector<Entry> objects;
+  std::vector<ListedKey> objects;
   Words folders;     ///< where a delimiter was asked for, each with its final slash
   std::string next;  ///< the continuation token; empty on the last page
 };
@@ -66,7 +66,7 @@ struct KeyPage {
 inline KeyPage parse_key_page(std::string_view xml) {
   if (xml.find("</ListBucketResult>") == std::string_view::npos)
     fail("the answer is no S3 listing. Is the endpoint right?");
-  const bool is_encoded = xml_text(xml, "EncodingType") == "url";  // some servers ignore the wish
+  const bool is_encoded = xml_text(xml, "EncodingType") == "url";  // some servers ignore encoding-type
   const auto key_in = [&](std::string_view element, std::string_view name) {
     std::string key = xml_text(element, name);
     if (!is_encoded) return key;

@@ -11,8 +11,8 @@
 
 namespace ddpnode::detail::remote {
 
-/// For one call of staging. Its callers name a URL by its shown_name(), which holds no secret, and only this class knows
-/// the full one. The call's other sources are paths, which go to the base class.
+/// For one call of staging. Its callers name a URL by its shown_name(), which holds no secret, and only this class
+/// knows the full one. The call's other sources are paths, which go to the base class.
 class UrlSource final : public FileSystemSource {
  public:
   UrlSource(const Words& urls, const LogSink& log, Seconds timeout)
@@ -52,7 +52,7 @@ class UrlSource final : public FileSystemSource {
     return earlier_probe(path).value_or(Probe()).name;
   }
 
-  void list_below(const std::string& folder, Activity& activity, const Found& found) const override {
+  void list_below(const std::string& folder, Activity& activity, const Visitor& found) const override {
     folders_.list_below(folder, activity, found);
   }
 
@@ -91,7 +91,7 @@ class UrlSource final : public FileSystemSource {
     return found == probes_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  /// Once for each object: a probe can cost a whole download, and a later change shows in the answers to reads.
+  /// Once for each object: a probe can cost a whole download, and a later change shows in the responses to reads.
   [[nodiscard]] std::optional<Identity> probe(const std::string& path) const {
     if (const auto earlier = earlier_probe(path)) return earlier->identity;
     const auto found = client_.retries().run(path, [&] { return probe_object(*object_at(path), path, timeout_ / 2); });

@@ -37,7 +37,7 @@ struct Query {
   }
 };
 
-/// What the web sources of one call share.
+/// What the web sources of one call share. It must outlive them.
 struct WebSession {
   const Client& client;
   BearerToken token{client.environment()};
@@ -54,9 +54,9 @@ class WebObject final : public Object {
 
   /// Goes straight to where the last redirect led, since hosts limit how often they may be asked. Such an address
   /// expires, so after any failure there the named one is asked again, by one thread for all.
-  [[nodiscard]] Answer get(const Wanted& wanted) const override {
+  [[nodiscard]] ResponseHandle get(const GetOptions& options) const override {
     std::unique_lock lock(mutex_);
-    // The second is one that another thread has found meanwhile.
+    // After a failure, another thread may already have found a new target, which gets one try too.
     for (int targets = 0; targets < 2 && target_; ++targets) {
       const auto target = target_;
       const auto forget = [&] {
@@ -64,22 +64,22 @@ class WebObject final : public Object {
         if (target_ == target && target->url != named_.url) target_ = nullptr;
       };
       lock.unlock();
-      Answer answer;
+      ResponseHandle response;
       try {
-        answer = follow(ask(*target, wanted, false), wanted);
+        response = follow(ask(*target, options, false), options);
       } catch (const Error&) {
         forget();
         throw;
       }
-      if (answer->is_success() || answer->status() == 429) return answer;
+      if (response->is_success() || response->status() == 429) return response;
       forget();
-      if (target->url == named_.url || answer->status() >= 500) return answer;
+      if (target->url == named_.url || response->status() >= 500) return response;
     }
     const bool lacks_token = takes_token() && login().headers.empty();
-    Answer answer = ask_named(wanted);
-    if (lacks_token && session_.token.is_called_for_by(*answer, named_)) answer = ask_named(wanted);
-    if (answer->is_success()) target_ = std::make_shared<const Address>(answer->address());
-    return answer;
+    ResponseHandle response = ask_named(options);
+    if (lacks_token && session_.token.is_demanded_by(*response, named_)) response = ask_named(options);
+    if (response->is_success()) target_ = std::make_shared<const Address>(response->address());
+    return response;
   }
 
   [[nodiscard]] std::string login_advice() const override {
@@ -90,37 +90,37 @@ class WebObject final : public Object {
  private:
   [[nodiscard]] bool is_signed() const { return Query::of(named_.query).is_signed; }
 
-  /// A server refuses two proofs at once.
+  /// A server refuses a request with two kinds of credentials.
   [[nodiscard]] bool takes_token() const { return named_.user.empty() && named_.password.empty() && !is_signed(); }
 
   [[nodiscard]] Login login() const {
     return takes_token() ? session_.token.login_for(named_) : Login{named_.user, named_.password};
   }
 
-  [[nodiscard]] Answer ask_named(const Wanted& wanted) const {
-    Answer answer = ask(named_, wanted, session_.expects_redirect);
-    if (answer->is_success() || answer->is_redirect()) session_.expects_redirect = answer->is_redirect();
-    return follow(std::move(answer), wanted);
+  [[nodiscard]] ResponseHandle ask_named(const GetOptions& options) const {
+    ResponseHandle response = ask(named_, options, session_.expects_redirect);
+    if (response->is_success() || response->is_redirect()) session_.expects_redirect = response->is_redirect();
+    return follow(std::move(response), options);
   }
 
-  [[nodiscard]] Answer follow(Answer answer, const Wanted& wanted) const {
-    return Client::follow(std::move(answer), [&](const Address& address) { return ask(address, wanted, false); });
+  [[nodiscard]] ResponseHandle follow(ResponseHandle response, const GetOptions& options) const {
+    return Client::follow(std::move(response), [&](const Address& address) { return ask(address, options, false); });
   }
 
   /// A redirect is taken from a request without a range: Hugging Face signs its target for the one range that was
   /// asked.
-  [[nodiscard]] Answer ask(const Address& address, const Wanted& wanted, bool expects_redirect) const {
-    if (!expects_redirect || wanted.range.empty()) {
-      Answer answer = send(address, wanted);
-      if (!answer->is_redirect() || wanted.range.empty()) return answer;
-      answer->text();  // keeps the connection
+  [[nodiscard]] ResponseHandle ask(const Address& address, const GetOptions& options, bool expects_redirect) const {
+    if (!expects_redirect || options.range.empty()) {
+      ResponseHandle response = send(address, options);
+      if (!response->is_redirect() || options.range.empty()) return response;
+      response->text();  // keeps the connection
     }
-    if (Answer answer = send(address, {}); !answer->is_success()) return answer;
-    return send(address, wanted);
+    if (ResponseHandle response = send(address, {}); !response->is_success()) return response;
+    return send(address, options);
   }
 
-  [[nodiscard]] Answer send(const Address& address, const Wanted& wanted) const {
-    return session_.client.send(address, named_, login(), wanted);
+  [[nodiscard]] ResponseHandle send(const Address& address, const GetOptions& options) const {
+    return session_.client.send(address, named_, login(), options);
   }
 
   const WebSession& session_;

@@ -6,9 +6,10 @@
 
 namespace ddpnode::detail {
 
-/// Pairs of files that look like one: a later one, and the first. What is unpacked does not count.
+/// Pairs of indexes of files with the same inode number and identity: a later one, and the first. Files that will be
+/// unpacked or joined are left out.
 template <class = WhenUsed>
-std::deque<std::pair<std::size_t, std::size_t>> find_look_alikes(const Listing& listing, Unpack unpack) {
+std::deque<std::pair<std::size_t, std::size_t>> find_duplicate_candidates(const Listing& listing, Unpack unpack) {
   std::vector<std::pair<std::uint64_t, std::size_t>> files;  // inode and index
   for_each_item(listing, unpack, [&](const Item& item) {
     const ListedFile& file = listing.files()[item.first];
@@ -27,14 +28,14 @@ std::deque<std::pair<std::size_t, std::size_t>> find_look_alikes(const Listing& 
   return pairs;
 }
 
-/// Turns all names of a file but the first into hard links. Hosts and file systems may give one number to different
-/// files, so one host compares each pair. Collective.
+/// Turns all names of a file but the first into hard links. Hosts and file systems may give one inode number to
+/// different files, so one host compares each pair. Collective.
 template <class = WhenUsed>
 void link_duplicates(const Call& call, const SourceHandle& source, Unpack unpack, Listing& listing) {
   std::deque<std::pair<std::size_t, std::size_t>> pairs;
   std::deque<std::string> questions;
   call.together([&] {
-    pairs = find_look_alikes(listing, unpack);
+    pairs = find_duplicate_candidates(listing, unpack);
     for (const auto& [later, first] : pairs) {
       questions.push_back(
           concat(listing.path_of(listing.files()[later]), '\0', listing.path_of(listing.files()[first])));

@@ -49,7 +49,7 @@ std::vector<Chunk> cut_into_chunks(const Listing& listing, std::uint64_t total, 
 /// Reads chunks, and makes sure that the files are still those of the listing. Thread-safe.
 class ChunkReader {
  public:
-  /// A step of the activity reads no more than a crawling file system delivers well within `timeout`.
+  /// Reads are cut into steps so small that even a very slow file system finishes one well within `timeout`.
   ChunkReader(std::shared_ptr<const Source> source, std::shared_ptr<const Listing> listing, bool in_parts,
               Seconds timeout)
       : source_(std::move(source)),
@@ -93,7 +93,7 @@ class ChunkReader {
     }
   }
 
-  /// Call after the last read of any member: a tree of files from before and after a change never existed. Checks the
+  /// Call after the last read of any member, so that no tree mixes files from before and after a change. Checks the
   /// files that this member read, and its share of the empty ones, which nobody reads.
   template <class = WhenUsed>
   void check_unchanged(Activity& activity, std::size_t member = 0, std::size_t members = 1) const {
@@ -144,7 +144,8 @@ class ChunkReader {
   std::map<std::size_t, std::shared_ptr<Opening>> openings_;
 };
 
-/// Delivers chunks `first`, `first + stride` and so on, in order. For one thread at a time.
+/// Delivers chunks `first`, `first + stride` and so on, in order. For one thread at a time. Its reading threads
+/// are abandoned when it is destroyed, so each owns a share in all that it uses.
 template <class = WhenUsed>
 class Fetcher final : public ByteStream {
  public:
@@ -167,7 +168,7 @@ class Fetcher final : public ByteStream {
   }
 
   /// Whether take() has a chunk, or an error, without waiting.
-  bool ready(Seconds patience = Seconds(0)) {
+  bool ready(Seconds wait = Seconds(0)) {
     for (; next_ < chunks_.size() && ahead_.size() < threads_ + 2; next_ += stride_) {
       ahead_.submit([reader = reader_, chunk = chunks_[next_], buffer = buffer_for(chunks_[next_]), cores = cores_,
                      activity = activity_] {
@@ -177,7 +178,7 @@ class Fetcher final : public ByteStream {
         return buffer;
       });
     }
-    return ahead_.ready(patience);
+    return ahead_.ready(wait);
   }
 
   Buffer take() {

@@ -33,7 +33,7 @@ class FileSystemSource : public Source {
   }
 
  private:
-  /// The pauses are part of the caller's step, which watches them.
+  /// The caller's Activity step covers the pauses between tries too, so they need no Activity of their own.
   template <class Work>
   static std::invoke_result_t<Work&> with_retries(const ReadRetries& retries, Work work) {
     Activity unwatched;

@@ -42,7 +42,7 @@ struct Origin {
 };
 
 /// The sources' bytes are those of its files, in this order. With several sources it counts as a folder that holds them
-/// all: each has the folder above it as its root, and the listing has the poorest access of any.
+/// all: each has the folder above it as its root, and the listing has the most limited Access of any.
 class Listing : public Origin {
  public:
   std::vector<Origin> several;

@@ -82,8 +82,9 @@ void check_is_whole(const Source& source, const fs::path& path, Activity& activi
        "--unpack never");
 }
 
-/// A file's identity vouches for its content only once the file system's clock has moved on from its last change:
-/// until then, another change could leave the same times. Whole seconds mean a coarse clock, as on Lustre.
+/// How long to wait before reading. A file's identity stands for its content only once the file system's clock has
+/// moved on from its last change: until then, another change could leave the same times. Whole seconds mean a coarse
+/// clock, as on Lustre.
 inline Seconds time_to_settle(const Listing& listing, std::chrono::system_clock::time_point now) {
   const std::int64_t now_ns = std::chrono::duration_cast<std::chrono::nanoseconds>(now.time_since_epoch()).count();
   constexpr std::int64_t second = 1'000'000'000;
@@ -112,9 +113,9 @@ std::optional<Listing> look_at(const Source& source, const std::string& path, Un
 /// Collective. Every member checks that it sees a path, and gets the same listing.
 template <class = WhenUsed>
 Listing list_source(const Call& call, const SourceHandle& source, const std::string& path, const ListOptions& options) {
-  std::string first_look;
+  std::string encoded;
   call.together([&] {
-    first_look = call.run_io([=, first = call.rank() == 0](Activity& activity) {
+    encoded = call.run_io([=, first = call.rank() == 0](Activity& activity) {
       if (!first) {
         if (!is_url(path) && !identity_at(*source, path, activity)) refuse_missing(path);
         return std::string();
@@ -129,7 +130,7 @@ Listing list_source(const Call& call, const SourceHandle& source, const std::str
       return listing->encode();
     });
   });
-  Listing listing = Listing::decode(call.broadcast(std::move(first_look)));
+  Listing listing = Listing::decode(call.broadcast(std::move(encoded)));
   return listing.is_folder() ? list_tree(call, source, listing, options) : std::move(listing);
 }
 

@@ -75,8 +75,11 @@ inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::
 DDPNODE_INLINE void pack(const std::filesystem::path& folder, const std::filesystem::path& archive,
                          PackOptions options) {
   using namespace detail;
-  if (!has_suffix(archive.native(), {".tar.zst", ".tzst"})) fail("the archive's name must end in .tar.zst: ", archive);
-  if (options.level < 1 || options.level > 19) fail("the level must be from 1 to 19, not ", options.level);
+  if (!has_suffix(archive.native(), {".tar.zst", ".tzst"}))
+    throw ArgumentError(concat("the archive's name must end in .tar.zst: ", archive));
+  if (options.level < 1 || options.level > 19)
+    throw ArgumentError(concat("the level must be from 1 to 19, not ", options.level));
+  if (options.threads > 1024) throw ArgumentError(concat("threads must be at most 1024, not ", options.threads));
   if (options.threads == 0) options.threads = std::min<std::size_t>(allowed_cores().size(), 16);
   const CallLog log(LogSink(), std::exchange(options.on_log, nullptr));  // a thread keeps a copy of the options
   const Call call(log, stall_timeout_or_default(options.stall_timeout), concat("pack of ", folder), options.stop);

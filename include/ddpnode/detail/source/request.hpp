@@ -16,7 +16,7 @@ inline std::string and_more(std::size_t count) { return count > 1 ? concat(" and
 inline std::string label_of(std::string_view first, std::size_t count) { return shown_name(first) + and_more(count); }
 
 inline std::string label_of(const std::vector<fs::path>& sources, const fs::path& list) {
-  // Nobody has checked them yet, so one may be several, or a command.
+  // They have not been parsed yet, so a name may hold several URLs, or a pipe: command, and so any secret.
   const std::string& first = (sources.empty() ? list : sources.front()).native();
   const std::string shown =
       is_flattened_url(first)
@@ -98,13 +98,13 @@ struct Request {
   }
 };
 
-/// What a slip puts in a list's place, such as the archive itself, is refused by its start or its size.
+/// A file that was given by mistake, such as the archive itself, is refused by its start or its size.
 inline std::string read_list(const File& file) {
   constexpr std::size_t most_bytes = 256'000'000;
   std::string content = read_stream(file, 1);
-  const bool is_utf16 = content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff");
-  if (!is_utf16 && content.find('\0') != std::string::npos)
-    fail("the list ", file.path(), " is no text. To stage it, leave out --from-file");
+  if (content.find('\0') != std::string::npos)
+    fail("the list ", file.path(),
+         " is no text, or is UTF-16: save it as UTF-8. To stage the file itself, leave out --from-file");
   content += read_stream(file, most_bytes);
   if (content.size() > most_bytes)
     fail("the list ", file.path(), " is larger than the limit of ", human_bytes(most_bytes));
@@ -118,7 +118,6 @@ inline Words sources_in_list(const std::string& content) {
   for (const std::string& line : split_words(plain_text(content), "\n")) {
     const std::string_view source = without_blanks_around(line);
     if (source.empty() || source.starts_with('#')) continue;
-    if (line.find('\0') != std::string::npos) fail("it is no text");
     sources.emplace_back(source);
   }
   if (sources.empty()) fail("it names no source");

@@ -12,9 +12,9 @@ inline void mark(std::vector<bool>& files, const Item& item) {
   for (std::size_t index = item.first; index < item.end; ++index) files[index] = true;
 }
 
-/// Without what need not be read. The extractor filters what is inside archives.
+/// The listing without the files that `filter` rules out. The extractor filters what is inside archives.
 template <class = WhenUsed>
-Listing wanted_of(const Listing& whole, Unpack unpack, const NameFilter& filter) {
+Listing filtered(const Listing& whole, Unpack unpack, const NameFilter& filter) {
   std::vector<bool> kept(whole.files().size());
   for_each_item(whole, unpack, [&](const Item& item) {
     const Inclusion wanted = filter.wants_inside(item.name, item.unpacked_name());
@@ -67,7 +67,8 @@ inline constexpr std::uint64_t block_bytes = 4096;
 
 inline std::uint64_t in_whole_blocks(std::uint64_t size) { return size + -size % block_bytes; }
 
-/// The files that can be linked take at most `room`, or else all are links. The first that fit are staged.
+/// For --overflow link. Of the files that a link can stand for, those that fit into `room` are staged, in order. The
+/// others become symbolic links to the source.
 template <class = WhenUsed>
 Listing linking_overflow(const Listing& whole, Unpack unpack, std::uint64_t room) {
   std::vector<std::size_t> candidates;

@@ -69,11 +69,11 @@ Listing list_joined(const Call& call, const SourceHandle& source, const Words& p
 /// In the order of the names that they get, so that the order in which they were given does not matter. Collective.
 template <class = WhenUsed>
 Listing list_several(const Call& call, const SourceHandle& source, const Words& paths, const ListOptions& options) {
-  struct Named {
+  struct NamedSource {
     std::string path;
-    std::string first_look;  // encoded: a Listing sets aside much room for names
+    std::string encoded;  // a Listing itself would reserve 256 KiB for names
   };
-  std::map<std::string, Named> by_name;
+  std::map<std::string, NamedSource> by_name;
   std::set<std::string> covered;
   const auto first_path = [](const Listing& one) {
     return one.is_folder() ? one.path() : one.path_of(one.files().front());
@@ -84,8 +84,8 @@ Listing list_several(const Call& call, const SourceHandle& source, const Words& 
     const bool is_unpacked = !one.is_folder() && options.unpack != Unpack::never;
     const std::string name(is_unpacked ? classify_name(one.file_name).stem : base_name(path));
     if (name.empty() || name == "..") fail(path, " has no name that it could keep beside other sources");
-    const auto [other, is_new] = by_name.try_emplace(name, Named{first_path(one), one.encode()});
-    if (is_new || other->second.first_look == one.encode()) return;  // named twice
+    const auto [other, is_new] = by_name.try_emplace(name, NamedSource{first_path(one), one.encode()});
+    if (is_new || other->second.encoded == one.encode()) return;  // named twice
     fail(other->second.path, " and ", first_path(one), " would both be staged as ", name,
          ". Stage them in two calls, or stage the folder above them with --include");
   };
@@ -102,7 +102,7 @@ Listing list_several(const Call& call, const SourceHandle& source, const Words& 
 
   Listing all;
   for (const auto& [name, named] : by_name) {
-    const Listing one = Listing::decode(named.first_look);
+    const Listing one = Listing::decode(named.encoded);
     if (!one.is_folder()) {
       all.add_source(one);
     } else if (options.filter.wants_inside(name, name) != Inclusion::none) {
@@ -118,7 +118,8 @@ Listing list_several(const Call& call, const SourceHandle& source, const Words& 
   return all;
 }
 
-/// What is wanted of all sources. `join` is StageOptions::join. Collective; every member gets the same.
+/// The files of all sources that the filter keeps. `join` is StageOptions::join. Collective; every member gets the
+/// same.
 template <class = WhenUsed>
 Listing list_request(const Call& call, const SourceHandle& source, const Request& given, const std::string& join,
                      const ListOptions& options) {
@@ -128,7 +129,7 @@ Listing list_request(const Call& call, const SourceHandle& source, const Request
   Listing listing = request.is_several ? list_several(call, source, request.sources, options)
                                        : list_source(call, source, request.sources.front(), options);
   if (listing.is_folder() && !options.filter.empty()) {
-    call.together([&] { listing = wanted_of(listing, options.unpack, options.filter); });
+    call.together([&] { listing = filtered(listing, options.unpack, options.filter); });
   }
   return listing;
 }

@@ -45,7 +45,7 @@ enum class Access : std::uint8_t {
 /// below one of those. Links are followed.
 class Source {
  public:
-  using Found = std::function<void(std::string_view name, const Identity&)>;
+  using Visitor = std::function<void(std::string_view name, const Identity&)>;
 
   virtual ~Source() = default;
   /// Sorted.
@@ -64,7 +64,7 @@ class Source {
   [[nodiscard]] virtual std::string served_name(const std::string&) const { return ""; }
   /// In place of a walk, where access() is not `file`: gives each file and each empty folder at any depth, by its
   /// relative name, which has no empty part, "." or "..". It makes its own steps.
-  virtual void list_below(const std::string& /*folder*/, Activity&, const Found&) const {}
+  virtual void list_below(const std::string& /*folder*/, Activity&, const Visitor&) const {}
 };
 
 using SourceHandle = std::shared_ptr<const Source>;

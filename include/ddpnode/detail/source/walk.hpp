@@ -20,7 +20,7 @@ inline constexpr std::string_view index_suffix = ".ddpindex";
 struct ListOptions {
   Unpack unpack = Unpack::automatic;
   StageLimits limits{};
-  NameFilter filter{};  ///< spares only a look at what is surely not wanted: see wanted_of()
+  NameFilter filter{};  ///< only prunes the walk. filtered() applies it in full
 };
 
 /// Takes up to `limit` paths off `queue` and has the group answer `ask(path, activity)` for each, each member for a
@@ -131,7 +131,7 @@ void page_through_folder(const Call& call, const SourceHandle& source, const Sta
     return call.run_io([source, limits, path = listing.path()](Activity& activity) {
       std::string bytes;
       std::uint64_t count = 0;
-      const Source::Found take = [&](std::string_view name, const Identity& identity) {
+      const Source::Visitor take = [&](std::string_view name, const Identity& identity) {
         check_entry_count(++count, limits);
         put_text(bytes, name);
         put(bytes, identity);

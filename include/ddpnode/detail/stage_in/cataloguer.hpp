@@ -124,7 +124,8 @@ class Cataloguer {
   }
 
   void note_folder_of(const ArchiveScope& archive) {
-    if (!archive.folder.empty() && filter_.wants(archive.folder, archive.is_included)) put_text(folders_, archive.folder);
+    if (!archive.folder.empty() && filter_.wants(archive.folder, archive.is_included))
+      put_text(folders_, archive.folder);
   }
 
   std::string content_of(std::string_view name, const Location& location) {

@@ -21,7 +21,8 @@ bool write_index(const std::shared_ptr<ChunkReader>& reader, const fs::path& tar
   Reader tar(bytes);
   if (!is_plain_tar(listing.files().front().path, tar.peek(sniff_bytes))) return false;
   const PendingPath part(target);
-  // A folder of N tars must not be listed N times, so only a note that a killed call has left makes this one look.
+  // Looking for a killed call's leftovers lists the folder, which must not happen N times for N tars. So each call
+  // keeps a note there while it works, and looks only if it finds an earlier one.
   const fs::path note = sending_note(target.parent_path(), HiddenName::key_of(target));
   const auto write = [&] {
     // Opened first: the tar may take an hour to read.

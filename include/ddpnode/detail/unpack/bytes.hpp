@@ -58,24 +58,24 @@ class BufferPool {
 
   [[nodiscard]] Buffer get() const {
     std::unique_ptr<char[]> memory;
-    if (const std::scoped_lock lock(shelf_->mutex); !shelf_->spares.empty()) {
-      memory = std::move(shelf_->spares.back());
-      shelf_->spares.pop_back();
+    if (const std::scoped_lock lock(free_list_->mutex); !free_list_->spares.empty()) {
+      memory = std::move(free_list_->spares.back());
+      free_list_->spares.pop_back();
     }
     char* const data = memory ? memory.release() : new char[size_];
-    const auto give_back = [shelf = shelf_](char* used) {
-      const std::scoped_lock lock(shelf->mutex);
-      shelf->spares.emplace_back(used);
+    const auto give_back = [free_list = free_list_](char* used) {
+      const std::scoped_lock lock(free_list->mutex);
+      free_list->spares.emplace_back(used);
     };
     return {std::shared_ptr<char>(data, give_back), {data, size_}};
   }
 
  private:
-  struct Shelf {
+  struct FreeList {
     std::mutex mutex;
     std::vector<std::unique_ptr<char[]>> spares;
   };
-  std::shared_ptr<Shelf> shelf_ = std::make_shared<Shelf>();
+  std::shared_ptr<FreeList> free_list_ = std::make_shared<FreeList>();
   std::size_t size_;
 };
 
@@ -99,7 +99,7 @@ class ByteStream {
   }
 };
 
-/// A stream with look-ahead.
+/// A stream with look-ahead. `source` must outlive it.
 class Reader final : public ByteStream {
  public:
   explicit Reader(ByteStream& source) : source_(source) {}

@@ -3,11 +3,11 @@
 
 #include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/unpack/codec/decoders.hpp>
+#include <ddpnode/detail/unpack/entry_rules.hpp>
 #include <ddpnode/detail/unpack/format/seven_zip.hpp>
 #include <ddpnode/detail/unpack/format/tar.hpp>
 #include <ddpnode/detail/unpack/format/zip.hpp>
 #include <ddpnode/detail/unpack/inner_links.hpp>
-#include <ddpnode/detail/unpack/entry_rules.hpp>
 #include <ddpnode/detail/unpack/side_jobs.hpp>
 #include <ddpnode/detail/unpack/sniff.hpp>
 #include <ddpnode/detail/unpack/spool.hpp>
@@ -29,19 +29,21 @@ struct ExtractOptions {
   std::uint64_t spare_bytes = 0;            ///< on scratch, for compressed files that wait for their decoder
 };
 
-/// Give it a tree's sources through the add calls, then finish(). For one thread.
+/// Give it a tree's sources through the add calls, then finish(). For one thread. `destination` must outlive it.
 template <class = WhenUsed>
 class Extractor {
  public:
   Extractor(Destination& destination, ExtractOptions options)
       : destination_(destination), options_(std::move(options)), tree_(destination, options_.threads, 1) {}
 
-  /// A source that is one file. `zip` is its directory, if that has been read. Then `content` may end where that begins.
+  /// A source that is one file. `zip` is its directory, if that has been read. Then `content` may end where that
+  /// begins.
   void add_file(const Entry& file, ByteStream& content, bool is_one_of_several = false,
                 const ZipDirectory* zip = nullptr) {
     const EntryPlan plan = plan_source(file.name, is_one_of_several, options_.unpack, options_.filter);
     if (plan.action != EntryPlan::unpack) return add_plain_file(file, content, is_one_of_several);
-    if (zip != nullptr) return naming_errors(plan.inside.origin, [&] { add_zip(file.name, *zip, content, plan.inside); });
+    if (zip != nullptr)
+      return naming_errors(plan.inside.origin, [&] { add_zip(file.name, *zip, content, plan.inside); });
     is_one_of_several ? unpack_anywhere(file, content, plan.inside) : unpack(file, content, plan.inside);
   }
 
@@ -125,8 +127,8 @@ class Extractor {
       warnings_.add("folder entries with content, which is left out", path);
     const std::string target = entry.kind == EntryKind::hard_link ? path_below(scope.folder, entry.target) : "";
     if (entry.kind == EntryKind::hard_link) entry.target = target;
-    side_jobs_.leave(path);
-    side_jobs_.leave(target);
+    side_jobs_.wait_for_path(path);
+    side_jobs_.wait_for_path(target);
     if (options_.unpack == Unpack::nested && inner_links_.hold(entry, scope.origin, plan.inside.is_included)) return;
     if (entry.kind == EntryKind::hard_link && !tree_.has(target)) return pass_over_link(entry, scope);
     // Only files that may be nested, Finder's or a pointer are looked into here. The rest go straight to the writers.
@@ -170,10 +172,10 @@ class Extractor {
     }
   }
 
-  /// Here, or as a side job. A plain tar needs no decoder, a zip's members are inflated side by side anyway, and a file
-  /// that is most of the source has use for all threads.
+  /// On this thread, or as a side job. That is not worth it in three cases: a plain tar needs no decoder, a zip's
+  /// members are inflated side by side anyway, and a file that is most of the source has use for all threads.
   void unpack_anywhere(const Entry& file, ByteStream& content, const ArchiveScope& scope) {
-    side_jobs_.leave(scope.folder);
+    side_jobs_.wait_for_path(scope.folder);
     Reader reader(content);
     const Format format = sniff(reader.peek(sniff_bytes));
     const double share = static_cast<double>(file.size.value_or(0)) / static_cast<double>(options_.source_bytes);
@@ -186,16 +188,14 @@ class Extractor {
         std::max<std::size_t>(1, static_cast<std::size_t>(share * static_cast<double>(options_.threads)));
     const std::uint64_t memory = decoder_memory(format, reader.peek(sniff_bytes).substr(0, sniff_bytes), threads);
     const std::shared_ptr<Extractor> part(new Extractor(*this, threads));
-    tree_.lend(folder_of(file.name), part->tree_);
+    tree_.share_folder(folder_of(file.name), part->tree_);
     const auto work = [part, scope, mode = file.mode, size = file.size](ByteStream& bytes) {
       naming_errors(scope.origin, [&] {
         part->unpack({.name = scope.origin, .mode = mode, .size = size}, bytes, scope);
-        part->tree_.settle();
+        part->tree_.wait_for_writes();
       });
     };
-    side_jobs_.start(
-        {{scope.origin, scope.folder}, threads, memory, work, [this, part] { absorb(*part); }},
-        reader);
+    side_jobs_.start({{scope.origin, scope.folder}, threads, memory, work, [this, part] { absorb(*part); }}, reader);
   }
 
   void absorb(Extractor& part) {

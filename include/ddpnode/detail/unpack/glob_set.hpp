@@ -27,7 +27,7 @@ inline std::vector<std::string_view> literals_of(std::string_view glob) {
   return runs;
 }
 
-/// Each glob is filed under its clue: that run of its plain text which fewest others have. Immutable.
+/// Each glob is filed under its key: that run of its plain text which fewest others have. Immutable.
 class GlobSet {
  public:
   struct Glob {
@@ -41,7 +41,7 @@ class GlobSet {
   };
 
   explicit GlobSet(std::vector<Glob> globs) : globs_(std::move(globs)) {
-    constexpr std::size_t few = 16;  // are tried sooner than their clues are looked up
+    constexpr std::size_t few = 16;  // up to this many, trying all is faster than looking up keys
     std::map<std::string_view, std::size_t> counts;
     for (const Glob& glob : globs_) {
       starts_.insert(std::string_view(glob.text).substr(0, glob.text.find_first_of("*?[\\")));
@@ -50,9 +50,9 @@ class GlobSet {
     for (const Glob& glob : globs_) {
       const auto runs = literals_of(glob.text);
       const auto rarest = std::ranges::min_element(runs, {}, [&](std::string_view run) { return counts[run]; });
-      const std::string_view clue = runs.empty() || globs_.size() <= few ? "" : *rarest;
-      by_clue_.emplace(clue, &glob);
-      clue_sizes_.insert(clue.size());
+      const std::string_view key = runs.empty() || globs_.size() <= few ? "" : *rarest;
+      by_key_.emplace(key, &glob);
+      key_sizes_.insert(key.size());
     }
   }
   GlobSet(const GlobSet&) = delete;
@@ -61,9 +61,9 @@ class GlobSet {
   /// Visits all that match `path`, and a few others.
   template <class Visit>
   void for_each_candidate(std::string_view path, Visit visit) const {
-    for (const std::size_t size : clue_sizes_) {
+    for (const std::size_t size : key_sizes_) {
       for (std::size_t at = 0; at + size <= path.size() && (size > 0 || at == 0); ++at) {
-        for (auto [one, end] = by_clue_.equal_range(path.substr(at, size)); one != end; ++one) visit(*one->second);
+        for (auto [one, end] = by_key_.equal_range(path.substr(at, size)); one != end; ++one) visit(*one->second);
       }
     }
   }
@@ -79,8 +79,8 @@ class GlobSet {
 
  private:
   std::vector<Glob> globs_;  // the others hold views of these
-  std::multimap<std::string_view, const Glob*> by_clue_;
-  std::set<std::size_t> clue_sizes_;
+  std::multimap<std::string_view, const Glob*> by_key_;
+  std::set<std::size_t> key_sizes_;
   std::set<std::string_view> starts_;  // the plain text before each glob's first wildcard
 };
 

@@ -13,7 +13,7 @@
 namespace ddpnode::detail {
 
 /// Such a link is unpacked like the file that it stood for, as hard links to what that gave. A symbolic link can come
-/// before its target, so links that may be of this kind are held back to the end.
+/// before its target, so links that may be of this kind are held back to the end. It borrows its arguments.
 template <class = WhenUsed>
 class InnerLinks {
  public:
@@ -33,7 +33,8 @@ class InnerLinks {
     const bool holds = entry.kind == EntryKind::symlink ? classify_name(entry.target).packing != Packing::none
                                                         : entry.kind == EntryKind::hard_link &&
                                                               (held_.contains(entry.target) || is_gone(entry.target));
-    if (holds) held_.emplace(entry.name, Link{entry.kind, std::string(entry.target), std::string(origin), is_included});
+    if (holds)
+      held_.emplace(entry.name, HeldLink{entry.kind, std::string(entry.target), std::string(origin), is_included});
     return holds;
   }
 
@@ -60,7 +61,7 @@ class InnerLinks {
   }
 
  private:
-  struct Link {
+  struct HeldLink {
     EntryKind kind;
     std::string target;
     std::string origin;
@@ -73,7 +74,7 @@ class InnerLinks {
   std::optional<std::string> follow(std::string path) {
     constexpr int most_hops = 40;  // as in the kernel
     for (int hop = 0; hop < most_hops && held_.contains(path); ++hop) {
-      const Link& link = held_.at(path);
+      const HeldLink& link = held_.at(path);
       path = link.kind == EntryKind::hard_link ? link.target
                                                : (fs::path(folder_of(path)) / link.target).lexically_normal().native();
     }
@@ -114,7 +115,7 @@ class InnerLinks {
   const NameFilter& filter_;
   std::set<std::string, std::less<>> incomplete_;
   std::unordered_set<std::uint64_t> unpacked_;  // the hashes of their paths
-  std::map<std::string, Link, std::less<>> held_;
+  std::map<std::string, HeldLink, std::less<>> held_;
   std::vector<std::string_view> sorted_paths_;
 };
 

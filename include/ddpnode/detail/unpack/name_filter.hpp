@@ -99,7 +99,8 @@ struct NameFilter {
   }
 
   /// For a folder, or a file that is to be unpacked, which goes by its name and by the name that it will have.
-  [[nodiscard]] Inclusion wants_inside(std::string_view path, std::string_view unpacked, bool is_included = false) const {
+  [[nodiscard]] Inclusion wants_inside(std::string_view path, std::string_view unpacked,
+                                       bool is_included = false) const {
     const auto fits = [&](const Patterns& patterns) {
       return patterns.match(path) || (unpacked != path && patterns.match(unpacked));
     };

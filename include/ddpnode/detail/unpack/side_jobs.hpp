@@ -3,7 +3,7 @@
 
 #include <ddpnode/detail/base/path_text.hpp>
 #include <ddpnode/detail/base/thread.hpp>
-#include <ddpnode/detail/unpack/handover.hpp>
+#include <ddpnode/detail/unpack/spill_queue.hpp>
 #include <list>
 
 namespace ddpnode::detail {
@@ -16,13 +16,14 @@ struct SideJob {
   std::function<void()> take_result;  ///< runs on the owner's thread
 };
 
-/// For one thread. Its own threads are joined, so the jobs may borrow. Any call may throw what a job has thrown.
+/// For one thread. Its own threads are joined, so a job may refer to what outlives this object. Any call may throw what
+/// a job has thrown.
 template <class = WhenUsed>
 class SideJobs {
  public:
   /// Up to `spare_bytes` may wait in `folder`.
   SideJobs(std::size_t threads, fs::path folder, std::uint64_t spare_bytes, BufferPool buffers, Activity& activity)
-      : room_{std::move(folder), threads, spare_bytes}, buffers_(std::move(buffers)), activity_(activity) {}
+      : budget_{std::move(folder), threads, spare_bytes}, buffers_(std::move(buffers)), activity_(activity) {}
   SideJobs(const SideJobs&) = delete;
   SideJobs& operator=(const SideJobs&) = delete;
   ~SideJobs() {
@@ -37,11 +38,11 @@ class SideJobs {
       for (const Running& one : running_) taken += one.job.memory;
       return running_.empty() || taken <= most_memory;
     };
-    collect_until([&] { return room_.idle_threads >= job.threads && has_memory(); });
-    Running& running = running_.emplace_back(std::move(job), room_, buffers_, activity_);
+    collect_until([&] { return budget_.idle_threads >= job.threads && has_memory(); });
+    Running& running = running_.emplace_back(std::move(job), budget_, buffers_, activity_);
     {
-      const std::scoped_lock lock(room_.mutex);
-      room_.idle_threads -= running.job.threads;
+      const std::scoped_lock lock(budget_.mutex);
+      budget_.idle_threads -= running.job.threads;
     }
     running.thread = std::jthread(Task([this, &running] { run(running); }));
     for (Slice slice = content.next(); !slice.empty(); slice = content.next()) {
@@ -51,7 +52,7 @@ class SideJobs {
   }
 
   /// Returns once no job is at work on `path`.
-  void leave(std::string_view path) {
+  void wait_for_path(std::string_view path) {
     const auto has_it = [&](const Running& one) {
       return is_within(path, one.job.paths[0]) || is_within(path, one.job.paths[1]);
     };
@@ -64,11 +65,11 @@ class SideJobs {
 
  private:
   struct Running {
-    Running(SideJob given, HandoverRoom& room, const BufferPool& buffers, Activity& activity)
-        : job(std::move(given)), input(room, buffers, activity) {}
+    Running(SideJob given, SpillBudget& budget, const BufferPool& buffers, Activity& activity)
+        : job(std::move(given)), input(budget, buffers, activity) {}
 
     SideJob job;
-    Handover input;
+    SpillQueue input;
     std::exception_ptr failure;
     bool has_ended = false;
     std::jthread thread;  // last, so that it is joined first
@@ -81,22 +82,22 @@ class SideJobs {
       running.failure = std::current_exception();
       running.input.cancel();
     }
-    const std::scoped_lock lock(room_.mutex);
+    const std::scoped_lock lock(budget_.mutex);
     running.has_ended = true;
-    room_.idle_threads += running.job.threads;
-    room_.changed.notify_all();
+    budget_.idle_threads += running.job.threads;
+    budget_.changed.notify_all();
   }
 
   template <class Done>
   void collect_until(Done done) {
-    for (std::unique_lock lock(room_.mutex);;) {
+    for (std::unique_lock lock(budget_.mutex);;) {
       const auto ended = std::ranges::find_if(running_, &Running::has_ended);
       if (ended == running_.end()) {
         if (done()) return;
-        room_.changed.wait(lock);
+        budget_.changed.wait(lock);
         continue;
       }
-      room_.disk_left += ended->input.spilled();
+      budget_.disk_left += ended->input.spilled();
       lock.unlock();
       if (ended->failure) std::rethrow_exception(ended->failure);
       ended->job.take_result();
@@ -105,7 +106,7 @@ class SideJobs {
     }
   }
 
-  HandoverRoom room_;
+  SpillBudget budget_;
   BufferPool buffers_;
   Activity& activity_;
   std::list<Running> running_;

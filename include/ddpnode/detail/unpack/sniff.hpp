@@ -28,11 +28,11 @@ inline bool looks_like_lzma(std::string_view head) {
   return dictionary > 0 && dictionary % 1024 == 0 && (size == UINT64_MAX || size >> 48U == 0);
 }
 
-/// Short signatures count only where the name `promises` a packed file: plain data can start like them.
-inline Format sniff(std::string_view head, bool promises = true) {
+/// Short signatures count only where the name says that it is packed: plain data can start like them.
+inline Format sniff(std::string_view head, bool is_named_packed = true) {
   using namespace std::string_view_literals;
   if (is_tar_header(head)) return Format::tar;  // first, since a tar starts with a name, which can be anything
-  if (head.starts_with(promises ? "\x1f\x8b" : "\x1f\x8b\x08")) return Format::gzip;
+  if (head.starts_with(is_named_packed ? "\x1f\x8b" : "\x1f\x8b\x08")) return Format::gzip;
   if (head.starts_with(zstd_signature) || is_skippable_frame(head)) return Format::zstd;
   if (head.starts_with("\xfd\x37zXZ\0"sv)) return Format::xz;
   if (head.size() >= 10 && head.starts_with("BZh") && (head.substr(4, 6) == "1AY&SY" || head[4] == '\x17')) {
@@ -40,8 +40,8 @@ inline Format sniff(std::string_view head, bool promises = true) {
   }
   if (head.starts_with("\x04\x22\x4d\x18") || head.starts_with("\x02\x21\x4c\x18")) return Format::lz4;
   if (head.starts_with("LZIP\1") || head.starts_with("LZIP\0"sv)) return Format::lzip;
-  if (promises && looks_like_lzma(head)) return Format::lzma;
-  if (promises && head.starts_with("\x1f\x9d")) return Format::lzw;
+  if (is_named_packed && looks_like_lzma(head)) return Format::lzma;
+  if (is_named_packed && head.starts_with("\x1f\x9d")) return Format::lzw;
   if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6") || head.starts_with("PK\7\x08")) return Format::zip;
   if (head.starts_with("7z\xbc\xaf\x27\x1c")) return Format::seven_zip;
   return Format::unknown;

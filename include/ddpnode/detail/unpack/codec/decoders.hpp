@@ -10,8 +10,8 @@
 namespace ddpnode::detail {
 
 /// Like sniff(), but passes over skippable frames: only what follows them tells lz4 from zstd.
-inline Format sniff_stream(Reader& in, bool promises) {
-  const Format format = sniff(in.peek(sniff_bytes), promises);
+inline Format sniff_stream(Reader& in, bool is_named_packed) {
+  const Format format = sniff(in.peek(sniff_bytes), is_named_packed);
   if (format != Format::zstd) return format;
   skip_to_frame(in);
   return sniff(in.peek(sniff_bytes)) == Format::lz4 ? Format::lz4 : Format::zstd;

@@ -1,5 +1,5 @@
 // Where an xz or lz4 stream ends. libarchive reads past that: it takes whatever follows an xz stream for damage, and
-// swallows the first bytes after an lz4 frame. So it is given one stream at a time. Checking that is left to it.
+// swallows the first bytes after an lz4 frame. So it is given one stream at a time. It checks the content.
 #pragma once
 
 #include <bit>

@@ -26,7 +26,7 @@ struct ZipMember {
   std::uint16_t method = 0;
   EntryKind kind = EntryKind::file;
   bool in_code_page = false;      ///< whether its name is from Windows, and not known to be UTF-8
-  bool has_unicode_path = false;  ///< whether its name is from that field, whose checksum vouches for the record
+  bool has_unicode_path = false;  ///< whether its name is from that field, whose checksum matches the record's name
 };
 
 struct ZipDirectory {

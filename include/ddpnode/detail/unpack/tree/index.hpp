@@ -37,8 +37,9 @@ struct TreeRecord {
   std::uint64_t hash = 0;    ///< of the same
   std::uint32_t origin = 0;  ///< stands for the nested archive that it came from
   EntryKind kind = EntryKind::file;
-  bool listed = true;                      ///< whether it opens as a file, and so belongs in StagedData::files()
-  ChangeTime written = ChangeTime::max();  ///< while it is built: a ctime from then on is not of our making
+  bool listed = true;  ///< whether it opens as a file, and so belongs in StagedData::files()
+  ChangeTime written =
+      ChangeTime::max();  ///< while it is built: a ctime from then on means that another program changed it
 };
 
 /// Records keep their addresses, so other threads can fill them in while more are added.

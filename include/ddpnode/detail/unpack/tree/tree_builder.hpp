@@ -20,20 +20,20 @@ class TreeBuilder {
   TreeBuilder(Destination& destination, std::size_t threads, double share)
       : destination_(destination), writers_(destination, threads, share) {}
 
-  /// Makes `folder`, in which `part`, a new builder for the same destination, may then add what this one does not have.
-  void lend(std::string_view folder, TreeBuilder& part) {
+  /// Makes `folder`, and lets `part`, a new builder for the same destination, add entries to it that this one lacks.
+  void share_folder(std::string_view folder, TreeBuilder& part) {
     ensure_folder(folder, folder);
     if (!folder.empty()) part.insert(folder).first.kind = EntryKind::folder;
   }
 
   /// Waits until all files given so far are written.
-  void settle() { writers_.settle(); }
+  void wait_for_writes() { writers_.wait_for_writes(); }
 
-  /// Takes over the entries of such a part, which has settled.
+  /// Takes over the entries of such a part, whose files are all written.
   void absorb(const TreeBuilder& part) {
     for (const TreeRecord& theirs : part.index_.records()) {
       auto [record, is_new] = insert(theirs.path);
-      if (!is_new) continue;  // the folder that it was lent
+      if (!is_new) continue;  // the folder that both have
       record = {record.path, theirs.size, theirs.hash, theirs.origin, theirs.kind, theirs.listed, theirs.written};
       if (record.kind == EntryKind::symlink) symlinks_.emplace(record.path, part.symlinks_.at(theirs.path));
     }
@@ -89,7 +89,7 @@ class TreeBuilder {
 
   /// Completes the tree, and returns what is in it.
   TreeIndex finish() {
-    writers_.settle();
+    writers_.wait_for_writes();
     for (const auto& [path, target] : symlinks_) {
       on_disk("symlink", path,
               [&](const char* name) { return ::symlinkat(target.c_str(), destination_.root(), name); });
@@ -142,7 +142,7 @@ class TreeBuilder {
   /// Makes way for a later entry of the same name.
   void clear(const TreeRecord& record) {
     if (record.kind == EntryKind::folder) fail(abridged(record.path), " is both a folder and a file or link");
-    writers_.settle();
+    writers_.wait_for_writes();
     if (symlinks_.erase(record.path) == 0) {
       on_disk("unlink", record.path, [&](const char* name) { return ::unlinkat(destination_.root(), name, 0); });
     }
@@ -150,7 +150,7 @@ class TreeBuilder {
 
   /// "a.csv" beside "a.csv.gz" is common, and harmless only if they are the same.
   void check_same(const TreeRecord& earlier, const TreeRecord& later) {
-    writers_.settle();
+    writers_.wait_for_writes();
     if (earlier.kind == later.kind && earlier.size == later.size && earlier.hash == later.hash) return;
     fail("nested unpacking gives two different files named ", abridged(later.path),
          ": rename one, or stage without nested unpacking");
@@ -159,7 +159,7 @@ class TreeBuilder {
   TreeRecord link_target(const Entry& link) {
     TreeRecord* const target = index_.find(link.target);
     if (target == nullptr || target->kind == EntryKind::folder) refuse_hard_link(link);
-    writers_.settle();
+    writers_.wait_for_writes();
     target->written = ChangeTime::max();  // the link will set its ctime
     return *target;
   }

@@ -19,7 +19,7 @@ namespace ddpnode::detail {
 template <class = WhenUsed>
 class WriterPool {
  public:
-  /// Without threads, the feeder writes. It may hold `share` of the memory that the writers of a tree have.
+  /// Without threads, write() does the writing itself. `share` is this pool's fraction of a tree's memory for writers.
   WriterPool(Destination& destination, std::size_t threads, double share)
       : destination_(destination),
         thread_limit_(threads),
@@ -48,7 +48,7 @@ class WriterPool {
   }
 
   /// Waits until all files given so far are written.
-  void settle() {
+  void wait_for_writes() {
     flush();
     std::unique_lock lock(mutex_);
     wait_for_writers(lock, [&] { return batches_.empty() && busy_folders_.empty(); });

@@ -12,8 +12,8 @@
 
 namespace ddpnode::detail {
 
-/// What the handovers of one tree share. The mutex guards them too.
-struct HandoverRoom {
+/// What the queues of one tree share. The mutex guards them too.
+struct SpillBudget {
   fs::path folder;
   std::size_t idle_threads = 0;
   std::uint64_t disk_left = 0;
@@ -22,12 +22,12 @@ struct HandoverRoom {
   std::condition_variable changed{};
 };
 
-/// One thread pushes, and another reads.
-class Handover final : public ByteStream {
+/// One thread pushes, and another reads. The budget and the activity must outlive it.
+class SpillQueue final : public ByteStream {
  public:
-  Handover(HandoverRoom& room, BufferPool buffers, Activity& activity)
-      : room_(room), buffers_(std::move(buffers)), activity_(activity) {}
-  ~Handover() override {
+  SpillQueue(SpillBudget& budget, BufferPool buffers, Activity& activity)
+      : budget_(budget), buffers_(std::move(buffers)), activity_(activity) {}
+  ~SpillQueue() override {
     if (file_) ::unlink(file_.path().c_str());
   }
 
@@ -35,50 +35,50 @@ class Handover final : public ByteStream {
   bool push(Slice slice) {
     const auto weight = static_cast<std::int64_t>(slice.buffer_size);
     // Never wait with nothing to read: the memory may be held by files that cannot go on either.
-    const auto fits_memory = [&] { return pieces_.empty() || room_.memory_left >= weight; };
-    const auto may_spill = [&] { return room_.idle_threads > 0 && room_.disk_left >= slice.size(); };
-    std::unique_lock lock(room_.mutex);
-    room_.changed.wait(lock, [&] { return closed_ || fits_memory() || may_spill(); });
+    const auto fits_memory = [&] { return pieces_.empty() || budget_.memory_left >= weight; };
+    const auto may_spill = [&] { return budget_.idle_threads > 0 && budget_.disk_left >= slice.size(); };
+    std::unique_lock lock(budget_.mutex);
+    budget_.changed.wait(lock, [&] { return closed_ || fits_memory() || may_spill(); });
     if (closed_) return false;
     if (fits_memory()) {
-      room_.memory_left -= weight;
+      budget_.memory_left -= weight;
       pieces_.push_back({std::move(slice)});
     } else {
-      room_.disk_left -= slice.size();
+      budget_.disk_left -= slice.size();
       lock.unlock();
       spill(slice.bytes);
       lock.lock();
       pieces_.push_back({.spilled = slice.size()});
     }
-    room_.changed.notify_all();
+    budget_.changed.notify_all();
     return true;
   }
 
   /// The reader gets what has been pushed, and then the end.
   void close() {
-    const std::scoped_lock lock(room_.mutex);
+    const std::scoped_lock lock(budget_.mutex);
     closed_ = true;
-    room_.changed.notify_all();
+    budget_.changed.notify_all();
   }
 
   /// Like close(), but it drops what waits. The room that this took is not given back, since the tree has failed.
   void cancel() {
-    const std::scoped_lock lock(room_.mutex);
+    const std::scoped_lock lock(budget_.mutex);
     closed_ = true;
     pieces_.clear();
-    room_.changed.notify_all();
+    budget_.changed.notify_all();
   }
 
   Slice next() override {
-    std::unique_lock lock(room_.mutex);
-    room_.changed.wait(lock, [&] { return closed_ || !pieces_.empty(); });
+    std::unique_lock lock(budget_.mutex);
+    budget_.changed.wait(lock, [&] { return closed_ || !pieces_.empty(); });
     if (pieces_.empty()) return {};
     Slice slice = std::move(pieces_.front().slice);
     const std::size_t spilled = std::min(pieces_.front().spilled, buffers_.buffer_size());
     pieces_.front().spilled -= spilled;
     if (pieces_.front().spilled == 0) pieces_.pop_front();
-    room_.memory_left += static_cast<std::int64_t>(slice.buffer_size);
-    room_.changed.notify_all();
+    budget_.memory_left += static_cast<std::int64_t>(slice.buffer_size);
+    budget_.changed.notify_all();
     lock.unlock();
     return spilled == 0 ? slice : read_back(spilled);
   }
@@ -93,8 +93,8 @@ class Handover final : public ByteStream {
   };
 
   void spill(std::string_view bytes) {
-    activity_.step("write", room_.folder.native(), [&] {
-      if (!file_) file_ = File(room_.folder / ("spill-" + random_token()), O_RDWR | O_CREAT | O_EXCL, 0600);
+    activity_.step("write", budget_.folder.native(), [&] {
+      if (!file_) file_ = File(budget_.folder / ("spill-" + random_token()), O_RDWR | O_CREAT | O_EXCL, 0600);
       file_.write_at(bytes, written_);
       written_ += bytes.size();
     });
@@ -109,7 +109,7 @@ class Handover final : public ByteStream {
     return buffer.first(size);
   }
 
-  HandoverRoom& room_;
+  SpillBudget& budget_;
   BufferPool buffers_;
   Activity& activity_;
   std::deque<Piece> pieces_;

@@ -1,4 +1,4 @@
-// Many reads from one answer, for a server that gives no parts, or allows few requests.
+// Many reads from one response, for a server that gives no parts, or allows few requests.
 #pragma once
 
 #include <ddpnode/detail/remote/object.hpp>
@@ -6,27 +6,27 @@
 
 namespace ddpnode::detail::remote {
 
-/// Going back, or going on after a failure, takes a new answer. A whole one must repeat the bytes of the earlier ones,
-/// which holds the version even where the server tells none. For one thread at a time.
-class Download {
+/// Going back, or going on after a failure, takes a new response. A whole one must repeat the bytes of the earlier
+/// ones, so a change shows even where the server tells no version. For one thread at a time.
+class SequentialReader {
  public:
-  explicit Download(std::uint64_t size) : size_(size) {}
+  explicit SequentialReader(std::uint64_t size) : size_(size) {}
 
-  [[nodiscard]] bool can_reach(std::uint64_t offset) const { return answer_ && position_ <= offset && offset < end_; }
+  [[nodiscard]] bool can_reach(std::uint64_t offset) const { return response_ && position_ <= offset && offset < end_; }
 
-  void start_again(Answer answer) {
+  void start_again(ResponseHandle response) {
     hash_at_.emplace(position_, hasher_.value());
     hasher_.reset();
     position_ = 0;
-    answer_ = std::move(answer);
+    response_ = std::move(response);
   }
 
   /// For a server that gives parts, which all tell their version.
-  void go_on_with(Answer answer, const ContentRange& part) {
+  void go_on_with(ResponseHandle response, const ContentRange& part) {
     hash_at_.clear();
     position_ = part.first;
     end_ = std::min(part.last, size_ - 1) + 1;
-    answer_ = std::move(answer);
+    response_ = std::move(response);
   }
 
   /// At least one byte. Needs can_reach(offset), and a buffer that ends within the object.
@@ -37,7 +37,7 @@ class Download {
         read(std::span(skipped).first(std::min<std::uint64_t>(skipped.size(), offset - position_)));
       return read(buffer.first(std::min<std::uint64_t>(buffer.size(), end_ - offset)));
     } catch (...) {
-      answer_.reset();
+      response_.reset();
       throw;
     }
   }
@@ -47,21 +47,21 @@ class Download {
     const auto earlier = hash_at_.upper_bound(position_);
     const bool has_earlier = earlier != hash_at_.end();
     if (has_earlier) buffer = buffer.first(std::min<std::uint64_t>(buffer.size(), earlier->first - position_));
-    const std::size_t count = answer_->read(buffer);
-    if (count == 0) throw PassingError(concat("it ended after ", position_, " of ", size_, " bytes"));
+    const std::size_t count = response_->read(buffer);
+    if (count == 0) throw TransientError(concat("it ended after ", position_, " of ", size_, " bytes"));
     hasher_.add({buffer.data(), count});
     position_ += count;
     if (has_earlier && position_ == earlier->first && hasher_.value() != earlier->second) refuse_changed_object();
-    if (position_ == end_ && !std::exchange(answer_, nullptr)->text(1).empty()) refuse_changed_object();
+    if (position_ == end_ && !std::exchange(response_, nullptr)->text(1).empty()) refuse_changed_object();
     return count;
   }
 
   std::uint64_t size_;
-  std::uint64_t end_ = size_;  // of the answer
-  Answer answer_;
+  std::uint64_t end_ = size_;  // of the response
+  ResponseHandle response_;
   std::uint64_t position_ = 0;
   Hasher hasher_;                                   // of the bytes before position_
-  std::map<std::uint64_t, std::uint64_t> hash_at_;  // the same, where each earlier answer stopped
+  std::map<std::uint64_t, std::uint64_t> hash_at_;  // the same, where each earlier response stopped
 };
 
 }  // namespace ddpnode::detail::remote

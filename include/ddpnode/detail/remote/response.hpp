@@ -1,4 +1,4 @@
-// One GET, whose body the caller pulls. It follows no redirect and makes no second try.
+// The response to one GET, whose body the caller pulls. It follows no redirect and makes no second try.
 #pragma once
 
 #include <fcntl.h>
@@ -12,50 +12,52 @@
 
 namespace ddpnode::detail::remote {
 
-/// What proves who asks.
+/// The credentials of a request.
 struct Login {
   std::string user{};
   std::string password{};
   Words headers{};
-  bool avoids_proxy = false;  ///< which could read it
+  bool avoids_proxy = false;  ///< since a proxy could read them
 };
 
-/// Which bytes of which version. Empty for all, and for any.
-struct Wanted {
-  std::string range{};  ///< "FIRST-LAST"
-  std::string etag{};
+/// What a GET asks for. By default, all bytes of whatever version there is.
+struct GetOptions {
+  std::string range{};      ///< "FIRST-LAST"
+  std::string etag{};       ///< the version that it must have
   std::span<char> place{};  ///< where a 206's body goes until the first read(). Megabytes can come with the headers
   bool decodes = false;     ///< undoes the Content-Encoding. Ranges count the encoded bytes, so there can be none
 };
 
-struct Request {
+struct HttpRequest {
   Address address;
   Login login;
-  Wanted wanted;
+  GetOptions options;
   std::string ca_file;  ///< empty for the system's
   std::string ca_folder;
   std::string proxy;  ///< empty for the one that libcurl finds in the environment
 };
 
-/// For one thread at a time. Its calls throw a PassingError where another try may help.
-class Transfer {
+/// For one thread at a time. It holds a connection of the pool, which must outlive it. Its calls throw a TransientError
+/// where another try may help.
+class HttpResponse {
  public:
-  /// Returns once the answer's headers have come.
-  static std::unique_ptr<Transfer> start(const Request& request, ConnectionPool& pool, Seconds longest_silence) {
-    auto transfer = std::make_unique<Transfer>(request.address, pool, longest_silence);
-    transfer->send(request);
-    transfer->wait_until([&] { return transfer->has_headers_; });
-    if (!transfer->has_headers_) throw PassingError(concat(request.address.host, " gave no answer"));
-    if (transfer->status() == 206)
-      transfer->placed_ = transfer->place_.size() - std::exchange(transfer->room_, {}).size();
-    return transfer;
+  /// Returns once the response's headers have come.
+  static std::unique_ptr<HttpResponse> start(const HttpRequest& request, ConnectionPool& pool,
+                                             Seconds longest_silence) {
+    auto response = std::make_unique<HttpResponse>(request.address, pool, longest_silence);
+    response->send(request);
+    response->wait_until([&] { return response->has_headers_; });
+    if (!response->has_headers_) throw TransientError(concat(request.address.host, " gave no answer"));
+    if (response->status() == 206)
+      response->placed_ = response->place_.size() - std::exchange(response->room_, {}).size();
+    return response;
   }
 
-  Transfer(Address address, ConnectionPool& pool, Seconds longest_silence)
+  HttpResponse(Address address, ConnectionPool& pool, Seconds longest_silence)
       : address_(std::move(address)), pool_(pool), connection_(pool.take()), longest_silence_(longest_silence) {}
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
-  ~Transfer() {
+  HttpResponse(const HttpResponse&) = delete;
+  HttpResponse& operator=(const HttpResponse&) = delete;
+  ~HttpResponse() {
     if (connection_->is_inherited()) return;
     curl_multi_remove_handle(connection_->multi(), easy());  // closes the socket, unless the body was read to its end
     curl_easy_reset(easy());
@@ -81,7 +83,7 @@ class Transfer {
     return std::string(without_blanks_around(found->value));
   }
 
-  /// How many bytes are in Wanted::place. read() goes on after them.
+  /// How many bytes are in GetOptions::place. read() goes on after them.
   [[nodiscard]] std::size_t placed() const { return placed_; }
 
   /// The next bytes of the body, as many as have come. 0 at its end.
@@ -134,12 +136,12 @@ class Transfer {
     if (!headers_) headers_.reset(longer);
   }
 
-  void send(const Request& request) {
+  void send(const HttpRequest& request) {
     set(CURLOPT_URL, request.address.url.c_str());
     set(CURLOPT_USERAGENT, "ddpnode");
     set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));  // each range has a connection to itself
     set(CURLOPT_ACCEPT_ENCODING, "identity");
-    decodes_ = request.wanted.decodes;
+    decodes_ = request.options.decodes;
     set(CURLOPT_HTTP_CONTENT_DECODING, static_cast<long>(decodes_));
     set(CURLOPT_NOSIGNAL, 1L);
     // Decoded bytes may be a thousand times as many. libcurl 7 refuses this option after some failures.
@@ -151,9 +153,9 @@ class Transfer {
     for (const CURLoption option : {CURLOPT_CAINFO, CURLOPT_PROXY_CAINFO}) set_if_given(option, request.ca_file);
     for (const CURLoption option : {CURLOPT_CAPATH, CURLOPT_PROXY_CAPATH}) set_if_given(option, request.ca_folder);
 
-    place_ = request.wanted.place;
-    set_if_given(CURLOPT_RANGE, request.wanted.range);
-    if (!request.wanted.etag.empty()) add_header("If-Match: " + request.wanted.etag);
+    place_ = request.options.place;
+    set_if_given(CURLOPT_RANGE, request.options.range);
+    if (!request.options.etag.empty()) add_header("If-Match: " + request.options.etag);
     set_if_given(CURLOPT_USERNAME, request.login.user);
     set_if_given(CURLOPT_PASSWORD, request.login.password);
     for (const std::string& line : request.login.headers) add_header(line);
@@ -173,7 +175,7 @@ class Transfer {
   }
 
   static std::size_t on_header(char* line, std::size_t, std::size_t size, void* erased) noexcept {
-    auto& self = *static_cast<Transfer*>(erased);
+    auto& self = *static_cast<HttpResponse*>(erased);
     if (!self.has_headers_ && without_blanks_around({line, size}).empty() && self.status() >= 200) {
       self.has_headers_ = true;
       if (self.status() == 206) self.room_ = self.place_;
@@ -182,7 +184,7 @@ class Transfer {
   }
 
   static std::size_t on_body(char* data, std::size_t, std::size_t size, void* erased) noexcept {
-    auto& self = *static_cast<Transfer*>(erased);
+    auto& self = *static_cast<HttpResponse*>(erased);
     const std::string_view bytes(data, size);
     const std::size_t fitting = bytes.copy(self.room_.data(), self.room_.size());
     self.room_ = self.room_.subspan(fitting);
@@ -193,8 +195,8 @@ class Transfer {
     if (code != CURLM_OK) fail("libcurl failed: ", curl_multi_strerror(code));
   }
 
-  /// Or until the body has ended. Only time spent here counts as silence, whereas libcurl's own limit on speed would
-  /// also count the time that the reader takes between two calls.
+  /// Returns once `is_met()`, or the body has ended. Only time spent here counts as silence, whereas libcurl's own
+  /// limit on speed would also count the time that the reader takes between two calls.
   template <class Condition>
   void wait_until(Condition is_met) {
     for (const auto start = Clock::now(); !result_;) {
@@ -204,7 +206,7 @@ class Transfer {
       if (is_met()) return;
       if (result_) break;
       if (since(start) > longest_silence_) {
-        throw PassingError(concat(address_.host, " has sent nothing for ", human_seconds(longest_silence_.count())));
+        throw TransientError(concat(address_.host, " has sent nothing for ", human_seconds(longest_silence_.count())));
       }
       check(curl_multi_poll(connection_->multi(), nullptr, 0, 100, nullptr));
     }
@@ -214,9 +216,9 @@ class Transfer {
   /// libcurl's details can quote a URL or a proxy's password, so they are shown only where they cannot.
   [[noreturn]] void throw_failure(CURLcode code) const {
     const std::string server = concat(address_.host, ':', address_.port);
-    if (const long answer = info<long>(CURLINFO_HTTP_CONNECTCODE); answer >= 300) {
-      const std::string refusal = concat("the proxy answered ", answer, " when asked for ", server);
-      if (answer >= 500 || answer == 429) throw PassingError(refusal, PassingError::Kind::unreachable);
+    if (const long reply = info<long>(CURLINFO_HTTP_CONNECTCODE); reply >= 300) {
+      const std::string refusal = concat("the proxy answered ", reply, " when asked for ", server);
+      if (reply >= 500 || reply == 429) throw TransientError(refusal, TransientError::Kind::unreachable);
       fail(refusal);
     }
     const std::string failure = concat(server, ": ", curl_easy_strerror(code));
@@ -228,18 +230,18 @@ class Transfer {
       case CURLE_BAD_CONTENT_ENCODING:
         fail("its Content-Encoding cannot be decoded: ", details_.data());
       case CURLE_COULDNT_CONNECT:  // the details tell whether it was the proxy
-        throw PassingError(details_.front() == 0 ? failure : details_.data(), PassingError::Kind::unreachable);
+        throw TransientError(details_.front() == 0 ? failure : details_.data(), TransientError::Kind::unreachable);
       case CURLE_COULDNT_RESOLVE_PROXY:
       case CURLE_COULDNT_RESOLVE_HOST:
       case CURLE_SSL_CONNECT_ERROR:
-        throw PassingError(failure, PassingError::Kind::unreachable);
+        throw TransientError(failure, TransientError::Kind::unreachable);
       case CURLE_OPERATION_TIMEDOUT:
       case CURLE_PARTIAL_FILE:
       case CURLE_GOT_NOTHING:
       case CURLE_SEND_ERROR:
       case CURLE_RECV_ERROR:
       case CURLE_WEIRD_SERVER_REPLY:
-        throw PassingError(failure);
+        throw TransientError(failure);
       default:
         fail(failure);
     }
@@ -262,6 +264,6 @@ class Transfer {
   std::string text_;
 };
 
-using Answer = std::unique_ptr<Transfer>;
+using ResponseHandle = std::unique_ptr<HttpResponse>;
 
 }  // namespace ddpnode::detail::remote
