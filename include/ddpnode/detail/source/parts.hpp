@@ -129,7 +129,7 @@ Words find_parts(const PartName& given, const Words& neighbours) {
     if (!consists_of(other, alphabet) || tells_format(given.with(other))) continue;
     if (!is_number && other.size() != next.size()) continue;
     fail("the part ", given.with(next), " is missing, or ", given.with(other), " is no part of ", given.whole,
-         ". In that case, name all parts and add --join");
+         ". In that case, name all parts and add --join, or in a folder, leave it out with --exclude");
   }
   const auto total = parse_number<std::size_t>(given.tail.substr(given.tail.find_last_not_of(decimal_digits) + 1));
   if (parts.size() < total) fail("the part ", given.with(next), " is missing");
