@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/plain_text.hpp>
+#include <ddpnode/detail/base/wire.hpp>
 #include <ddpnode/detail/fs/hash.hpp>
 #include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/source/file_system.hpp>
