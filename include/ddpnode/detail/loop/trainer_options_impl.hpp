@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <ddpnode/detail/loop/core_share.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/optim/fields.hpp>
 #include <ddpnode/detail/report/terminal.hpp>
 #include <ddpnode/trainer_options.hpp>
