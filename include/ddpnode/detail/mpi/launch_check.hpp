@@ -3,13 +3,12 @@
 
 #include <mpi.h>
 
-#include <cstdio>
 #include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/launch/hand_over.hpp>
 #include <ddpnode/detail/launch/mistakes.hpp>
 #include <ddpnode/detail/launch/slurm_fence.hpp>
+#include <ddpnode/detail/mpi/lifetime.hpp>
 #include <ddpnode/topology.hpp>
-#include <exception>
 #include <map>
 #include <string>
 
@@ -82,17 +81,9 @@ class LaunchCheck {
 
   /// If nobody catches the error, the process logs it and exits with 1 rather than dump core.
   [[noreturn]] void refuse() const {
-    static const std::terminate_handler previous = std::set_terminate([] {
-      try {
-        if (const auto uncaught = std::current_exception()) std::rethrow_exception(uncaught);
-      } catch (const WrongLaunch& error) {
-        LogSink().write(LogLevel::error, error.what());
-        static_cast<void>(std::fflush(nullptr));
-        exit_at_once(1);
-      } catch (...) {
-        previous();
-      }
-      previous();
+    on_uncaught<WrongLaunch>([](const WrongLaunch& error) {
+      LogSink().write(LogLevel::error, error.what());
+      flush_and_exit(1);
     });
     throw WrongLaunch(wrong_launch_message(env_, mpi_, command()));
   }

@@ -5,23 +5,24 @@
 #include <ddpnode/detail/mpi/context.hpp>
 #include <ddpnode/detail/mpi/timeline.hpp>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <string>
 #include <thread>
 
 namespace ddpnode::detail {
 
-/// Speaks up while an MPI call that cannot be polled does not return. With `may_exit`, it also ends the
+/// Logs warnings while an MPI call that cannot be polled does not return. With `may_exit`, it also ends the
 /// process after the time-out.
 class BlockingCallWatch {
  public:
-  BlockingCallWatch(std::string complaint, Seconds timeout, bool may_exit)
-      : clock_(timeout), ticker_(Seconds(0.1), [this, complaint = std::move(complaint), may_exit] {
+  BlockingCallWatch(std::string what_for, Seconds timeout, bool may_exit)
+      : clock_(timeout), ticker_(Seconds(0.1), [this, what_for = std::move(what_for), may_exit] {
           clock_.observe(0);
           const bool fatal = may_exit && clock_.expired();
           if (!fatal && !clock_.warning_is_due()) return;
           log_.write(fatal ? LogLevel::error : LogLevel::warning,
-                     concat("waiting for ", human_seconds(clock_.idle().count()), ' ', complaint));
+                     concat("waiting for ", human_seconds(clock_.idle().count()), ' ', what_for));
           if (fatal) exit_at_once(1);
         }) {}
 
@@ -95,17 +96,42 @@ class FinalizeHook {
   int key_ = MPI_KEYVAL_INVALID;
 };
 
+/// From now on, a `Failure` that nobody catches goes to `handle`. If that returns, and for any other exception, the
+/// program's own terminate handler runs. A later call for the same type replaces `handle`.
+template <class Failure>
+void on_uncaught(std::function<void(const Failure&)> handle) {
+  static std::function<void(const Failure&)> current;
+  static std::terminate_handler previous = nullptr;
+  const std::terminate_handler own = [] {
+    try {
+      if (const auto uncaught = std::current_exception()) std::rethrow_exception(uncaught);
+    } catch (const Failure& failure) {
+      current(failure);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the handler below reports it
+    }
+    previous();
+  };
+  current = std::move(handle);
+  if (const std::terminate_handler before = std::set_terminate(own); before != own) previous = before;
+}
+
+[[noreturn]] inline void flush_and_exit(int exit_code) {
+  is_ready(flush_in_background(), StandardError::exit_patience);
+  exit_at_once(exit_code);
+}
+
 /// Logs an error that all ranks have. A large job need not say it thousands of times.
 inline void log_collective_error(const Context& context, const CollectiveError& error) {
-  constexpr int speakers = 16;
-  if (context.topology.rank() < speakers) context.log.write(LogLevel::error, error.what());
+  constexpr int logging_ranks = 16;
+  if (context.topology.rank() < logging_ranks) context.log.write(LogLevel::error, error.what());
 }
 
 /// While one exists, an exception that nobody catches prints itself and ends the whole job.
 class TerminateHandler {
  public:
-  explicit TerminateHandler(Context& context) : previous_(std::set_terminate(&on_terminate)) {
-    active() = {&context, std::this_thread::get_id()};
+  explicit TerminateHandler(Context& context) : context_(context) {
+    active_ = this;
+    previous_ = std::set_terminate(&on_terminate);
   }
   TerminateHandler(const TerminateHandler&) = delete;
   TerminateHandler& operator=(const TerminateHandler&) = delete;
@@ -115,58 +141,25 @@ class TerminateHandler {
   /// that, the process exits with it. Any other exception is left to the program's handler.
   static void watch_as_guest(Context& context) {
     if (context.owns_mpi) return;
-    const std::terminate_handler previous = std::set_terminate(&on_guest_terminate);
-    guest() = {context.weak_from_this(), previous == &on_guest_terminate ? guest().previous : previous};
+    on_uncaught<CollectiveError>([weak = context.weak_from_this()](const CollectiveError& error) {
+      if (error.exit_code() == 1) return;
+      if (const std::shared_ptr<Context> job = weak.lock(); job && !job->ended) {
+        log_collective_error(*job, error);
+        exit_together(*job, error.exit_code());
+      }
+      flush_and_exit(error.exit_code());
+    });
   }
 
  private:
-  struct Guest {
-    std::weak_ptr<Context> context;
-    std::terminate_handler previous = nullptr;
-  };
-  static Guest& guest() {
-    static Guest instance;
-    return instance;
-  }
-
-  [[noreturn]] static void on_guest_terminate() {
-    try {
-      if (const auto uncaught = std::current_exception()) std::rethrow_exception(uncaught);
-    } catch (const CollectiveError& error) {
-      const std::shared_ptr<Context> context = guest().context.lock();
-      if (error.exit_code() != 1 && context && !context->ended) {
-        log_collective_error(*context, error);
-        exit_together(*context, error.exit_code());
-      }
-      if (error.exit_code() != 1) flush_and_exit(error.exit_code());
-    } catch (...) {  // NOLINT(bugprone-empty-catch): the handler below reports it
-    }
-    guest().previous();
-    std::abort();
-  }
-
-  [[noreturn]] static void flush_and_exit(int exit_code) {
-    is_ready(flush_in_background(), StandardError::exit_patience);
-    exit_at_once(exit_code);
-  }
-
-  struct Active {
-    Context* context = nullptr;
-    std::thread::id thread;
-  };
-  static Active& active() {
-    static Active instance;
-    return instance;
-  }
-
   [[noreturn]] static void on_terminate() {
-    Context& context = *active().context;
+    Context& context = active_->context_;
     try {
       if (const auto uncaught = std::current_exception()) std::rethrow_exception(uncaught);
       context.log.write(LogLevel::error, "std::terminate was called. Ending the job");
     } catch (const CollectiveError& error) {
       log_collective_error(context, error);
-      if (std::this_thread::get_id() == active().thread) exit_together(context, error.exit_code());
+      if (std::this_thread::get_id() == active_->thread_) exit_together(context, error.exit_code());
       context.abort(error.exit_code());
     } catch (...) {
       context.log.write(LogLevel::error,
@@ -191,7 +184,10 @@ class TerminateHandler {
     flush_and_exit(exit_code);
   }
 
-  std::terminate_handler previous_;
+  static inline TerminateHandler* active_ = nullptr;
+  Context& context_;
+  std::thread::id thread_ = std::this_thread::get_id();  // the Job's
+  std::terminate_handler previous_ = nullptr;
 };
 
 }  // namespace ddpnode::detail
