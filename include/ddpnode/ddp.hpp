@@ -16,14 +16,14 @@ namespace ddpnode {
 namespace detail {
 class MpiCall;
 class Transport;
-struct TransportRequest;
+struct TransportOptions;
 }  // namespace detail
 
 /// How DistributedDataParallel moves gradients. The default one uses shared memory and MPI; <ddpnode/nccl.hpp> has
 /// the one for GPUs. A plain value.
 struct Backend {
   /// For the library's own use.
-  std::function<std::unique_ptr<detail::Transport>(const detail::MpiCall&, const detail::TransportRequest&)> connect{};
+  std::function<std::unique_ptr<detail::Transport>(const detail::MpiCall&, const detail::TransportOptions&)> connect{};
 };
 
 enum class Compression : std::uint8_t { none, bf16 };
@@ -40,11 +40,13 @@ struct DdpOptions {
 };
 
 namespace detail {
-class Reducer;  // does DistributedDataParallel's work, for any type of model
+// A Reducer does DistributedDataParallel's work, for any type of model. These functions keep its definition out of a
+// program that uses the precompiled library.
+class Reducer;
 std::shared_ptr<Reducer> make_reducer(const Job& job, std::shared_ptr<const torch::nn::Module> model,
                                       const DdpOptions& options);
 void watch_for_drift(Reducer& reducer);
-void look_at_model(Reducer& reducer);
+void refresh_model(Reducer& reducer);
 void run_backward(Reducer& reducer, const torch::Tensor& loss, std::optional<std::int64_t> samples);
 void shard(Reducer& reducer, torch::optim::Optimizer& optimizer);
 torch::Tensor clip(Reducer& reducer, double most);
@@ -87,7 +89,7 @@ class DistributedDataParallel {
   /// The model's forward. Never communicates. Throws if the model has changed its dtype or device.
   template <class... Inputs>
   decltype(auto) forward(Inputs&&... inputs) {
-    detail::look_at_model(*reducer_);
+    detail::refresh_model(*reducer_);
     const detail::Span span("ddp", "forward");
     return detail::run_forward(model_, std::forward<Inputs>(inputs)...);
   }
@@ -96,7 +98,7 @@ class DistributedDataParallel {
   c10::IValue forward(std::vector<c10::IValue> inputs)
     requires std::same_as<Model, torch::jit::Module>
   {
-    detail::look_at_model(*reducer_);
+    detail::refresh_model(*reducer_);
     const detail::Span span("ddp", "forward");
     return detail::run_script(model_, std::move(inputs));
   }

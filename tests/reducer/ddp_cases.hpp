@@ -268,8 +268,8 @@ TEST_CASE("after ranks were in different calls, none pairs with a later one") {
 }
 
 inline ddpnode::Backend through_host() {
-  return {[](const ddpnode::detail::MpiCall& call, const ddpnode::detail::TransportRequest& request) {
-    return std::make_unique<ddpnode::detail::ThroughHostTransport>(call, request);
+  return {[](const ddpnode::detail::MpiCall& call, const ddpnode::detail::TransportOptions& options) {
+    return std::make_unique<ddpnode::detail::ThroughHostTransport>(call, options);
   }};
 }
 

@@ -211,7 +211,7 @@ TEST_CASE("the grid covers any number of nodes, in short lines and with nearly t
   const std::vector<std::size_t> weights{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
   std::string owners(78, '-');
   for (std::size_t rank = 0; rank < weights.size(); ++rank) {
-    const Numbers share =
+    const Elements share =
         share_in(plan_grid(12, static_cast<int>(rank), 3, weights), {owners.data(), owners.size(), torch::kByte});
     CHECK(share.count == weights[rank]);
     std::fill_n(share.data, share.count, '+');

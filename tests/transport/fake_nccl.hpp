@@ -9,7 +9,7 @@
 
 namespace test {
 
-/// What a test sets and sees. It must outlive the link.
+/// What a test sets and sees. It must outlive the device.
 struct FakeGpu {
   std::string identity;
   std::string refusal{};                   ///< thrown on opening
@@ -19,7 +19,7 @@ struct FakeGpu {
   std::atomic<void (*)()> while_stuck{[] {}};
   int lag = 0;                          ///< how many marks the GPU is behind, until the host waits for it
   int waits = 0;                        ///< how often the host has
-  std::function<void()> synchronize{};  ///< blocks until the link's stream is idle
+  std::function<void()> synchronize{};  ///< blocks until the device's stream is idle
   std::mutex mutex{};
   std::vector<std::string> happened{};
 
@@ -33,12 +33,12 @@ struct FakeGpu {
   }
 };
 
-class FakeNcclLink final : public ddpnode::detail::NcclLink {
+class FakeNcclDevice final : public ddpnode::detail::NcclDevice {
  public:
   using Collective = ddpnode::detail::Collective;
   using Mark = ddpnode::detail::Mark;
 
-  FakeNcclLink(FakeGpu& gpu, MPI_Comm world) : gpu_(gpu), world_(world) { require(gpu.refusal.empty(), gpu.refusal); }
+  FakeNcclDevice(FakeGpu& gpu, MPI_Comm world) : gpu_(gpu), world_(world) { require(gpu.refusal.empty(), gpu.refusal); }
 
   std::string gpu_identity() override { return gpu_.identity; }
   std::string make_id() override { return {"id\0with a zero", 14}; }
@@ -222,9 +222,9 @@ class FakeNcclLink final : public ddpnode::detail::NcclLink {
 
 inline ddpnode::Backend fake_nccl(FakeGpu& gpu) {
   using namespace ddpnode::detail;
-  return {[&gpu](const MpiCall& call, const TransportRequest& request) {
+  return {[&gpu](const MpiCall& call, const TransportOptions& options) {
     return std::make_unique<NcclTransport>(
-        call, request, [&](c10::Device) { return std::make_unique<FakeNcclLink>(gpu, call.context().world.get()); });
+        call, options, [&](c10::Device) { return std::make_unique<FakeNcclDevice>(gpu, call.context().world.get()); });
   }};
 }
 

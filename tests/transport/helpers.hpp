@@ -4,7 +4,7 @@
 #include <ATen/record_function.h>
 
 #include <ddpnode/ddp.hpp>
-#include <ddpnode/detail/mpi/messages.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/transport/tensors.hpp>
 #undef CHECK  // LibTorch has one too
 
@@ -39,7 +39,7 @@ inline bool same_bits(const torch::Tensor& a, const torch::Tensor& b) {
 /// Collective. It uses none of the tensor collectives, which are under test.
 inline bool same_on_all_ranks(const torch::Tensor& tensor) {
   const ddpnode::detail::MpiCall call(job().context(), "same_on_all_ranks");
-  const auto all = ddpnode::detail::gather_bytes(call, job().context().world, bits_of(tensor));
+  const auto all = call.all_gather(bits_of(tensor));
   return std::ranges::count(all, all.front()) == ranks();
 }
 

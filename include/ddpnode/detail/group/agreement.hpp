@@ -1,54 +1,46 @@
-// Ranks fail together. Every collective call begins with the same small reduction, so ranks that are in
-// different calls still match each other's messages, and learn that they differ.
+// Ranks fail together. Every collective call begins with the same small reduction, of a header from each rank. So
+// ranks that are in different calls still match each other's messages, and learn that they differ.
 #pragma once
 
 #include <algorithm>
 #include <ddpnode/detail/group/group.hpp>
 #include <ddpnode/topology.hpp>
-#include <limits>
 
 namespace ddpnode::detail {
 
-inline constexpr std::int64_t nobody = std::numeric_limits<std::int64_t>::max();
+/// What a member puts into a minimum in which it has no number to give.
+inline constexpr std::int64_t no_value = INT64_MAX;
 
-/// A member's numbers for that reduction.
-inline Group::Numbers opening_of(int member, const std::string& signature, bool failed) {
+/// The minimum of all members' headers holds the lowest and the highest hash of a signature, and the first member
+/// that has failed.
+inline Group::Numbers call_header(int member, const std::string& signature, bool failed) {
   const auto hash = static_cast<std::int64_t>(text_hash(signature) >> 1U);
-  return {hash, -hash, failed ? member : nobody};
+  return {hash, -hash, failed ? member : no_value};
 }
 
-/// From the lowest of all members' opening numbers: whether all gave the same signature.
-inline bool in_same_call(const Group::Numbers& opened) { return opened[0] == -opened[1]; }
+/// From that minimum: whether all members gave the same signature.
+inline bool in_same_call(const Group::Numbers& headers) { return headers[0] == -headers[1]; }
 
-/// What to throw on all members, if anything: the lowest failed member's `failure` in `call`, else the difference
-/// between two members' `signature`s. Collective, but it communicates only if there is something to throw.
-inline std::optional<std::string> objection_in(const Group::Numbers& opened, Group& group, const Topology& job,
-                                               const std::string& call, const std::string& signature,
-                                               const std::optional<std::string>& failure) {
-  const std::int64_t hash = opening_of(0, signature, false)[0];
-  const std::int64_t lowest = opened[0];
-  const std::int64_t failed = opened[2];
-  if (!in_same_call(opened)) group.note_disagreement();
-  if (failed == nobody && in_same_call(opened)) return std::nullopt;
+/// From that minimum: what to throw on all members, if anything. That is the first failed member's `failure` in `call`,
+/// else the difference between two members' `signature`s. Collective, but it communicates only if there is an error.
+inline std::optional<std::string> collective_error(const Group::Numbers& headers, Group& group, const Topology& job,
+                                                   const std::string& call, const std::string& signature,
+                                                   const std::optional<std::string>& failure) {
+  const std::int64_t failed = headers[2];
+  if (!in_same_call(headers)) group.note_disagreement();
+  if (failed == no_value && in_same_call(headers)) return std::nullopt;
 
-  const auto account_of = [&](std::int64_t member, const std::string& text) {
+  const auto text_from = [&](std::int64_t member, const std::string& text) {
     return group.broadcast(job.name_of(job.rank()) + text, static_cast<int>(member));
   };
-  if (failed != nobody) return account_of(failed, concat(": ", call, " failed: ", failure.value_or("")));
+  if (failed != no_value) return text_from(failed, concat(": ", call, " failed: ", failure.value_or("")));
+  const bool is_lowest = call_header(0, signature, false)[0] == headers[0];
   const Group::Numbers sides =
-      group.minimum({hash == lowest ? group.rank() : nobody, hash != lowest ? group.rank() : nobody});
-  const std::string first = account_of(std::min(sides[0], sides[1]), " is in " + signature);
-  const std::string second = account_of(std::max(sides[0], sides[1]), " is in " + signature);
+      group.minimum({is_lowest ? group.rank() : no_value, is_lowest ? no_value : group.rank()});
+  const std::string first = text_from(std::min(sides[0], sides[1]), " is in " + signature);
+  const std::string second = text_from(std::max(sides[0], sides[1]), " is in " + signature);
   return concat("ranks disagree: ", first, ", but ", second,
                 ". All ranks must make the same collective calls, in the same order");
-}
-
-/// The opening reduction, and objection_in() its result. Collective.
-inline std::optional<std::string> find_objection(Group& group, const Topology& job, const std::string& call,
-                                                 const std::string& signature,
-                                                 const std::optional<std::string>& failure) {
-  const Group::Numbers opened = group.minimum(opening_of(group.rank(), signature, failure.has_value()));
-  return objection_in(opened, group, job, call, signature, failure);
 }
 
 }  // namespace ddpnode::detail

@@ -60,7 +60,8 @@ class Call {
   /// What agree() would throw, if anything. Collective.
   [[nodiscard]] std::optional<std::string> objection(const std::string& signature,
                                                      const std::optional<std::string>& failure = std::nullopt) const {
-    return find_objection(*group_, topology(), name_, signature, failure);
+    const Group::Numbers headers = group_->minimum(call_header(rank(), signature, failure.has_value()));
+    return collective_error(headers, *group_, topology(), name_, signature, failure);
   }
 
   /// Runs `work`, which is not collective. If it throws for one member, this throws for all. Collective.
@@ -99,7 +100,7 @@ class Call {
   auto with_joint_cancelling(Work work) const {
     Call call = *this;
     if (any(stop_.stop_possible())) {
-      call.number_ = group_->minimum({rank() == 0 ? Clock::now().time_since_epoch().count() : INT64_MAX}).front();
+      call.number_ = group_->minimum({rank() == 0 ? Clock::now().time_since_epoch().count() : no_value}).front();
     }
     const std::stop_callback announce(stop_, [&] { group_->announce_cancelled(call.number_.value_or(0)); });
     return work(call);

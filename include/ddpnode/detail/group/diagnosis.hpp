@@ -15,19 +15,19 @@ namespace ddpnode::detail {
 /// Rank 0 gets at most 2,000 beats a second.
 inline Seconds beat_interval(int ranks) { return Seconds(std::max(0.2, ranks * 0.5e-3)); }
 
-/// Up to this long, a rank that is not heard from is just late.
+/// A rank that has not been heard from for up to this long is only late.
 inline Seconds usual_silence(Seconds interval) { return 4 * interval; }
 
 /// What a rank tells rank 0 about itself, as bytes.
 struct Beat {
   std::uint64_t calls = 0;       ///< library calls begun
   std::uint64_t progress = 0;    ///< grows while the rank gets work done
-  std::uint64_t background = 0;  ///< the same for work beside the user's thread, which excuses no wait of that
+  std::uint64_t background = 0;  ///< the same for background threads. A wait on the user's thread ignores it
   std::int64_t cancelled = 0;    ///< see Group::announce_cancelled()
   std::array<char, 240> call{};  ///< the library call that it is in; empty in the user's code
-  bool last = false;
-  bool aborting = false;  ///< it will end the job, once rank 0 has drained
-  bool drained = false;   ///< since it heard of that, it has sent what it could of its saves
+  bool last = false;             ///< the job is ending, and no answer is expected
+  bool aborting = false;         ///< it will abort the job, as soon as rank 0 has `drained`
+  bool drained = false;          ///< it has heard of an abort, and has since sent what it could of its saves
 
   [[nodiscard]] std::string_view call_name() const { return call.data(); }
   void set_call(std::string_view name) {
@@ -105,7 +105,7 @@ inline Diagnosis diagnose(const Digest& digest, const Wait& wait, const Topology
     return {concat(waiter, " for ", topology.name_of(digest.outside.rank), ", which is alive in the program's own code",
                    digest.outside_count > 1 ? concat(" (", digest.outside_count, " ranks are)") : "")};
   }
-  // A rank that is stuck on a file system says so itself after the time-out. Leave it the time to.
+  // A rank that is stuck on a file system says so itself after the time-out. Wait long enough for that.
   const bool fatal = wait.idle >= wait.timeout + usual_silence(wait.beat_interval) + Seconds(2);
   for (const RankStatus* status : {&digest.laggard, &digest.other}) {
     const std::string_view call = status->beat.call_name();

@@ -1,4 +1,4 @@
-// When a rank that waits for others speaks up, and when it gives up.
+// When a rank that waits for others logs a warning, and when it gives up.
 #pragma once
 
 #include <ddpnode/detail/base/stall.hpp>
@@ -23,11 +23,11 @@ class PeerWatch {
   /// Call it at least once a second. Gives a warning when one is due, or a fatal diagnosis.
   std::optional<Diagnosis> check(const Digest& digest, const Topology& topology) {
     // While the user's code runs on some rank, the others are not deadlocked, however long it takes.
-    if (digest.outside_count > 0 && !wait_.in_background) ++excuses_;
+    if (digest.outside_count > 0 && !wait_.in_background) ++checks_with_user_code_;
     const std::uint64_t progress = wait_.in_background ? digest.background : digest.progress;
     if (digest.quietest.silent_for <= usual_silence(wait_.beat_interval)) last_progress_ = progress;
     waited_.observe(last_progress_);
-    idle_.observe(progress + excuses_);
+    idle_.observe(progress + checks_with_user_code_);
     const bool warn = waited_.warning_is_due();
     if (!warn && !waited_.expired()) return std::nullopt;
     wait_.waited = waited_.idle();
@@ -41,7 +41,7 @@ class PeerWatch {
   StallClock waited_;  // progress elsewhere does not reset it while a rank is silent
   StallClock idle_;
   std::uint64_t last_progress_ = 0;
-  std::uint64_t excuses_ = 0;
+  std::uint64_t checks_with_user_code_ = 0;
 };
 
 }  // namespace ddpnode::detail

@@ -30,37 +30,29 @@ class MpiCall : public MpiWait, public Call {
           const BackgroundComms* own)
       : MpiWait(context, log, name, timeout, site, own != nullptr),
         Call(log, timeout, name, {},
-             {&context.topology, context.id, group_of(*this, own != nullptr ? own->world : context.world),
-              group_of(*this, own != nullptr ? own->node : context.node),
-              group_of(*this, own != nullptr ? own->masters : context.masters)}) {}
-
-  static std::shared_ptr<Group> group_of(const MpiWait& wait, const Comm& comm) {
-    return comm ? std::make_shared<MpiGroup>(wait, comm) : nullptr;
-  }
+             {&context.topology, context.id, MpiGroup::over(*this, own != nullptr ? own->world : context.world),
+              MpiGroup::over(*this, own != nullptr ? own->node : context.node),
+              MpiGroup::over(*this, own != nullptr ? own->masters : context.masters)}) {}
 };
 
-struct Verdict {
-  ControlMessage control;                ///< all ranks' messages, combined
-  std::optional<std::string> objection;  ///< what all must throw
-};
-
-/// Call::objection(), in a message that also carries the numbers in `own`. `name` is the call's in a `failure`.
-inline Verdict exchange_control(const MpiCall& call, const std::string& name, const std::string& signature,
-                                const std::optional<std::string>& failure, ControlMessage own,
-                                const Waiter& waiter = {}) {
-  Context& context = call.context();
-  own.opening = opening_of(call.rank(), signature, failure.has_value());
-  const ControlMessage all = all_reduce_control(call, context.world, own, waiter);
-  if (in_same_call(all.opening)) context.unpaired_calls.clear();  // the signature of such a call names its step
-  return {all, objection_in(all.opening, call.group(), context.topology, name, signature, failure)};
+/// Call::objection(), which also replaces `message` with all ranks' combined. An error says that `name` has failed.
+inline std::optional<std::string> exchange_control(const MpiCall& call, ControlMessage& message,
+                                                   const std::string& name, const std::string& signature,
+                                                   const std::optional<std::string>& failure,
+                                                   const Waiter& waiter = {}) {
+  message.header = call_header(call.rank(), signature, failure.has_value());
+  message = all_reduce_control(call, call.context().world, message, waiter);
+  // Such a signature names its step, so equal ones prove that no rank is a call ahead.
+  if (in_same_call(message.header)) call.context().unpaired_calls.clear();
+  return collective_error(message.header, call.group(), call.topology(), name, signature, failure);
 }
 
-/// Call::agree(), which also combines all ranks' numbers.
-inline ControlMessage agree_and_combine(const MpiCall& call, const std::string& signature, const ControlMessage& own,
+/// Call::agree(), which also returns all ranks' messages, combined.
+inline ControlMessage agree_and_combine(const MpiCall& call, const std::string& signature, ControlMessage message,
                                         const std::optional<std::string>& failure = std::nullopt) {
-  const auto [all, objection] = exchange_control(call, call.name(), signature, failure, own);
-  if (objection) throw CollectiveError(*objection);
-  return all;
+  if (const auto error = exchange_control(call, message, call.name(), signature, failure))
+    throw CollectiveError(*error);
+  return message;
 }
 
 }  // namespace ddpnode::detail

@@ -38,22 +38,11 @@ inline void keep_forever(std::shared_ptr<void> owner) {
   static_cast<void>(std::make_unique<std::shared_ptr<void>>(std::move(owner)).release());
 }
 
-/// Owns a communicator whose errors are returned. Making one is collective and has no time-out, so agree first.
+/// A communicator whose errors are returned. Copies share it, and the last one frees it. Making one is collective and
+/// has no time-out, so agree first.
 class Comm {
  public:
   Comm() = default;
-  Comm(Comm&& other) noexcept { *this = std::move(other); }
-  Comm& operator=(Comm&& other) noexcept {
-    std::swap(handle_, other.handle_);
-    std::swap(rank_, other.rank_);
-    std::swap(size_, other.size_);
-    return *this;
-  }
-  Comm(const Comm&) = delete;
-  Comm& operator=(const Comm&) = delete;
-  ~Comm() {
-    if (*this && mpi_is_running()) MPI_Comm_free(&handle_);
-  }
 
   static Comm duplicate(MPI_Comm original) {
     MPI_Comm copy = MPI_COMM_NULL;
@@ -64,43 +53,34 @@ class Comm {
   /// The ranks that pass the same colour, in the order of `key`, then of rank. A negative colour gives an empty Comm.
   [[nodiscard]] Comm split(int colour, int key = 0) const {
     MPI_Comm part = MPI_COMM_NULL;
-    check_mpi(MPI_Comm_split(handle_, colour < 0 ? MPI_UNDEFINED : colour, key, &part), "MPI_Comm_split");
+    check_mpi(MPI_Comm_split(get(), colour < 0 ? MPI_UNDEFINED : colour, key, &part), "MPI_Comm_split");
     return Comm(part);
   }
 
   [[nodiscard]] Comm split_by_node() const {
     MPI_Comm part = MPI_COMM_NULL;
-    check_mpi(MPI_Comm_split_type(handle_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part), "MPI_Comm_split_type");
+    check_mpi(MPI_Comm_split_type(get(), MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &part), "MPI_Comm_split_type");
     return Comm(part);
   }
 
-  explicit operator bool() const { return handle_ != MPI_COMM_NULL; }
-  [[nodiscard]] MPI_Comm get() const { return handle_; }
+  explicit operator bool() const { return handle_ != nullptr; }
+  [[nodiscard]] MPI_Comm get() const { return handle_ ? *handle_ : MPI_COMM_NULL; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
 
-  /// The number that `other` has for our rank `rank`.
-  [[nodiscard]] int rank_in(const Comm& other, int rank) const {
-    MPI_Group from = MPI_GROUP_NULL;
-    MPI_Group to = MPI_GROUP_NULL;
-    int result = MPI_UNDEFINED;
-    check_mpi(MPI_Comm_group(handle_, &from), "MPI_Comm_group");
-    check_mpi(MPI_Comm_group(other.handle_, &to), "MPI_Comm_group");
-    check_mpi(MPI_Group_translate_ranks(from, 1, &rank, to, &result), "MPI_Group_translate_ranks");
-    check_mpi(MPI_Group_free(&from), "MPI_Group_free");
-    check_mpi(MPI_Group_free(&to), "MPI_Group_free");
-    return result;
-  }
-
  private:
-  explicit Comm(MPI_Comm handle) : handle_(handle) {
-    if (!*this) return;
-    check_mpi(MPI_Comm_set_errhandler(handle_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-    check_mpi(MPI_Comm_rank(handle_, &rank_), "MPI_Comm_rank");
-    check_mpi(MPI_Comm_size(handle_, &size_), "MPI_Comm_size");
+  explicit Comm(MPI_Comm handle) {
+    if (handle == MPI_COMM_NULL) return;
+    handle_.reset(new MPI_Comm(handle), [](MPI_Comm* owned) {
+      if (mpi_is_running()) MPI_Comm_free(owned);
+      delete owned;
+    });
+    check_mpi(MPI_Comm_set_errhandler(handle, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+    check_mpi(MPI_Comm_rank(handle, &rank_), "MPI_Comm_rank");
+    check_mpi(MPI_Comm_size(handle, &size_), "MPI_Comm_size");
   }
 
-  MPI_Comm handle_ = MPI_COMM_NULL;
+  std::shared_ptr<MPI_Comm> handle_;
   int rank_ = 0;
   int size_ = 0;
 };

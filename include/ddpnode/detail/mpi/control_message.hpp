@@ -1,5 +1,5 @@
-// The message that opens every collective call. It has one shape, so ranks that are in different calls still match each
-// other's, and room for all that a training step must settle, so a step needs no other.
+// The first message of every collective call. It always has the same shape, so it matches that of a rank in another
+// call. It has room for all that the ranks must agree on in a training step, so a step needs no second one.
 #pragma once
 
 #include <algorithm>
@@ -7,29 +7,28 @@
 #include <bitset>
 #include <cstdint>
 #include <cstring>
+#include <ddpnode/detail/group/agreement.hpp>
 #include <ddpnode/detail/mpi/comm.hpp>
 
 namespace ddpnode::detail {
 
-/// Votes are combined by taking the lowest. A rank that has no opinion gives this.
-inline constexpr std::int64_t abstention = INT64_MAX;
-
 /// One rank's part of the message, or all ranks' combined.
 struct ControlMessage {
-  std::array<std::int64_t, 3> opening{};  ///< the lowest of each: see group/agreement.hpp
-  std::array<std::int64_t, 7> votes{abstention, abstention, abstention, abstention, abstention, abstention, abstention};
+  Group::Numbers header{};  ///< see call_header()
+  /// The lowest at each position. What a position means is up to the call.
+  std::array<std::int64_t, 7> votes{no_value, no_value, no_value, no_value, no_value, no_value, no_value};
   std::array<std::int64_t, 2> counts{};  ///< added up
   std::bitset<2048> flags{};             ///< set if any rank has set them
 
   void combine(const ControlMessage& other) {
-    for (std::size_t i = 0; i < opening.size(); ++i) opening[i] = std::min(opening[i], other.opening[i]);
+    for (std::size_t i = 0; i < header.size(); ++i) header[i] = std::min(header[i], other.header[i]);
     for (std::size_t i = 0; i < votes.size(); ++i) votes[i] = std::min(votes[i], other.votes[i]);
     for (std::size_t i = 0; i < counts.size(); ++i) counts[i] += other.counts[i];
     flags |= other.flags;
   }
 };
 
-/// Teaches MPI what a ControlMessage is.
+/// Owns the MPI datatype and reduction of a ControlMessage.
 class ControlMessageType {
  public:
   ControlMessageType() {
@@ -53,7 +52,7 @@ class ControlMessageType {
   }
 
  private:
-  /// MPI takes them for bytes, so they need not be aligned. There is never more than one.
+  /// MPI's buffers hold one message each, as bytes that need not be aligned.
   static void combine(void* incoming, void* result, int*, MPI_Datatype*) {
     std::array<ControlMessage, 2> messages;
     std::memcpy(&messages[0], result, sizeof(ControlMessage));

@@ -11,7 +11,7 @@ namespace detail {
 
 /// The option if it is set, else DDPNODE_MPI_THREAD_LEVEL, else the highest. The library has threads of its own, so
 /// it cannot promise MPI_THREAD_SINGLE.
-inline int wanted_thread_level(std::optional<int> option, const Environment& env) {
+inline int thread_level_to_request(std::optional<int> option, const Environment& env) {
   if (option) {
     if (*option > MPI_THREAD_SINGLE && *option <= MPI_THREAD_MULTIPLE) return *option;
     fail("mpi_thread_level must be MPI_THREAD_MULTIPLE, MPI_THREAD_SERIALIZED or MPI_THREAD_FUNNELED, not ", *option);
@@ -27,7 +27,7 @@ inline int wanted_thread_level(std::optional<int> option, const Environment& env
 
 inline void start_mpi(int argc, char** argv, const JobOptions& options) {
   const Seconds timeout = stall_timeout_or_default(options.stall_timeout);
-  const int thread_level = wanted_thread_level(options.mpi_thread_level, current_environment());
+  const int thread_level = thread_level_to_request(options.mpi_thread_level, current_environment());
   int ended = 0;
   MPI_Finalized(&ended);
   if (ended != 0) fail("MPI has ended and cannot start twice: keep one Job for the whole program");

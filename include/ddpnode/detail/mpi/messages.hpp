@@ -1,65 +1,50 @@
-// Collectives on strings of bytes, with sleeping waits under the call's time-out. Call::agree() comes first.
+// MPI's collectives on strings of bytes, with sleeping waits under the call's time-out. Call::agree() comes first.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <climits>
 #include <ddpnode/detail/base/wire.hpp>
 #include <ddpnode/detail/group/group.hpp>
 #include <ddpnode/detail/mpi/wait.hpp>
 #include <memory>
 #include <numeric>
+#include <span>
 #include <string>
 #include <vector>
 
 namespace ddpnode::detail {
-
-/// Waits until `done()`, under the call's time-out, and may do other work meanwhile.
-using Waiter = std::function<void(const std::function<bool()>& done)>;
 
 /// The messages of all ranks of `comm`, combined.
 inline ControlMessage all_reduce_control(const MpiWait& call, const Comm& comm, const ControlMessage& own,
                                          const Waiter& waiter = {}) {
   if (comm.size() == 1) return own;
   const auto control = std::make_shared<ControlMessage>(own);
-  MPI_Request request = call.context().control_message_type.start(*control, comm);
-  try {
-    const auto done = [&] { return is_complete(request); };
-    waiter ? waiter(done) : call.wait_until(done);
-  } catch (...) {
-    keep_forever(control);
-    throw;
-  }
+  call.wait(call.context().control_message_type.start(*control, comm), control, Pace::sleepy, waiter);
   return *control;
 }
 
-/// Combines a few numbers over all ranks of `comm` with MPI_MIN, MPI_MAX or MPI_SUM.
-template <std::size_t Count>
-std::array<std::int64_t, Count> reduce_numbers(const MpiWait& call, const Comm& comm,
-                                               const std::array<std::int64_t, Count>& own, MPI_Op operation) {
-  if (comm.size() == 1) return own;
-  const auto values = std::make_shared<std::array<std::int64_t, Count>>(own);
+/// Large transfers go in pieces of this size, each of which counts as progress.
+inline constexpr std::size_t mpi_piece_bytes = 16U << 20U;
+
+/// Overwrites up to mpi_piece_bytes with the root's. `owner` keeps them alive.
+inline void broadcast_piece(const MpiWait& call, const Comm& comm, std::span<char> piece, std::shared_ptr<void> owner,
+                            int root, Pace pace = Pace::eager) {
+  if (comm.size() < 2) return;
   MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, values->data(), Count, MPI_INT64_T, operation, comm.get(), &request),
-            "MPI_Iallreduce");
-  call.wait(request, values);
-  return *values;
+  check_mpi(MPI_Ibcast(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, root, comm.get(), &request),
+            "MPI_Ibcast");
+  call.wait(request, std::move(owner), pace);
 }
 
 /// The root's bytes, of any length.
 inline std::string broadcast_bytes(const MpiWait& call, const Comm& comm, std::string bytes, int root) {
   if (comm.size() == 1) return bytes;
-  const auto size = std::make_shared<std::uint64_t>(bytes.size());
-  MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Ibcast(size.get(), 1, MPI_UINT64_T, root, comm.get(), &request), "MPI_Ibcast");
-  call.wait(request, size);
+  const auto size = std::make_shared<std::size_t>(bytes.size());
+  broadcast_piece(call, comm, {reinterpret_cast<char*>(size.get()), sizeof *size}, size, root, Pace::sleepy);
   const auto buffer = std::make_shared<std::string>(std::move(bytes));
   buffer->resize(*size);
-  constexpr std::uint64_t piece = 16U << 20U;
-  for (std::uint64_t done = 0; done < *size; done += piece) {
-    const auto count = static_cast<int>(std::min(piece, *size - done));
-    check_mpi(MPI_Ibcast(buffer->data() + done, count, MPI_BYTE, root, comm.get(), &request), "MPI_Ibcast");
-    call.wait(request, buffer, Pace::eager);
+  for (std::size_t done = 0; done < *size; done += mpi_piece_bytes) {
+    broadcast_piece(call, comm, {buffer->data() + done, std::min(mpi_piece_bytes, *size - done)}, buffer, root);
     call.context().monitor.advance(call.is_in_background());
   }
   return std::move(*buffer);
@@ -80,7 +65,8 @@ inline std::vector<std::string> gather_bytes(const MpiWait& call, const Comm& co
   const auto buffers = std::make_shared<VaryingParts>();
   auto& [own, joined, counts, offsets, count] = *buffers;
   put_text(own, std::exchange(bytes, {}));
-  const auto total = static_cast<std::uint64_t>(reduce_numbers<1>(call, comm, {std::ssize(own)}, MPI_SUM)[0]);
+  const auto total =
+      static_cast<std::uint64_t>(all_reduce_control(call, comm, {.counts = {std::ssize(own)}}).counts[0]);
   if (total > INT_MAX) {
     throw CollectiveError(concat(call.call_name(), " cannot gather ", human_bytes(total), "; the limit is 2.1 GB"));
   }

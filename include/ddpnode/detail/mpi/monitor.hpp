@@ -13,7 +13,7 @@
 
 namespace ddpnode::detail {
 
-/// Thread-safe. Only pump() and try_close() call MPI.
+/// Thread-safe. Only pump() and try_close() call MPI: the heartbeat thread pumps, and so does any call that waits.
 class Monitor {
  public:
   explicit Monitor(Comm comm)
@@ -76,7 +76,7 @@ class Monitor {
     Clock::time_point heard = Clock::now();
     Digest answer{};
     MPI_Request send = MPI_REQUEST_NULL;
-    bool owed = false;
+    bool awaits_answer = false;
   };
 
   Beat own_beat() {
@@ -130,7 +130,7 @@ class Monitor {
       check_mpi(MPI_Recv(&peer.beat, sizeof peer.beat, MPI_BYTE, status.MPI_SOURCE, 0, comm_.get(), &status),
                 "MPI_Recv");
       peer.heard = Clock::now();
-      peer.owed = !peer.beat.last;
+      peer.awaits_answer = !peer.beat.last;
     }
     peers_.front().beat = own_beat();
     peers_.front().heard = Clock::now();
@@ -145,8 +145,8 @@ class Monitor {
     digest_ = summarise(ranks);
     for (int rank = 1; rank < comm_.size(); ++rank) {
       Peer& peer = peers_[static_cast<std::size_t>(rank)];
-      if (!peer.owed || !is_complete(peer.send)) continue;
-      peer.owed = false;
+      if (!peer.awaits_answer || !is_complete(peer.send)) continue;
+      peer.awaits_answer = false;
       peer.answer = digest_;
       check_mpi(MPI_Isend(&peer.answer, sizeof peer.answer, MPI_BYTE, rank, 0, comm_.get(), &peer.send), "MPI_Isend");
     }

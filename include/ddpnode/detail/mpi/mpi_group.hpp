@@ -36,26 +36,27 @@ class MpiTransfer final : public Transfer {
   std::optional<std::size_t> size_;
 };
 
-/// The call and the communicator must outlive it, unless it was split off and owns the communicator.
+/// The call must outlive it.
 class MpiGroup final : public Group {
  public:
-  MpiGroup(const MpiWait& call, const Comm& comm) : call_(call), comm_(comm) {}
-  MpiGroup(const MpiWait& call, Comm&& comm) : call_(call), owned_(std::move(comm)), comm_(owned_) {}
+  MpiGroup(const MpiWait& call, Comm comm) : call_(call), comm_(std::move(comm)) {}
+
+  /// Null on a rank that is not in `comm`.
+  static std::shared_ptr<Group> over(const MpiWait& call, const Comm& comm) {
+    return comm ? std::make_shared<MpiGroup>(call, comm) : nullptr;
+  }
 
   [[nodiscard]] int rank() const override { return comm_.rank(); }
   [[nodiscard]] int size() const override { return comm_.size(); }
 
-  Numbers minimum(const Numbers& own) override { return all_reduce_control(call_, comm_, {own}).opening; }
+  Numbers minimum(const Numbers& own) override { return all_reduce_control(call_, comm_, {own}).header; }
   std::string broadcast(std::string bytes, int root) override {
     return broadcast_bytes(call_, comm_, std::move(bytes), root);
   }
   std::vector<std::string> gather(std::string bytes, int root) override {
     return gather_bytes(call_, comm_, std::move(bytes), root);
   }
-  std::shared_ptr<Group> split(int colour) override {
-    Comm part = comm_.split(colour);
-    return part ? std::make_shared<MpiGroup>(call_, std::move(part)) : nullptr;
-  }
+  std::shared_ptr<Group> split(int colour) override { return over(call_, comm_.split(colour)); }
 
   std::unique_ptr<Transfer> send(int to, int tag, Payload payload, bool await_receiver) override {
     auto transfer = std::make_unique<MpiTransfer>(std::move(payload.owner), payload.bytes.size());
@@ -75,7 +76,7 @@ class MpiGroup final : public Group {
 
   void note_disagreement() override {
     Context& context = call_.context();
-    if (&comm_ != &context.world) return;
+    if (comm_.get() != context.world.get()) return;
     ++context.disagreements;
     context.unpaired_calls.insert(call_.name_with_site());
   }
@@ -84,10 +85,11 @@ class MpiGroup final : public Group {
   /// They are in step again once all are at one place in the program, and none has failed there since.
   void require_in_step() override {
     Context& context = call_.context();
-    if (!call_.has_site() || &comm_ != &context.world || context.unpaired_calls.empty()) return;
+    if (!call_.has_site() || comm_.get() != context.world.get() || context.unpaired_calls.empty()) return;
     const std::string here = call_.name_with_site();
-    const auto doubt = context.unpaired_calls.contains(here) ? std::optional<std::string>("") : std::nullopt;
-    if (!find_objection(*this, context.topology, here, here, doubt)) return context.unpaired_calls.clear();
+    const Numbers headers = minimum(call_header(rank(), here, context.unpaired_calls.contains(here)));
+    if (in_same_call(headers) && headers[2] == no_value) return context.unpaired_calls.clear();
+    if (!in_same_call(headers)) note_disagreement();
     throw CollectiveError(
         concat(call_.call_name(), " cannot run: since the ranks were in different calls, one may be ",
                "a call ahead. To go on after that error, call job.barrier() on all ranks, from one line"));
@@ -107,8 +109,7 @@ class MpiGroup final : public Group {
 
  private:
   const MpiWait& call_;
-  Comm owned_;
-  const Comm& comm_;
+  Comm comm_;
   std::optional<MpiWait::Watch> peers_;
 };
 

@@ -9,9 +9,8 @@ namespace ddpnode::detail {
 
 /// Collective.
 inline void start_timeline(Context& context) {
-  const auto wanted = lookup_path("DDPNODE_TRACE");
-  const std::string path = broadcast_bytes(MpiCall(context, "the start of the job"), context.world,
-                                           wanted ? fs::absolute(*wanted).native() : "", 0);
+  const auto own = lookup_path("DDPNODE_TRACE");
+  const std::string path = MpiCall(context, "the start of the job").broadcast(own ? fs::absolute(*own).native() : "");
   if (path.empty()) return;
   Trace::instance().enable();
   context.timeline_file = path;
@@ -19,16 +18,14 @@ inline void start_timeline(Context& context) {
 
 /// Collective. Throws on rank 0 alone if the file cannot be written.
 inline void write_timeline(const MpiCall& call) {
-  Context& context = call.context();
-  if (context.timeline_file.empty()) return;
-  const int rank = context.topology.rank();
-  const std::size_t share = (std::size_t{1} << 29U) / static_cast<std::size_t>(context.topology.size());
-  auto tracks = gather_bytes(call, context.world,
-                             trace_track(rank, context.topology.name_of(rank), Trace::instance().take(), share), 0);
-  if (rank != 0) return;
+  const fs::path& path = call.context().timeline_file;
+  if (path.empty()) return;
+  const std::size_t share = (std::size_t{1} << 29U) / static_cast<std::size_t>(call.size());
+  std::string own = trace_track(call.rank(), call.topology().name_of(call.rank()), Trace::instance().take(), share);
+  auto tracks = call.group().gather(std::move(own), 0);
+  if (call.rank() != 0) return;
   // Shorter than the time-out of the other ranks, so that a hung file system costs the timeline and not the exit code.
-  call.run_io([path = context.timeline_file,
-               tracks = std::move(tracks)](Activity& activity) { write_trace_file(path, tracks, activity); },
+  call.run_io([path, tracks = std::move(tracks)](Activity& activity) { write_trace_file(path, tracks, activity); },
               call.timeout() / 2);
 }
 

@@ -4,12 +4,16 @@
 #include <ddpnode/detail/base/call_site.hpp>
 #include <ddpnode/detail/group/peer_watch.hpp>
 #include <ddpnode/detail/mpi/context.hpp>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
 namespace ddpnode::detail {
+
+/// Waits until `done()`, under the call's time-out, and may do other work meanwhile.
+using Waiter = std::function<void(const std::function<bool()>& done)>;
 
 /// The waits of one call. While it exists, peers see this rank as inside that call rather than in the user's code.
 /// These nest. One that is `in_background` belongs to a thread beside the user's, and peers do not see it.
@@ -48,10 +52,13 @@ class MpiWait {
     for (const Backoff backoff(pace); !done(); backoff.pause()) watch.check();
   }
 
-  /// Waits for a request. `buffers` owns its memory, and is kept for good if the wait fails.
-  void wait(MPI_Request request, std::shared_ptr<void> buffers, Pace pace = Pace::sleepy) const {
+  /// Waits for a request, through `waiter` if there is one. `buffers` owns the request's memory, and is kept for good
+  /// if the wait fails.
+  void wait(MPI_Request request, std::shared_ptr<void> buffers, Pace pace = Pace::sleepy,
+            const Waiter& waiter = {}) const {
     try {
-      wait_until([&] { return is_complete(request); }, pace);
+      const auto done = [&] { return is_complete(request); };
+      waiter ? waiter(done) : wait_until(done, pace);
     } catch (...) {
       keep_forever(std::move(buffers));
       throw;
@@ -70,11 +77,10 @@ class MpiWait {
       if (since(checked_) < Seconds(0.01)) return;
       checked_ = Clock::now();
       Context& context = call_.context_;
-      const std::thread::id thread = std::this_thread::get_id();  // autograd's, while NCCL queues a sum
+      const std::thread::id thread = std::this_thread::get_id();  // may be autograd's, which queues NCCL's sums
       if (context.only_thread.value_or(thread) == thread) context.monitor.pump();
       const Digest digest = context.monitor.digest();
-      // Launchers send SIGTERM when a rank has died. No further checkpoint can be taken then, so the time is better
-      // saved.
+      // Launchers send SIGTERM when a rank has died. No checkpoint can be taken without it, so give up at once.
       const Seconds silence = digest.quietest.silent_for - usual_silence(context.monitor.interval());
       if (context.threads_may_call_mpi && silence > Seconds(4) && StopSignals::has_caught_sigterm()) {
         context.give_up(concat("got SIGTERM, and ", context.topology.name_of(digest.quietest.rank), " is silent"));

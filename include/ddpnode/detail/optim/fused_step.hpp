@@ -3,7 +3,6 @@
 
 #include <ddpnode/detail/optim/rules.hpp>
 #include <ddpnode/detail/optim/sharding.hpp>
-#include <ddpnode/detail/optim/tied.hpp>
 
 namespace ddpnode::detail {
 
@@ -22,13 +21,11 @@ using UndoStep = std::function<void()>;
 template <class Rule>
 class FusedStep {
  public:
-  /// `skip` is undefined, or one float on the device. If that is 1 when the step's turn comes there, it changes
-  /// nothing.
+  /// `skip` is undefined, or one float on the device. If it is 1 when the device runs the step, nothing changes.
   FusedStep(torch::optim::Optimizer& optimizer, at::Tensor skip) : optimizer_(optimizer), skip_(std::move(skip)) {
-    join_tied_gradients(optimizer);
     for (std::size_t group = 0; group < optimizer.param_groups().size(); ++group) {
       for (const at::Tensor& parameter : optimizer.param_groups()[group].params()) {
-        if (parameter.grad().defined()) turns_.emplace(parameter.unsafeGetTensorImpl(), group);
+        if (parameter.grad().defined()) pending_.emplace(parameter.unsafeGetTensorImpl(), group);
       }
     }
   }
@@ -74,11 +71,12 @@ class FusedStep {
     return static_cast<const Options&>(optimizer_.param_groups()[group].options());
   }
 
-  /// Those that have not had their turn.
+  /// Skips those that this step has updated already.
   void update(const std::vector<at::Tensor>& parameters) {
     Launches launches;
     for (const at::Tensor& parameter : parameters) {
-      if (const auto turn = turns_.extract(parameter.unsafeGetTensorImpl())) add(launches, parameter, turn.mapped());
+      if (const auto group = pending_.extract(parameter.unsafeGetTensorImpl()))
+        add(launches, parameter, group.mapped());
     }
     for (const auto& [launch, lists] : launches) {
       if (!launch.fused) {
@@ -137,10 +135,11 @@ class FusedStep {
   torch::optim::Optimizer& optimizer_;
   at::Tensor skip_;
   const Shares* shares_ = nullptr;
-  std::map<const void*, std::size_t> turns_;          // parameters that have yet to be updated, and in which group
+  std::map<const void*, std::size_t> pending_;        // parameters that have yet to be updated, and in which group
   std::vector<std::pair<at::Tensor, bool>> counted_;  // and whether this step made its state
 };
 
+/// Call join_tied_gradients() first.
 inline UndoStep take_fused_step(torch::optim::Optimizer& optimizer, const at::Tensor& skip = {}) {
   using namespace torch::optim;
   if (dynamic_cast<AdamW*>(&optimizer))

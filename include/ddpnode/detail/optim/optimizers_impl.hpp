@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/optim/fused_step.hpp>
+#include <ddpnode/detail/optim/tied.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/optimizers.hpp>
 
@@ -15,6 +16,7 @@ DDPNODE_INLINE torch::Tensor fused_step(torch::optim::Optimizer& optimizer,
     loss = closure();
   }
   const Span span("optimizer", "fused step");
+  join_tied_gradients(optimizer);
   take_fused_step(optimizer);
   return loss;
 }

@@ -5,8 +5,8 @@
 #include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/optim/fields.hpp>
 #include <ddpnode/detail/optim/shardable.hpp>
+#include <ddpnode/detail/transport/host_collectives.hpp>
 #include <ddpnode/detail/transport/runs.hpp>
-#include <ddpnode/detail/transport/transfer.hpp>
 #include <unordered_map>
 
 namespace ddpnode::detail {
@@ -20,7 +20,7 @@ class ShardHost {
   virtual ~ShardHost() = default;
 
   [[nodiscard]] virtual Context& context() const = 0;
-  /// Gets ready for an update, and says whose turn it is where. The result is the same object until that changes.
+  /// Gets ready for an update, and returns this rank's shares, which are the same object until they change.
   /// Collective.
   virtual std::shared_ptr<const Shares> prepare_update(const MpiCall& call) = 0;
   /// Lets `update` change this rank's runs of a few parameters at a time, and gives them to all ranks. Collective.
@@ -69,13 +69,13 @@ class ShareCollector {
     std::string own;
     for (std::size_t index = 0; index < parameters.size(); ++index) {
       const Runs* const runs = runs_of(parameters[index], &shares);
-      for (const Run& run : runs != nullptr ? *runs : Runs()) put(own, Claim{index, run});
+      for (const Run& run : runs != nullptr ? *runs : Runs()) put(own, OwnedRun{index, run});
     }
-    const std::vector<std::string> all = gather_bytes(call, call.context().world, own);
+    const std::vector<std::string> all = call.all_gather(own);
     for (std::size_t rank = 0; rank < all.size(); ++rank) {
       for (WireReader wire(all[rank]); !wire.empty();) {
-        const auto claim = wire.get<Claim>();
-        owners_[parameters.at(claim.parameter).unsafeGetTensorImpl()][rank].push_back(claim.run);
+        const auto owned = wire.get<OwnedRun>();
+        owners_[parameters.at(owned.parameter).unsafeGetTensorImpl()][rank].push_back(owned.run);
       }
     }
   }
@@ -83,10 +83,9 @@ class ShareCollector {
   /// Undefined on a rank that does not get it.
   at::Tensor operator()(const at::Tensor& parameter, const at::Tensor& share) {
     if (runs_of(parameter, &shares_) == nullptr) return share;
-    const Comm& world = call_.context().world;
     const auto& owners = owners_[parameter.unsafeGetTensorImpl()];
-    std::vector<std::size_t> sizes(static_cast<std::size_t>(world.size()));
-    std::vector<at::Tensor> parts(root_ == all_ranks || root_ == world.rank() ? sizes.size() : 0);
+    std::vector<std::size_t> sizes(static_cast<std::size_t>(call_.size()));
+    std::vector<at::Tensor> parts(root_ == all_ranks || root_ == call_.rank() ? sizes.size() : 0);
     for (const auto& [rank, runs] : owners) {
       sizes[rank] = static_cast<std::size_t>(count_in(runs) * share.element_size());
       if (!parts.empty()) parts[rank] = at::empty({count_in(runs)}, share.scalar_type());
@@ -99,7 +98,7 @@ class ShareCollector {
   }
 
  private:
-  struct Claim {
+  struct OwnedRun {
     std::size_t parameter;
     Run run;
   };

@@ -8,17 +8,20 @@
 
 namespace ddpnode::detail {
 
-/// Pairs of tensors with the same elements, as after set_data(), perhaps transposed. The earlier one comes first.
-inline std::vector<std::pair<at::Tensor, at::Tensor>> aliases_among(const std::vector<at::Tensor>& parameters) {
+/// Pairs of parameters with the same elements, as after set_data(), perhaps transposed. The earlier one comes first.
+/// It runs in each step, and allocates nothing for parameters that have their storage to themselves.
+inline std::vector<std::pair<at::Tensor, at::Tensor>> aliases_in(const torch::optim::Optimizer& optimizer) {
   std::vector<std::pair<at::Tensor, at::Tensor>> pairs;
   std::unordered_map<const void*, const at::Tensor*> firsts;
-  for (const at::Tensor& parameter : parameters) {
-    if (parameter.layout() != at::kStrided || parameter.numel() == 0 || parameter.storage().use_count() == 1) continue;
-    const auto [first, is_new] = firsts.try_emplace(parameter.data_ptr(), &parameter);
-    const at::Tensor& other = *first->second;
-    if (!is_new && other.nbytes() == parameter.nbytes() && other.dtype() == parameter.dtype() &&
-        other.is_non_overlapping_and_dense() && parameter.is_non_overlapping_and_dense()) {
-      pairs.emplace_back(other, parameter);
+  for (const auto& group : optimizer.param_groups()) {
+    for (const at::Tensor& parameter : group.params()) {
+      if (parameter.layout() != at::kStrided || parameter.numel() == 0 || parameter.storage().use_count() == 1)
+        continue;
+      const at::Tensor& first = *firsts.try_emplace(parameter.data_ptr(), &parameter).first->second;
+      if (!first.is_same(parameter) && first.nbytes() == parameter.nbytes() && first.dtype() == parameter.dtype() &&
+          first.is_non_overlapping_and_dense() && parameter.is_non_overlapping_and_dense()) {
+        pairs.emplace_back(first, parameter);
+      }
     }
   }
   return pairs;
@@ -27,7 +30,7 @@ inline std::vector<std::pair<at::Tensor, at::Tensor>> aliases_among(const std::v
 /// Leaves the whole gradient of such a pair with the first.
 inline void join_tied_gradients(const torch::optim::Optimizer& optimizer) {
   const at::NoGradGuard no_grad;
-  for (const auto& [first, alias] : aliases_among(parameters_of(optimizer))) {
+  for (const auto& [first, alias] : aliases_in(optimizer)) {
     const at::Tensor part = std::exchange(alias.mutable_grad(), at::Tensor());
     if (!part.defined()) continue;
     at::Tensor sum = at::zeros_like(alias).add_(part).as_strided(first.sizes(), first.strides());
@@ -35,8 +38,8 @@ inline void join_tied_gradients(const torch::optim::Optimizer& optimizer) {
   }
 }
 
-/// Takes a parameter's second mention in a group out of an optimiser that keeps its state by parameter. Any other may
-/// keep it by position, so that one is refused, unless it has `resumed` a run that began so.
+/// Removes a parameter's second mention in a group, from an optimiser that is known to keep its state by parameter.
+/// Any other may keep it by position, so there a second mention is an error, unless the run was `resumed` with it.
 inline void list_parameters_once(torch::optim::Optimizer& optimizer, bool resumed) {
   using namespace torch::optim;
   const std::type_info& type = typeid(optimizer);

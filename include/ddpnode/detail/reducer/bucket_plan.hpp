@@ -10,6 +10,7 @@ namespace ddpnode::detail {
 struct GradientSize {
   at::ScalarType type = at::kFloat;
   std::size_t bytes = 0;
+  bool needs_place = true;  ///< false for a frozen parameter
 };
 
 struct BucketPlan {
@@ -30,6 +31,7 @@ inline BucketPlan plan_buckets(const std::vector<GradientSize>& gradients, std::
   BucketPlan plan;
   std::map<at::ScalarType, std::pair<std::size_t, std::size_t>> open;  // each type's last bucket, and its bytes
   for (std::size_t index = gradients.size(); index-- > 0;) {
+    if (!gradients[index].needs_place) continue;
     auto& [bucket, bytes] = open.try_emplace(gradients[index].type, plan.buckets.size(), 0).first->second;
     if (bucket == plan.buckets.size()) plan.buckets.emplace_back();
     plan.buckets[bucket].push_back(index);

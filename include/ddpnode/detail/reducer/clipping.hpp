@@ -20,10 +20,12 @@ inline bool is_finite(const at::Tensor& tensor) {
   return std::isfinite(std::abs(values.sum().item().toComplexDouble())) || values.isfinite().all().item<bool>();
 }
 
-/// Scales them as torch::nn::utils::clip_grad_norm_ does. If the host `may_look` at the norm, it can skip that pass.
-inline void scale_to_norm(const std::vector<at::Tensor>& tensors, const at::Tensor& norm, double most, bool may_look) {
+/// Scales them as torch::nn::utils::clip_grad_norm_ does. If reading the norm on the host is free, because the
+/// device `is_synchronous`, a factor of 1 costs no pass.
+inline void scale_to_norm(const std::vector<at::Tensor>& tensors, const at::Tensor& norm, double most,
+                          bool is_synchronous) {
   const at::Tensor factor = (most / (norm + 1e-6)).clamp_max(1);
-  if (may_look && factor.item<double>() == 1) return;
+  if (is_synchronous && factor.item<double>() == 1) return;
   std::map<at::ScalarType, std::vector<at::Tensor>> by_type;
   for (const at::Tensor& tensor : tensors) by_type[tensor.scalar_type()].push_back(tensor);
   for (const auto& [type, list] : by_type) {

@@ -13,7 +13,7 @@ DDPNODE_INLINE std::shared_ptr<Reducer> make_reducer(const Job& job, std::shared
 }
 
 DDPNODE_INLINE void watch_for_drift(Reducer& reducer) { reducer.watch_for_drift(); }
-DDPNODE_INLINE void look_at_model(Reducer& reducer) { reducer.look_at_model(); }
+DDPNODE_INLINE void refresh_model(Reducer& reducer) { reducer.refresh_model(); }
 DDPNODE_INLINE void run_backward(Reducer& reducer, const torch::Tensor& loss, std::optional<std::int64_t> samples) {
   reducer.backward(loss, samples);
 }

@@ -20,19 +20,19 @@ class DriftWatch {
     return watch;
   }
 
-  void note_reduction() { at_reduction_ = c10::fmap(*parameters_, glance_at); }
+  void note_reduction() { at_reduction_ = c10::fmap(*parameters_, hash_first_bytes); }
 
   void close() {
     for (std::size_t index = 0; parameters_ != nullptr && index < parameters_->size(); ++index) {
       const NamedTensor& parameter = (*parameters_)[index];
-      const auto& [name, now] = after_.emplace_back(concat('\'', parameter.name, '\''), glance_at(parameter));
+      const auto& [name, now] = after_.emplace_back(concat('\'', parameter.name, '\''), hash_first_bytes(parameter));
       before_.emplace_back(name, index < at_reduction_.size() ? at_reduction_[index] : now);  // else it was added since
     }
     parameters_ = nullptr;
   }
 
  private:
-  static std::uint64_t glance_at(const NamedTensor& parameter) {
+  static std::uint64_t hash_first_bytes(const NamedTensor& parameter) {
     const at::Tensor& tensor = parameter.tensor;
     if (!tensor.is_cpu() || !tensor.is_non_overlapping_and_dense()) return 0;
     return hash_bytes({static_cast<const char*>(tensor.data_ptr()), std::min<std::size_t>(tensor.nbytes(), 256)});

@@ -3,12 +3,11 @@
 
 #include <ATen/ScalarOps.h>
 
-#include <ddpnode/detail/optim/sharding.hpp>
 #include <ddpnode/detail/reducer/bucket_plan.hpp>
 #include <ddpnode/detail/reducer/watched_tensor.hpp>
+#include <ddpnode/detail/reducer/wrapped_model.hpp>
 #include <ddpnode/detail/transport/bulk_copy.hpp>
 #include <ddpnode/detail/transport/host_transport.hpp>
-#include <ddpnode/detail/transport/module_state.hpp>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -28,6 +27,15 @@ inline at::IntArrayRef gradient_strides(const at::Tensor& parameter) {
   return own ? parameter.strides() : at::IntArrayRef();
 }
 
+/// All that decides where the gradients lie, beyond names and shapes. The ranks must have the same.
+inline std::vector<std::string> describe_gradients(const std::vector<NamedTensor>& parameters) {
+  return c10::fmap(parameters, [](const NamedTensor& parameter) {
+    const at::IntArrayRef strides = gradient_strides(parameter.tensor);
+    return concat(parameter.tensor.requires_grad() ? "trainable " : "frozen ", parameter.name,
+                  strides.empty() ? "" : " with strides " + list_of(strides));
+  });
+}
+
 /// Autograd allocates each gradient anew at every step, and it is freed once it is copied to the arena. glibc would
 /// give that memory back to the kernel, and the next step would fault every page in again. Freeing one block of up to
 /// 32 MiB raises glibc's thresholds for giving memory back to that size (mallopt(3), M_MMAP_THRESHOLD). Unlike
@@ -36,30 +44,28 @@ inline void keep_freed_gradients_mapped(std::size_t bytes) {
   static_cast<void>(torch::empty({static_cast<std::int64_t>(std::min<std::size_t>(bytes, 31U << 20U))}, torch::kByte));
 }
 
-/// Parameters are known by their index in the list that it was made from. Call with gradients disabled.
+/// Parameters are known by their index in the WrappedModel. Call with gradients disabled.
 /// Every reduction sums every bucket, so a rank never has to hear from the others before it starts one. That matters on
-/// a GPU, where a peer may be unable to speak until its sums have ended.
+/// a GPU, where a peer's host may be blocked until its sums have ended.
 class GradientBuckets {
  public:
-  /// Makes room for the parameters that are `wanted`. Collective.
-  GradientBuckets(const MpiCall& call, const std::vector<NamedTensor>& parameters, const std::vector<bool>& wanted,
-                  c10::Device device, const BucketOptions& options)
-      : slots_(parameters.size()) {
-    std::vector<std::size_t> indices;
+  /// Makes room for the model's trainable parameters, and for those that had room in the `previous` buckets, if any.
+  /// Collective.
+  GradientBuckets(const MpiCall& call, const WrappedModel& model, const GradientBuckets* previous, c10::Device device,
+                  const BucketOptions& options) {
     std::vector<GradientSize> sizes;
-    for (std::size_t index = 0; index < parameters.size(); ++index) {
-      if (!wanted[index]) continue;
-      indices.push_back(index);
-      sizes.push_back({parameters[index].tensor.scalar_type(), parameters[index].tensor.nbytes()});
+    for (const auto& [name, tensor] : model.parameters()) {
+      const std::size_t index = slots_.size();
+      const bool needs_place =
+          model.still_has(index) && (tensor.requires_grad() || (previous != nullptr && previous->holds(index)));
+      slots_.push_back({needs_place ? tensor : at::Tensor()});
+      sizes.push_back({tensor.scalar_type(), needs_place ? tensor.nbytes() : 0, needs_place});
     }
-    const auto owners = static_cast<std::size_t>(options.sharded ? call.context().world.size() : 1);
+    const auto owners = static_cast<std::size_t>(options.sharded ? call.size() : 1);
     const BucketPlan plan = plan_buckets(sizes, options.bytes.value_or((device.is_cpu() ? 4U : 25U) << 20U), owners);
     const std::size_t bytes = plan.bytes * (options.sharded ? 2 : 1);
     transport_ = connect(call, options.backend, {device, bytes + cache_line, options.compress, options.sharded});
-    for (const auto& members : plan.buckets) {
-      buckets_.emplace_back().members = c10::fmap(members, [&](std::size_t member) { return indices[member]; });
-      for (const std::size_t member : members) slots_[indices[member]].parameter = parameters[indices[member]].tensor;
-    }
+    for (const auto& members : plan.buckets) buckets_.push_back({members});
     if (!transport_) return;
     if (device.is_cpu()) keep_freed_gradients_mapped(plan.bytes);
     number_ = alias_of(transport_->arena(), bytes, at::kDouble, {1});
@@ -89,6 +95,23 @@ class GradientBuckets {
   [[nodiscard]] Transport* transport() const { return transport_.get(); }
   /// Null unless sharded.
   [[nodiscard]] std::shared_ptr<const Shares> shares() const { return shares_; }
+
+  /// Why the model needs new buckets, as the end of a call's signature. Empty if it does not.
+  [[nodiscard]] std::string changes_in(const WrappedModel& model) const {
+    std::string text;
+    for (std::size_t index = 0; index < model.parameters().size(); ++index) {
+      const auto& [name, tensor] = model.parameters()[index];
+      if (model.is_new(index)) {
+        text += concat(", having added ", name, ' ', describe(tensor));
+      } else if (holds(index) && !fits(index)) {
+        text +=
+            concat(", having changed ", name, " to ", describe(tensor), " with strides ", list_of(tensor.strides()));
+      } else if (!holds(index) && tensor.requires_grad() && model.still_has(index)) {
+        text += concat(", having unfrozen ", name);
+      }
+    }
+    return text;
+  }
 
   /// Leaves the gradient, times `factor`, in the arena, and points .grad() there. An undefined one counts as zeros.
   void store(std::size_t index, double factor) {
@@ -159,7 +182,7 @@ class GradientBuckets {
 
   /// The sum of a double over all ranks, on the device. Collective.
   at::Tensor sum_over_ranks(const MpiCall& call, const at::Tensor& number) {
-    if (call.context().world.size() == 1) return number;
+    if (call.size() == 1) return number;
     transport_->start(number_.copy_(number), Collective::all_reduce, /*exact=*/true);
     transport_->finish(call);
     return number_.clone().squeeze();
@@ -197,16 +220,16 @@ class GradientBuckets {
   void lay_out(const BucketPlan& plan, std::size_t number) {
     const at::Tensor& arena = transport_->arena();
     Bucket& bucket = buckets_[number];
-    const std::size_t begin = plan.offsets[plan.buckets[number].front()];
+    const std::size_t begin = plan.offsets[bucket.members.front()];
     const at::ScalarType type = c10::toRealValueType(slots_[bucket.members.front()].parameter.scalar_type());
     const auto elements = [&](std::size_t bytes) { return static_cast<std::int64_t>(bytes / c10::elementSize(type)); };
     bucket.gradients = alias_of(arena, begin, type, {elements(plan.ends[number] - begin)});
     if (shares_) bucket.weights = alias_of(arena, plan.bytes + begin, type, bucket.gradients.sizes());
     const Runs own = shares_ ? transport_->share_of(bucket.gradients) : Runs();
-    for (std::size_t member = 0; member < bucket.members.size(); ++member) {
-      Slot& slot = slots_[bucket.members[member]];
+    for (const std::size_t index : bucket.members) {
+      Slot& slot = slots_[index];
       const at::Tensor& parameter = slot.parameter;
-      const std::size_t offset = plan.offsets[plan.buckets[number][member]];
+      const std::size_t offset = plan.offsets[index];
       slot.gradient = alias_of(arena, offset, parameter.scalar_type(), parameter.sizes(), gradient_strides(parameter));
       if (!shares_) continue;
       // With a storage of its own, or torch::save would write the whole arena.
@@ -227,7 +250,7 @@ class GradientBuckets {
     if (transport_ && part.numel() > 0) transport_->start(part, collective, /*exact=*/collective == Collective::gather);
   }
 
-  /// There a large copy is bound by memory, which scale_past_caches() uses better than LibTorch.
+  /// On one core, a large copy is bound by memory bandwidth, which scale_past_caches() uses better than LibTorch.
   static bool is_for_one_core(const at::Tensor& from, const at::Tensor& to) {
     return from.is_cpu() && at::get_num_threads() == 1 && from.scalar_type() == at::kFloat &&
            from.nbytes() >= (1U << 18U) && from.strides() == to.strides() && !from.is_neg();

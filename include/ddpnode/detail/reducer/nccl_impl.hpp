@@ -22,9 +22,9 @@ inline ncclDataType_t nccl_type(at::ScalarType type) {
   return types.at(type);
 }
 
-class CudaNcclLink final : public NcclLink {
+class CudaNcclDevice final : public NcclDevice {
  public:
-  explicit CudaNcclLink(c10::Device device) : device_(device), stream_(open_stream(device)) {}
+  explicit CudaNcclDevice(c10::Device device) : device_(device), stream_(open_stream(device)) {}
 
   std::string gpu_identity() override {
     cudaDeviceProp properties{};
@@ -147,10 +147,10 @@ class CudaNcclLink final : public NcclLink {
 
 DDPNODE_INLINE Backend nccl() {
   using namespace detail;
-  return {[](const MpiCall& call, const TransportRequest& request) -> std::unique_ptr<Transport> {
-    if (!request.device.is_cuda()) return nullptr;
-    return std::make_unique<NcclTransport>(call, request,
-                                           [](c10::Device device) { return std::make_unique<CudaNcclLink>(device); });
+  return {[](const MpiCall& call, const TransportOptions& options) -> std::unique_ptr<Transport> {
+    if (!options.device.is_cuda()) return nullptr;
+    return std::make_unique<NcclTransport>(call, options,
+                                           [](c10::Device device) { return std::make_unique<CudaNcclDevice>(device); });
   }};
 }
 

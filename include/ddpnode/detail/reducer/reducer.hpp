@@ -1,11 +1,10 @@
-// The course of a reduction. Buckets leave as backward fills them. At its end, one message settles whether all ranks
-// are at the same step and have succeeded, how many samples they had, and which parameters they used.
+// The steps of a reduction. Buckets are sent as backward fills them. When it ends, one message tells all ranks whether
+// they are at the same step and have succeeded, how many samples they had, and which parameters they used.
 #pragma once
 
 #include <torch/csrc/autograd/engine.h>
 
 #include <bit>
-#include <ddpnode/detail/optim/tied.hpp>
 #include <ddpnode/detail/reducer/clipping.hpp>
 #include <ddpnode/detail/reducer/drift_watch.hpp>
 #include <ddpnode/detail/reducer/sample_weights.hpp>
@@ -36,16 +35,17 @@ class Reducer {
     const MpiCall call(context, "DistributedDataParallel");
     const auto failure = torch_failure_of([&] {
       if (options_.bytes == 0U) fail("bucket_bytes must be above 0");
-      model_.look();
+      model_.refresh();
     });
     device_ = model_.device();
     call.agree(call.name() + describe_options(), failure);
     const std::vector<NamedTensor> state = state_of(model_.module());
     require_same_state(call, state, 0);
-    require_same(call, describe_gradients(), 0);
+    require_same(call, describe_gradients(parameters_), 0);
     number_ = static_cast<std::size_t>(context.ddp_models++);
-    used_.resize(compared_ = parameters_.size());
-    agreed_buffer_bytes_ = buffer_bytes();
+    model_.take_used();  // gradients from before the wrapping do not count
+    model_.note_synchronised();
+    agreed_buffer_bytes_ = model_.buffer_bytes();
     make_buckets(call);
     broadcast(call, tensors_of(state));
     context.reducers.push_back(this);
@@ -55,7 +55,7 @@ class Reducer {
   ~Reducer() {
     std::erase(context_.reducers, this);
     if (!drift_watch_) return;
-    if (model_.is_kept_alive()) failure_of([&] { model_.look(); });  // no backward may have shown what was added
+    if (model_.is_kept_alive()) failure_of([&] { model_.refresh(); });  // no backward may have shown what was added
     drift_watch_->close();
   }
 
@@ -69,7 +69,7 @@ class Reducer {
     recover();
     double weight = 1;
     auto failure = torch_failure_of([&] {
-      look_at_model();
+      model_.refresh();
       if (loss.defined() && loss.numel() != 1 && samples != 0) fail("the loss is ", describe(loss), ", not one number");
       if (sharded_) sharded_->begin_backward(std::nullopt);
       if (!samples && weights_.counted() && !paused()) fail(lost_count);
@@ -92,30 +92,26 @@ class Reducer {
   }
 
   /// Notices what the program has done to the model. Throws if its gradients could not be reduced. Not collective.
-  void look_at_model() {
-    model_.look();
-    // Backward may have come to a new parameter before it had a hook.
-    while (used_.size() < parameters_.size()) used_.push_back(parameters_[used_.size()].tensor.grad().defined());
-  }
+  void refresh_model() { model_.refresh(); }
 
   /// Between steps: gives all ranks rank 0's values of the parameters that are new. Collective if there are any.
   bool share_new_parameters() {
-    look_at_model();
-    const std::vector<NamedTensor> added = new_parameters();
+    model_.refresh();
+    const std::vector<NamedTensor> added = model_.new_parameters();
     if (added.empty()) return false;
     const MpiCall call(context_, "taking in new parameters" + label());
     call.agree();
     require_same_state(call, added, 0);
     broadcast_tensors(call, tensors_of(added), 0);
-    compared_ = parameters_.size();
+    model_.note_synchronised();
     share_buffers(call);
     return true;
   }
 
   /// Between steps: what each reduction does with the buffers. Collective.
   void share_buffers(const MpiCall& call) {
-    look_at_model();
-    call.agree(concat(call.name(), ", with buffers of ", buffer_bytes(), " bytes"));
+    model_.refresh();
+    call.agree(concat(call.name(), ", with buffers of ", model_.buffer_bytes(), " bytes"));
     if (model_.broadcasts_buffers()) broadcast_tensors(call, model_.buffers(), 0);
   }
 
@@ -123,7 +119,10 @@ class Reducer {
   void shard(torch::optim::Optimizer& optimizer, bool known_loop) {
     const at::NoGradGuard no_grad;
     const MpiCall call(context_, "shard");
-    const auto failure = failure_of([&] { require_shardable(optimizer); });
+    const auto failure = failure_of([&] {
+      require_shardable(optimizer, parameters_);
+      if (sharded_) fail("this model has a sharded optimiser already");
+    });
     call.agree(concat("shard of ", counted(parameters_of(optimizer).size(), "parameter"), label()), failure);
     if (buckets_->transport() == nullptr && context_.world.size() == 1) return;
     options_.sharded = true;
@@ -139,24 +138,15 @@ class Reducer {
   /// See DistributedDataParallel::clip_grad_norm.
   at::Tensor clip(double most) {
     const at::NoGradGuard no_grad;
-    const std::shared_ptr<const Shares> shares = buckets_->shares();
-    std::vector<at::Tensor> whole;
-    std::vector<at::Tensor> own;  // measured by runs even if they are whole, so that all steps round alike
-    for (std::size_t index = 0; index < parameters_.size(); ++index) {
-      const NamedTensor& parameter = parameters_[index];
-      const at::Tensor& gradient = parameter.tensor.grad();
-      if (!gradient.defined() || !model_.still_has(index)) continue;
-      whole.push_back(gradient);
-      const Runs* const runs = runs_of(parameter.tensor, shares.get());
-      for (const Run& run : runs != nullptr ? *runs : Runs()) own.push_back(view_of(gradient, run));
-    }
-    const at::Tensor squares = sum_of_squares(shares ? own : whole, device_);
-    at::Tensor norm = (shares ? sum_over_ranks(squares) : squares).sqrt();
+    // With sharding, the norm comes from each rank's runs even if it has whole gradients, so all steps round alike.
+    std::vector<at::Tensor> gradients = model_.gradients(buckets_->shares().get());
+    const at::Tensor squares = sum_of_squares(gradients, device_);
+    at::Tensor norm = (sharded_ ? sum_over_ranks(squares) : squares).sqrt();
     if (std::isinf(most)) return norm;
-    const auto scale = [&] {
-      scale_to_norm(sharded_ && sharded_->gradients_are_partial() ? own : whole, norm, most, !clock());
-    };
-    sharded_ ? sharded_->change_gradients(scale) : scale();
+    if (sharded_) sharded_->check_gradients();
+    if (sharded_ && !sharded_->gradients_are_partial()) gradients = model_.gradients();
+    scale_to_norm(gradients, norm, most, /*is_synchronous=*/!clock());
+    if (sharded_) sharded_->remember_gradients();
     return norm;
   }
 
@@ -178,7 +168,7 @@ class Reducer {
   std::int64_t step = 0;
   std::int64_t reduced_samples = 0;
   bool checks_gradients = false;  ///< then backward fails for one that is not finite. That makes the host wait
-  StepTimer timer;                ///< hears of each wait, once a loop has started it
+  StepTimer timer;                ///< records each wait, once a loop has started it
 
  private:
   enum class Phase : std::uint8_t {
@@ -186,7 +176,8 @@ class Reducer {
     driven,  // by backward() above, which ends the reduction
     hooked,  // by the user's own loss.backward(); autograd's last callback ends it
   };
-  static constexpr std::size_t whole_gradients = 4;  // the vote between a Piggyback's and those of SampleWeights
+  /// Where in the message's minima a rank asks for whole gradients: after a Piggyback's, before those of SampleWeights.
+  static constexpr std::size_t whole_gradients = 4;
   static constexpr const char* lost_count = "backward got a sample count under no_sync(), but none after it";
 
   [[nodiscard]] bool paused() const { return pause_token.use_count() > 1; }
@@ -197,72 +188,11 @@ class Reducer {
                   model_.broadcasts_buffers() ? "" : ", own buffers", options_.compress ? ", bf16 compression)" : ")");
   }
 
-  [[nodiscard]] std::vector<std::string> describe_gradients() const {
-    std::vector<std::string> lines;
-    for (const NamedTensor& parameter : parameters_) {
-      const at::IntArrayRef strides = gradient_strides(parameter.tensor);
-      lines.push_back(concat(parameter.tensor.requires_grad() ? "trainable " : "frozen ", parameter.name,
-                             strides.empty() ? "" : " with strides " + list_of(strides)));
-    }
-    return lines;
-  }
-
-  void require_shardable(torch::optim::Optimizer& optimizer) const {
-    if (dynamic_cast<Shardable*>(&optimizer) == nullptr) {
-      fail("only ddpnode::FusedAdamW, FusedAdam and FusedSGD can be sharded, not ",
-           c10::demangle(typeid(optimizer).name()));
-    }
-    if (sharded_) fail("this model has a sharded optimiser already");
-    for (const NamedTensor& parameter : parameters_) {
-      if (parameter.tensor.is_complex()) fail(parameter.name, " is complex, which cannot be sharded");
-    }
-    require_parameters_among(tensors_of(parameters_), parameters_of(optimizer));
-    if (!aliases_among(parameters_of(optimizer)).empty())
-      fail("parameters that are tied by set_data() cannot be sharded: register one tensor under both names");
-  }
-
-  /// The parameters that have, or now need, a place in the buckets.
-  [[nodiscard]] std::vector<bool> trainable() const {
-    std::vector<bool> flags(parameters_.size());
-    for (std::size_t index = 0; index < flags.size(); ++index) {
-      flags[index] = model_.still_has(index) &&
-                     (parameters_[index].tensor.requires_grad() || (buckets_ && buckets_->holds(index)));
-    }
-    return flags;
-  }
-
-  [[nodiscard]] std::vector<NamedTensor> new_parameters() const {
-    return {parameters_.begin() + static_cast<std::ptrdiff_t>(compared_), parameters_.end()};
-  }
-
-  /// Why the buckets must be made anew, or nothing.
-  [[nodiscard]] std::string changes() const {
-    std::string text;
-    for (std::size_t index = 0; index < parameters_.size(); ++index) {
-      const auto& [name, tensor] = parameters_[index];
-      if (index >= compared_) {
-        text += concat(", having added ", name, ' ', describe(tensor));
-      } else if (buckets_->holds(index) && !buckets_->fits(index)) {
-        text +=
-            concat(", having changed ", name, " to ", describe(tensor), " with strides ", list_of(tensor.strides()));
-      } else if (!buckets_->holds(index) && tensor.requires_grad() && model_.still_has(index)) {
-        text += concat(", having unfrozen ", name);
-      }
-    }
-    return text;
-  }
-
-  [[nodiscard]] std::size_t buffer_bytes() const {
-    std::size_t bytes = 0;
-    for (const at::Tensor& buffer : model_.buffers()) bytes += buffer.nbytes();
-    return model_.broadcasts_buffers() ? bytes : 0;
-  }
-
   [[nodiscard]] std::string label() const { return number_ > 0 ? concat(" of model ", number_ + 1) : ""; }
   [[nodiscard]] std::string step_name() const { return concat("backward of step ", step, label()); }
 
   void make_buckets(const MpiCall& call) {
-    buckets_ = std::make_unique<GradientBuckets>(call, parameters_, trainable(), device_, options_);
+    buckets_ = std::make_unique<GradientBuckets>(call, model_, buckets_.get(), device_, options_);
     disagreements_ = context_.disagreements;
     is_first_ = true;
   }
@@ -271,7 +201,8 @@ class Reducer {
     if (buckets_->transport() != nullptr && !tensors.empty()) buckets_->transport()->broadcast(call, tensors);
   }
 
-  /// Since ranks were in different calls, some may have started sums that the others have not. All ranks know of that.
+  /// Whether the ranks have been in different calls since the buckets were made, so that some may have started sums
+  /// that the others have not. The same on all ranks.
   [[nodiscard]] bool is_out_of_step() const { return disagreements_ != context_.disagreements; }
 
   /// Ends a reduction whose backward has thrown.
@@ -289,7 +220,7 @@ class Reducer {
     if (leader_ != nullptr) leader_->followers_.insert(number_);
     if (phase_ == Phase::idle && !paused() && leader_ == nullptr) begin_from_hook();
     if (!arrived) return;
-    used_[index] = true;
+    model_.note_used(index);
     if (checks_gradients && !is_finite(parameters_[index].tensor.grad()))
       fail("the loss is finite, but the gradients are not, first that of ", parameters_[index].name);
     if (!buckets_->fits(index)) return;
@@ -303,7 +234,7 @@ class Reducer {
     }
   }
 
-  /// Of all models, since any may follow this one. The copies are this one's, and go with its next reduction.
+  /// Copies those of all models, since any may follow this one. This one owns the copies until its next reduction.
   void note_carried_gradients() {
     const at::NoGradGuard no_grad;
     for (const Reducer* model : context_.reducers)
@@ -331,7 +262,7 @@ class Reducer {
   void follow(const SampleWeights& leaders, std::map<std::size_t, CarriedGradients>& carried) {
     recover();
     const auto failure = torch_failure_of([&] {
-      look_at_model();
+      model_.refresh();
       if (sharded_) sharded_->begin_backward(std::nullopt);
       if (weights_.counted()) fail("batches were counted for two models: give all of a step to the same backward()");
     });
@@ -345,7 +276,7 @@ class Reducer {
     if (!context_.threads_may_call_mpi && std::this_thread::get_id() != thread_) {
       fail("backward runs on a thread that may not call MPI: use ddp.backward(loss), or MPI_THREAD_MULTIPLE");
     }
-    look_at_model();
+    model_.refresh();
     const auto failure = weights_.counted() ? std::optional<std::string>(lost_count) : std::nullopt;
     begin(0);
     phase_ = Phase::hooked;
@@ -359,32 +290,30 @@ class Reducer {
     const at::NoGradGuard no_grad;
     reducing_ = std::exchange(weights_, {});
     if (carried_.contains(number_)) carried_.at(number_).add_for(reducing_);
-    used_.resize(parameters_.size());  // look_at_model() may have failed halfway
-    const std::string changed = changes();
+    const std::string changed = buckets_->changes_in(model_);
     const bool anew = is_out_of_step() || !changed.empty();
     if (anew || is_first_) {
       const Span span("ddp", "wait for other ranks");
       const Timed blocked(timer, TimeUse::blocked);
       const MpiCall call(context_, step_name());
       ControlMessage own;
-      reducing_.enter_into(own, context_.world.rank());
-      learn_total(SampleWeights::total(agree_and_combine(call, call.name() + changed, own)));
-      if (compared_ < parameters_.size()) {
-        require_no_drift(call, new_parameters(), "After adding parameters, call ddpnode::broadcast(job, model)");
-        compared_ = parameters_.size();
-      }
+      reducing_.write_to(own, context_.world.rank());
+      update_estimate(SampleWeights::total(agree_and_combine(call, call.name() + changed, own)));
+      if (const std::vector<NamedTensor> added = model_.new_parameters(); !added.empty())
+        require_no_drift(call, added, "After adding parameters, call ddpnode::broadcast(job, model)");
+      model_.note_synchronised();
       if (anew) make_buckets(call);
       is_first_ = false;
     }
-    if (expected_samples > 0) guess_ = expected_samples;
-    if (context_.world.size() == 1) guess_ = static_cast<double>(std::max<std::int64_t>(reducing_.samples(), 1));
-    factor_ = reducing_.factor(guess_, context_.world.size());
+    if (expected_samples > 0) estimate_ = expected_samples;
+    if (context_.world.size() == 1) estimate_ = static_cast<double>(std::max<std::int64_t>(reducing_.samples(), 1));
+    factor_ = reducing_.factor(estimate_, context_.world.size());
     span_.emplace("ddp", "backward");
   }
 
   /// A power of two changes no rounding, so a resumed run gets the same bits, though it has seen other totals.
-  void learn_total(std::int64_t samples) {
-    if (samples > 0) guess_ = static_cast<double>(std::bit_floor(static_cast<std::uint64_t>(samples)));
+  void update_estimate(std::int64_t samples) {
+    if (samples > 0) estimate_ = static_cast<double>(std::bit_floor(static_cast<std::uint64_t>(samples)));
   }
 
   /// A rank that has failed still completes all sums. So the others' GPUs do not hang, and training can go on.
@@ -392,51 +321,55 @@ class Reducer {
     const at::NoGradGuard no_grad;
     span_.reset();
     phase_ = Phase::idle;
-    std::vector<bool> used = std::exchange(used_, std::vector<bool>(used_.size()));
+    StepMessage message{.failure = failure, .used = model_.take_used()};
     auto carried = std::exchange(carried_, {});
     const MpiCall call(context_, step_name());
-    if (const auto stuck = torch_failure_of([&] { buckets_->submit_the_rest(used, factor_); })) {
-      context_.give_up(concat(context_.topology.name_of(context_.world.rank()), ": ", call.name(),
-                              " failed: ", failure.value_or(*stuck)));
+    if (const auto stuck = torch_failure_of([&] { buckets_->submit_the_rest(message.used, factor_); })) {
+      context_.give_up(
+          concat(call.topology().name_of(call.rank()), ": ", call.name(), " failed: ", failure.value_or(*stuck)));
     }
-    StepMessage own{
-        .signature = call.name() + (sharded_ ? sharded_->signature() : ""), .failure = failure, .piggyback = piggyback};
-    if (buffer_bytes() != agreed_buffer_bytes_)
-      own.signature += concat(", with buffers now of ", buffer_bytes(), " bytes");
-    reducing_.enter_into(own.control, context_.world.rank());
-    if (!sharded_ || sharded_->needs_whole_gradients()) own.control.votes[whole_gradients] = 0;
     const Timed blocked(timer, TimeUse::blocked);
-    std::optional<Span> span(std::in_place, "ddp", "wait for other ranks");
-    std::ranges::copy(take_followers(), std::back_inserter(used));
-    auto [all, objection] = exchange_message(call, own, used, buckets_->transport());
-    span.emplace("ddp", "wait for gradients");
-    const bool whole = all.votes[whole_gradients] != abstention;
-    if (is_out_of_step()) buckets_->abandon();
-    if (!objection) objection = SampleWeights::objection(all, call);
-    buckets_->finish(call, used, SampleWeights::correction(all, guess_, context_.world.size()), whole);
-    if (sharded_) sharded_->note_reduction(whole);
-    if (objection) throw CollectiveError(*objection);
+    finish_sums(call, message, piggyback);
 
-    reduced_samples = SampleWeights::total(all);
-    learn_total(reduced_samples);
-    agreed_buffer_bytes_ = buffer_bytes();
-    if (context_.world.size() > 1 && model_.broadcasts_buffers()) broadcast(call, model_.buffers());
-    if (carried.contains(number_)) carried.at(number_).put_back(used);
-    reduced_ = c10::fmap(parameters_, mark_of);
+    agreed_buffer_bytes_ = model_.buffer_bytes();
+    if (carried.contains(number_)) carried.at(number_).put_back(message.used);
+    reduced_ = c10::fmap(parameters_, gradient_version);
     for (Reducer* other : context_.reducers) other->carried_.erase(number_);  // out of date
     if (drift_watch_) drift_watch_->note_reduction();
     ++step;
-    span.reset();
     for (Reducer* other : context_.reducers) {
-      if (used[parameters_.size() + other->number_]) other->follow(reducing_, carried);
+      if (message.used[parameters_.size() + other->number_]) other->follow(reducing_, carried);
     }
+  }
+
+  /// Exchanges the step's message, waits for the sums, and broadcasts the buffers. Throws the same error on all ranks.
+  void finish_sums(const MpiCall& call, StepMessage& message, Piggyback* piggyback) {
+    std::optional<Span> span(std::in_place, "ddp", "wait for other ranks");
+    ControlMessage& control = message.control;
+    message.signature = call.name() + (sharded_ ? sharded_->signature() : "");
+    if (const std::size_t bytes = model_.buffer_bytes(); bytes != agreed_buffer_bytes_)
+      message.signature += concat(", with buffers now of ", bytes, " bytes");
+    reducing_.write_to(control, call.rank());
+    if (!sharded_ || sharded_->needs_whole_gradients()) control.votes[whole_gradients] = 0;
+    std::ranges::copy(take_followers(), std::back_inserter(message.used));
+    auto error = message.exchange(call, piggyback, buckets_->transport());
+
+    span.emplace("ddp", "wait for gradients");
+    const bool whole = control.votes[whole_gradients] != no_value;
+    if (is_out_of_step()) buckets_->abandon();
+    if (!error) error = SampleWeights::mismatch(control, call);
+    buckets_->finish(call, message.used, SampleWeights::correction(control, estimate_, call.size()), whole);
+    if (sharded_) sharded_->note_reduction(whole);
+    if (error) throw CollectiveError(*error);
+    reduced_samples = SampleWeights::total(control);
+    update_estimate(reduced_samples);
+    if (call.size() > 1 && model_.broadcasts_buffers()) broadcast(call, model_.buffers());
   }
 
   Context& context_;
   BucketOptions options_;
   WrappedModel model_;
   const std::vector<NamedTensor>& parameters_ = model_.parameters();
-  std::size_t compared_ = 0;  // the first so many of those have had the same values on all ranks
   std::size_t agreed_buffer_bytes_ = 0;
   c10::Device device_ = c10::kCPU;
   std::size_t number_ = 0;  // among the job's models
@@ -448,16 +381,15 @@ class Reducer {
   std::shared_ptr<DriftWatch> drift_watch_;
 
   Phase phase_ = Phase::idle;
-  std::vector<bool> used_;           // since the last reduction
-  SampleWeights weights_;            // the same
+  SampleWeights weights_;            // since the last reduction
   std::set<std::size_t> followers_;  // the same, by their numbers
   Reducer* leader_ = nullptr;
-  SampleWeights reducing_;
-  std::vector<GradientMark> reduced_;                // as the last reduction left them
+  SampleWeights reducing_;                           // those of the reduction under way
+  std::vector<GradientVersion> reduced_;             // as the last reduction left them
   std::map<std::size_t, CarriedGradients> carried_;  // by the models' numbers
-  double guess_ = 1;                                 // at the samples of all ranks
+  double estimate_ = 1;                              // of the samples of all ranks
   double factor_ = 1;
-  std::weak_ptr<void> callback_;
+  std::weak_ptr<void> callback_;  // expires when autograd drops the callback that ends a hooked reduction
   std::optional<Span> span_;
 };
 

@@ -1,6 +1,6 @@
 // Weighting gradients by sample counts. A rank accumulates in units of its first batch, which keeps the numbers near
-// their usual size. Buckets leave before the ranks know each other's counts, so they are divided by a guess at the
-// total that all ranks share, and the sums are corrected if it was wrong.
+// their usual size. Buckets are sent before the ranks know each other's counts, so all divide them by the same estimate
+// of the total, and correct the sums if it was wrong.
 #pragma once
 
 #include <ddpnode/detail/reducer/watched_tensor.hpp>
@@ -28,33 +28,31 @@ class SampleWeights {
   }
 
   /// For this rank's gradients, on their way into the sum. Ranks that give no count weigh the same.
-  [[nodiscard]] double factor(double guess, int ranks) const {
-    return counted_ ? static_cast<double>(unit_) / guess : 1.0 / ranks;
+  [[nodiscard]] double factor(double estimate, int ranks) const {
+    return counted_ ? static_cast<double>(unit_) / estimate : 1.0 / ranks;
   }
 
-  /// It takes the counts, and the last two votes.
-  void enter_into(ControlMessage& control, int rank) const {
+  /// It uses the message's counts, and the last two of its minima.
+  void write_to(ControlMessage& control, int rank) const {
     control.counts = {samples_, counted_ ? 0 : 1};
-    control.votes[with_count] = samples_ > 0 ? rank : abstention;
-    control.votes[without_count] = counted_ ? abstention : rank;
+    control.votes[with_count] = samples_ > 0 ? rank : no_value;
+    control.votes[without_count] = counted_ ? no_value : rank;
   }
 
   /// From all ranks' messages: their samples, or 0 if they are not counted.
   static std::int64_t total(const ControlMessage& all) { return all.counts[0]; }
 
   /// What turns the sums into the mean.
-  static double correction(const ControlMessage& all, double guess, int ranks) {
-    const auto [samples, plain_ranks] = all.counts;
-    if (samples > 0) return guess / static_cast<double>(samples);
-    return plain_ranks > 0 ? ranks / static_cast<double>(plain_ranks) : 1;
+  static double correction(const ControlMessage& all, double estimate, int ranks) {
+    const auto [samples, ranks_without_count] = all.counts;
+    if (samples > 0) return estimate / static_cast<double>(samples);
+    return ranks_without_count > 0 ? ranks / static_cast<double>(ranks_without_count) : 1;
   }
 
-  /// Beside a rank that gives no count, the others may only give 0.
-  static std::optional<std::string> objection(const ControlMessage& all, const MpiCall& call) {
-    if (all.votes[with_count] == abstention || all.votes[without_count] == abstention) return std::nullopt;
-    const auto name = [&](std::size_t vote) {
-      return call.context().topology.name_of(static_cast<int>(all.votes[vote]));
-    };
+  /// An error if one rank gives no count while another gives one above 0.
+  static std::optional<std::string> mismatch(const ControlMessage& all, const MpiCall& call) {
+    if (all.votes[with_count] == no_value || all.votes[without_count] == no_value) return std::nullopt;
+    const auto name = [&](std::size_t at) { return call.topology().name_of(static_cast<int>(all.votes[at])); };
     return concat("ranks disagree in ", call.name(), ": ", name(with_count), " gives a sample count, but ",
                   name(without_count), " does not");
   }
@@ -69,14 +67,15 @@ class SampleWeights {
 };
 
 /// Reduced gradients that the program has not zeroed, when a rank begins to accumulate batches with counts. Its sum is
-/// later divided by so many batches, which would shrink these too. So they are first added once for each further batch.
+/// later divided by the number of batches, which would shrink these too. So they are added again for each further
+/// batch.
 class CarriedGradients {
  public:
-  /// `reduced` has the gradients' marks from the end of the last reduction.
-  CarriedGradients(const std::vector<NamedTensor>& parameters, const std::vector<GradientMark>& reduced) {
+  /// `reduced` has the gradients' versions from the end of the last reduction.
+  CarriedGradients(const std::vector<NamedTensor>& parameters, const std::vector<GradientVersion>& reduced) {
     for (std::size_t index = 0; index < reduced.size(); ++index) {
       const at::Tensor& gradient = parameters[index].tensor.grad();
-      if (gradient.defined() && mark_of(parameters[index]) == reduced[index])
+      if (gradient.defined() && gradient_version(parameters[index]) == reduced[index])
         copies_.push_back({index, parameters[index].tensor, gradient.clone()});
     }
   }

@@ -1,17 +1,32 @@
-// A reducer's side of a sharded optimiser. A rank needs only its share of the gradients, and the rest of .grad() is
-// then meaningless. A loop that changes gradients itself, or adds to reduced ones, would go wrong in silence. So the
-// first step gets them whole and shows what the loop does, and from then on the tensors' version counters are watched.
+// The reducer's side of a sharded optimiser. A rank needs only its share of the gradients, and the rest of .grad() is
+// then meaningless. A loop that modifies gradients itself, or adds to reduced ones, would silently get wrong results.
+// So the first step gets whole gradients, and shows whether the loop does that. If not, later steps get only shares,
+// and the tensors' version counters turn any modification into an error.
 #pragma once
 
+#include <ddpnode/detail/optim/tied.hpp>
 #include <ddpnode/detail/reducer/gradient_buckets.hpp>
 #include <set>
 
 namespace ddpnode::detail {
 
+inline void require_shardable(torch::optim::Optimizer& optimizer, const std::vector<NamedTensor>& of_model) {
+  if (dynamic_cast<Shardable*>(&optimizer) == nullptr) {
+    fail("only ddpnode::FusedAdamW, FusedAdam and FusedSGD can be sharded, not ",
+         c10::demangle(typeid(optimizer).name()));
+  }
+  for (const NamedTensor& parameter : of_model) {
+    if (parameter.tensor.is_complex()) fail(parameter.name, " is complex, which cannot be sharded");
+  }
+  require_parameters_among(tensors_of(of_model), parameters_of(optimizer));
+  if (!aliases_in(optimizer).empty())
+    fail("parameters that are tied by set_data() cannot be sharded: register one tensor under both names");
+}
+
 class ShardedSteps final : public ShardHost {
  public:
-  /// `timer`, `parameters` and `buckets` are the reducer's, which may replace the last. A `known_loop` is the
-  /// Trainer's.
+  /// `timer`, `parameters` and `buckets` belong to the reducer, which owns this and may replace the buckets. A
+  /// `known_loop`, such as the Trainer's, never modifies gradients, so even its first step gets only shares.
   ShardedSteps(Context& context, StepTimer& timer, const std::vector<NamedTensor>& parameters,
                const std::unique_ptr<GradientBuckets>& buckets, const torch::optim::Optimizer& optimizer,
                bool known_loop)
@@ -23,7 +38,7 @@ class ShardedSteps final : public ShardHost {
     for (const at::Tensor& parameter : parameters_of(optimizer)) optimised_.insert(parameter.unsafeGetTensorImpl());
   }
 
-  /// Whether this rank asks the next reduction for all gradients. Another optimiser would need them, for one.
+  /// Whether this rank asks the next reduction for all gradients. A parameter of another optimiser needs that too.
   [[nodiscard]] bool needs_whole_gradients() const {
     return loop_ != Loop::plain || std::ranges::any_of(parameters_, [&](const NamedTensor& parameter) {
              return parameter.tensor.requires_grad() && !optimised_.contains(parameter.tensor.unsafeGetTensorImpl());
@@ -46,33 +61,47 @@ class ShardedSteps final : public ShardHost {
              ", of which this rank has only a share. With a ",
              "sharded optimiser, call zero_grad() after each reduction, and accumulate under no_sync()");
       }
-      meddled_ = true;
+      saw_modification_ = true;
     }
     partial_ = false;
   }
 
   void note_reduction(bool whole) {
     partial_ = !whole;
-    has_met_ = true;
+    has_reduced_ = true;
     remember_gradients();
   }
 
-  /// For a change of the gradients that minds the shares.
-  void change_gradients(const std::function<void()>& change) {
-    look_for_changes();
-    change();
-    remember_gradients();
+  /// Throws if the program has modified partial gradients since remember_gradients(). Code that respects the shares,
+  /// such as clipping, calls this before its own modification, and remember_gradients() after it.
+  void check_gradients() {
+    for (std::size_t index = 0; seen_is_current_ && index < seen_.size(); ++index) {
+      const at::Tensor& gradient = parameters_[index].tensor.grad();
+      if (!gradient.defined() || gradient_version(parameters_[index]) == seen_[index]) continue;
+      if (partial_) {
+        fail("the gradient of ", parameters_[index].name,
+             " was changed, or taken with data() or detach(), but this rank has only a share of it. With a ",
+             "sharded optimiser, clip with ddp.clip_grad_norm(), or else change gradients from the first step on");
+      }
+      saw_modification_ = true;
+    }
+  }
+
+  void remember_gradients() {
+    seen_ = c10::fmap(parameters_, gradient_version);
+    seen_is_current_ = true;
   }
 
   [[nodiscard]] Context& context() const override { return context_; }
 
   std::shared_ptr<const Shares> prepare_update(const MpiCall& call) override {
-    if (!std::exchange(has_met_, false)) call.agree();  // the others may be in a backward that this rank has skipped
+    if (!std::exchange(has_reduced_, false))
+      call.agree();  // the others may be in a backward that this rank has skipped
     if (buckets_->transport() == nullptr) fail("the last backward failed, so a sharded optimiser cannot step");
-    look_for_changes();
+    check_gradients();
     if (loop_ == Loop::unknown && seen_is_current_) {
-      loop_ = meddled_ ? Loop::meddling : Loop::plain;
-      if (meddled_) {
+      loop_ = saw_modification_ ? Loop::modifies_gradients : Loop::plain;
+      if (saw_modification_) {
         warn_once_per_job(
             context_,
             "this loop changes reduced gradients, so all ranks get them whole, which is half as much traffic "
@@ -93,25 +122,7 @@ class ShardedSteps final : public ShardHost {
   }
 
  private:
-  enum class Loop : std::uint8_t { unknown, plain, meddling };
-
-  void remember_gradients() {
-    seen_ = c10::fmap(parameters_, mark_of);
-    seen_is_current_ = true;
-  }
-
-  void look_for_changes() {
-    for (std::size_t index = 0; seen_is_current_ && index < seen_.size(); ++index) {
-      const at::Tensor& gradient = parameters_[index].tensor.grad();
-      if (!gradient.defined() || mark_of(parameters_[index]) == seen_[index]) continue;
-      if (partial_) {
-        fail("the gradient of ", parameters_[index].name,
-             " was changed, or taken with data() or detach(), but this rank has only a share of it. With a ",
-             "sharded optimiser, clip with ddp.clip_grad_norm(), or else change gradients from the first step on");
-      }
-      meddled_ = true;
-    }
-  }
+  enum class Loop : std::uint8_t { unknown, plain, modifies_gradients };
 
   Context& context_;
   StepTimer& timer_;
@@ -119,10 +130,10 @@ class ShardedSteps final : public ShardHost {
   const std::unique_ptr<GradientBuckets>& buckets_;
   std::set<const void*> optimised_;
   Loop loop_;
-  bool meddled_ = false;
+  bool saw_modification_ = false;
   bool partial_ = false;
-  bool has_met_ = false;  // in a reduction, since the last update
-  std::vector<GradientMark> seen_;
+  bool has_reduced_ = false;  // since the last update
+  std::vector<GradientVersion> seen_;
   bool seen_is_current_ = false;  // no backward has begun since
   std::int64_t updates_ = 0;
 };

@@ -6,15 +6,15 @@
 namespace ddpnode::detail {
 
 /// Differs from an earlier one if the gradient was replaced or written to.
-struct GradientMark {
+struct GradientVersion {
   const void* tensor = nullptr;
   std::int64_t version = 0;
-  bool operator==(const GradientMark&) const = default;
+  bool operator==(const GradientVersion&) const = default;
 };
 
-inline GradientMark mark_of(const NamedTensor& parameter) {
+inline GradientVersion gradient_version(const NamedTensor& parameter) {
   const at::Tensor& gradient = parameter.tensor.grad();
-  return gradient.defined() ? GradientMark{gradient.unsafeGetTensorImpl(), gradient._version()} : GradientMark();
+  return gradient.defined() ? GradientVersion{gradient.unsafeGetTensorImpl(), gradient._version()} : GradientVersion();
 }
 
 /// A tensor whose version counter also notices data() and detach(). LibTorch's clip_grad_norm_ changes gradients

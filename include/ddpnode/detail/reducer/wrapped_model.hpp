@@ -1,6 +1,7 @@
 // The tensors of a model under DDP, followed as the program loads, adds and replaces them.
 #pragma once
 
+#include <ddpnode/detail/optim/sharding.hpp>
 #include <ddpnode/detail/reducer/gradient_hook.hpp>
 #include <ddpnode/detail/transport/drift.hpp>
 #include <ddpnode/detail/transport/script_mirror.hpp>
@@ -24,14 +25,47 @@ class WrappedModel {
   /// False for a module that the program holds without a shared_ptr.
   [[nodiscard]] bool is_kept_alive() const { return module_.use_count() > 0; }
 
-  // As look() has last found them.
+  // As refresh() has last found them.
   [[nodiscard]] const std::vector<NamedTensor>& parameters() const { return parameters_; }
   [[nodiscard]] bool still_has(std::size_t index) const { return present_[index]; }
   [[nodiscard]] const std::vector<at::Tensor>& buffers() const { return buffers_; }
   [[nodiscard]] c10::Device device() const { return parameters_.empty() ? c10::kCPU : parameters_[0].tensor.device(); }
 
+  /// How much each reduction broadcasts.
+  [[nodiscard]] std::size_t buffer_bytes() const {
+    std::size_t bytes = 0;
+    for (const at::Tensor& buffer : buffers_) bytes += buffer.nbytes();
+    return broadcasts_buffers_ ? bytes : 0;
+  }
+
+  /// A parameter is new until the ranks are known to have the same values in it.
+  [[nodiscard]] bool is_new(std::size_t index) const { return index >= synchronised_; }
+  [[nodiscard]] std::vector<NamedTensor> new_parameters() const {
+    return {parameters_.begin() + static_cast<std::ptrdiff_t>(synchronised_), parameters_.end()};
+  }
+  void note_synchronised() { synchronised_ = parameters_.size(); }
+
+  /// Which parameters backward has reached since the last take_used().
+  void note_used(std::size_t index) { used_[index] = true; }
+  std::vector<bool> take_used() { return std::exchange(used_, std::vector<bool>(used_.size())); }
+
+  /// The parameters' gradients, or only this rank's runs of them if there are `shares`.
+  [[nodiscard]] std::vector<at::Tensor> gradients(const Shares* shares = nullptr) const {
+    std::vector<at::Tensor> all;
+    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+      const at::Tensor& gradient = parameters_[index].tensor.grad();
+      if (!gradient.defined() || !present_[index]) continue;
+      if (shares == nullptr) all.push_back(gradient);
+      const Runs* const runs = runs_of(parameters_[index].tensor, shares);
+      for (const Run& run : runs != nullptr ? *runs : Runs()) all.push_back(view_of(gradient, run));
+    }
+    return all;
+  }
+
   /// Hooks the parameters that are new or were loaded. Throws if one has changed its dtype or device.
-  void look() {
+  /// A step needs it twice. Before forward, since a plain loss.backward() may reach only parameters that are new. And
+  /// before the reduction, since forward may itself add parameters or replace buffers.
+  void refresh() {
     std::vector<const void*> found;
     buffers_.clear();
     walk(*module_, found);
@@ -39,7 +73,7 @@ class WrappedModel {
       if (present_[index]) hooks_[index].renew();
     }
     if (found == found_) return;
-    take_in(distinct(module_->named_parameters()));
+    add_new_parameters(distinct(module_->named_parameters()));
     note_ddp_buffers(context_, distinct(module_->named_buffers()), broadcasts_buffers_);
     found_ = std::move(found);
   }
@@ -57,7 +91,7 @@ class WrappedModel {
     for (const auto& child : module.children()) walk(*child, found);
   }
 
-  void take_in(const std::vector<NamedTensor>& now) {
+  void add_new_parameters(const std::vector<NamedTensor>& now) {
     std::map<const void*, std::size_t> indices;
     for (const NamedTensor& known : parameters_) indices.emplace(known.tensor.unsafeGetTensorImpl(), indices.size());
     present_.assign(parameters_.size(), false);
@@ -73,6 +107,7 @@ class WrappedModel {
       hooks_.emplace_back(parameter, std::bind_front(notify_, parameters_.size()));
       parameters_.push_back(parameter);
       present_.push_back(true);
+      used_.push_back(parameter.tensor.grad().defined());  // backward may have reached it before it had a hook
     }
   }
 
@@ -83,6 +118,8 @@ class WrappedModel {
   std::vector<const void*> found_;  // the addresses of the registered tensors
   std::vector<NamedTensor> parameters_;
   std::vector<bool> present_;
+  std::vector<bool> used_;
+  std::size_t synchronised_ = 0;  // how many of the parameters, from the first on
   std::deque<GradientHook> hooks_;
   std::vector<at::Tensor> buffers_;
 };

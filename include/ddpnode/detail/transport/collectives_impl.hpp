@@ -3,8 +3,8 @@
 
 #include <ddpnode/collectives.hpp>
 #include <ddpnode/detail/report/trace.hpp>
+#include <ddpnode/detail/transport/host_collectives.hpp>
 #include <ddpnode/detail/transport/module_state.hpp>
-#include <ddpnode/detail/transport/transfer.hpp>
 
 namespace ddpnode {
 namespace detail {
@@ -13,7 +13,7 @@ namespace detail {
 inline void begin_collective(const MpiCall& call, const std::string& arguments, std::optional<int> root,
                              const std::function<void()>& prepare) {
   call.agree(call.name() + arguments, torch_failure_of([&] {
-               if (root) static_cast<void>(call.context().topology.place(*root));
+               if (root) static_cast<void>(call.topology().place(*root));
                prepare();
              }));
 }
@@ -24,12 +24,11 @@ inline std::vector<at::Tensor> gather_tensors(const Job& job, const at::Tensor& 
                                               CallSite site) {
   const MpiCall call(job.context(), root ? "gather" : "all_gather", site);
   const Span span("collective", call.name());
-  const Comm& world = call.context().world;
   std::string kind = describe(tensor);
   if (tensor.defined() && tensor.dim() > 0) kind = "rows of " + describe(tensor.scalar_type(), tensor.sizes().slice(1));
   at::Tensor host;
   begin_collective(call, " of " + kind + destination_text(root), root, [&] { host = on_host(tensor); });
-  const auto rows = gather_bytes(call, world, encode_value(host.dim() > 0 ? host.size(0) : std::int64_t{1}));
+  const auto rows = call.all_gather(encode_value(host.dim() > 0 ? host.size(0) : std::int64_t{1}));
   std::vector<std::size_t> sizes;
   std::vector<at::Tensor> parts;
   begin_collective(call, "", root, [&] {
@@ -37,7 +36,7 @@ inline std::vector<at::Tensor> gather_tensors(const Job& job, const at::Tensor& 
       std::vector<std::int64_t> shape = host.sizes().vec();
       if (!shape.empty()) shape.front() = decode_value<std::int64_t>(count);
       sizes.push_back(static_cast<std::size_t>(c10::multiply_integers(shape) * host.element_size()));
-      if (root.value_or(world.rank()) == world.rank()) parts.push_back(torch::empty(shape, host.options()));
+      if (root.value_or(call.rank()) == call.rank()) parts.push_back(torch::empty(shape, host.options()));
     }
   });
   gather_host(call, host, sizes, parts, root.value_or(all_ranks));
@@ -51,7 +50,7 @@ DDPNODE_INLINE std::vector<std::string> gather_encoded(const Job& job, const std
   const MpiCall call(job.context(), root ? "gather_object" : "all_gather_object", site);
   std::string bytes;
   begin_collective(call, " of " + c10::demangle(type.name()) + destination_text(root), root, [&] { bytes = encode(); });
-  return gather_bytes(call, call.context().world, std::move(bytes), root.value_or(all_ranks));
+  return call.group().gather(std::move(bytes), root.value_or(all_ranks));
 }
 
 }  // namespace detail
@@ -60,7 +59,7 @@ DDPNODE_INLINE void broadcast(const Job& job, torch::Tensor& tensor, int root, d
   using namespace detail;
   const MpiCall call(job.context(), "broadcast", site);
   const Span span("collective", call.name());
-  const bool is_root = job.topology().rank() == root;
+  const bool is_root = call.rank() == root;
   using Form = std::pair<at::ScalarType, std::vector<std::int64_t>>;
   std::string own;
   begin_collective(call, concat(" from rank ", root), root, [&] {
@@ -68,7 +67,7 @@ DDPNODE_INLINE void broadcast(const Job& job, torch::Tensor& tensor, int root, d
     require_dense(tensor);
     own = encode_value(Form{tensor.scalar_type(), tensor.sizes().vec()});
   });
-  const Form form = decode_value<Form>(broadcast_bytes(call, job.context().world, own, root));
+  const Form form = decode_value<Form>(call.broadcast(own, root));
   at::Tensor host;
   begin_collective(call, " of " + (tensor.defined() ? describe(tensor) : describe(form.first, form.second)), root, [&] {
     if (tensor.defined() && !is_root) require_writable(tensor);
@@ -105,7 +104,7 @@ DDPNODE_INLINE void all_reduce(const Job& job, const torch::Tensor& tensor, Redu
     }
     host = on_host(tensor);
   });
-  reduce_host(call, host, how, op == ReduceOp::mean ? job.topology().size() : 1);
+  reduce_host(call, host, how, op == ReduceOp::mean ? call.size() : 1);
   write_back(tensor, host);
 }
 

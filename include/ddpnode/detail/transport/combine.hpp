@@ -24,7 +24,7 @@ enum class Collective : std::uint8_t {
 };
 
 /// A run of numbers to reduce.
-struct Numbers {
+struct Elements {
   char* data = nullptr;
   std::size_t count = 0;
   c10::ScalarType type = c10::kFloat;
@@ -32,11 +32,11 @@ struct Numbers {
   [[nodiscard]] std::size_t bytes() const { return count * c10::elementSize(type); }
 
   /// Of `parts` nearly equal parts, those from `begin` up to `end`.
-  [[nodiscard]] Numbers span(std::size_t begin, std::size_t end, std::size_t parts) const {
+  [[nodiscard]] Elements span(std::size_t begin, std::size_t end, std::size_t parts) const {
     const std::size_t first = count * begin / parts;
     return {data + first * c10::elementSize(type), count * end / parts - first, type};
   }
-  [[nodiscard]] Numbers part(std::size_t index, std::size_t parts) const { return span(index, index + 1, parts); }
+  [[nodiscard]] Elements part(std::size_t index, std::size_t parts) const { return span(index, index + 1, parts); }
 };
 
 /// LibTorch 1.13 has no such type, so it is known by its name.
@@ -122,7 +122,7 @@ inline void combine(std::span<char* const> sources, std::span<char* const> targe
 }
 
 template <class From, class To>
-void convert_as(const Numbers& from, const Numbers& to) {
+void convert_as(const Elements& from, const Elements& to) {
   in_blocks(from.count, [&](std::size_t first, auto length) {
     std::array<float, block_length> values;
     const From* const in = reinterpret_cast<const From*>(from.data) + first;
@@ -133,7 +133,7 @@ void convert_as(const Numbers& from, const Numbers& to) {
 }
 
 /// Between bfloat16 and float or double, in either direction.
-inline void convert(const Numbers& from, const Numbers& to) {
+inline void convert(const Elements& from, const Elements& to) {
   if (from.type == c10::kFloat) return convert_as<float, c10::BFloat16>(from, to);
   if (from.type == c10::kDouble) return convert_as<double, c10::BFloat16>(from, to);
   if (to.type == c10::kFloat) return convert_as<c10::BFloat16, float>(from, to);

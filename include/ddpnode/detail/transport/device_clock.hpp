@@ -38,8 +38,8 @@ inline DeviceClock clock_of(c10::Device device) {
   return [device] { return mark_on(current_stream(device)); };
 }
 
-/// A GPU's laps are those between events on its stream. So a wait of the host counts only if it leaves the GPU idle,
-/// and the GPU's wait for a sum counts although the host does not wait. An older LibTorch cannot time events.
+/// On a GPU, a lap is the time between two events on its stream. So a wait of the host counts only if it leaves the GPU
+/// idle, and the GPU's wait for a sum counts although the host does not wait. An older LibTorch cannot time events.
 inline Stopwatch stopwatch_of([[maybe_unused]] c10::Device device) {
 #if DDPNODE_TORCH_IS_AT_LEAST(2, 5)
   if (device.is_cuda()) {

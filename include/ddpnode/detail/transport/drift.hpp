@@ -13,23 +13,23 @@ inline at::Tensor stored_elements(const at::Tensor& tensor) {
   return on_host(tensor);
 }
 
-/// The same for a small tensor. Of a large one, it takes runs that are spread evenly, and others for each `turn`.
-inline at::Tensor sampled_elements(const at::Tensor& tensor, std::int64_t turn) {
+/// The same for a small tensor. Of a large one, it takes evenly spread runs, whose places depend on `seed`.
+inline at::Tensor sampled_elements(const at::Tensor& tensor, std::int64_t seed) {
   constexpr std::int64_t runs = 32;
   constexpr std::int64_t run = 32;
   if (tensor.numel() <= runs * run) return stored_elements(tensor);
   const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor.variable_data() : on_host(tensor);
   const std::int64_t stride = dense.numel() / runs;
-  const auto shift = static_cast<std::int64_t>(text_hash(concat(turn)) % static_cast<std::uint64_t>(stride - run + 1));
+  const auto shift = static_cast<std::int64_t>(text_hash(concat(seed)) % static_cast<std::uint64_t>(stride - run + 1));
   return dense.as_strided({runs, run}, {stride, 1}, dense.storage_offset() + shift).contiguous().cpu();
 }
 
-/// Of what one of those two gives.
+/// The hash of what stored_elements() or sampled_elements() gives.
 inline std::uint64_t digest_of(const at::Tensor& elements) {
   return hash_bytes({static_cast<const char*>(elements.data_ptr()), elements.nbytes()});
 }
 
-/// By the name that a message gives each thing.
+/// Hashes, each under the name that an error would show.
 using Digests = std::vector<std::pair<std::string, std::uint64_t>>;
 
 /// agree(), in the same message as a comparison. Gives nothing if all ranks have the same digests, and else the names
@@ -42,12 +42,12 @@ inline std::optional<std::vector<std::string>> find_drift(const MpiCall& call, c
   const auto total = static_cast<std::int64_t>(hash_bytes(values) >> 1U);
   ControlMessage own;
   own.votes[0] = total;
-  own.votes[1] = -total;
+  own.votes[1] = -total;  // its minimum gives the maximum
   const ControlMessage all = agree_and_combine(call, signature, own, failure);
   if (all.votes[0] == -all.votes[1]) return std::nullopt;
 
-  const auto firsts = decode_value<Digests>(broadcast_bytes(call, call.context().world, encode_value(digests), 0));
-  std::map<std::string, std::uint64_t> unmatched(firsts.begin(), firsts.end());
+  const auto of_rank_0 = decode_value<Digests>(call.broadcast(encode_value(digests)));
+  std::map<std::string, std::uint64_t> unmatched(of_rank_0.begin(), of_rank_0.end());
   std::vector<std::string> names;
   for (const auto& [name, digest] : digests) {
     const auto first = unmatched.extract(name);
@@ -59,18 +59,17 @@ inline std::optional<std::vector<std::string>> find_drift(const MpiCall& call, c
 
 /// Throws on all ranks if any has `names` from find_drift(). Collective.
 inline void refuse_drift(const MpiCall& call, const std::vector<std::string>& names, std::string_view advice) {
-  Context& context = call.context();
-  const std::vector<std::string> all = gather_bytes(call, context.world, join_some(names, 3));
+  const std::vector<std::string> all = call.all_gather(join_some(names, 3));
   std::vector<std::string> ranks;
   std::string what;
-  for (int rank = 0; rank < context.world.size(); ++rank) {
+  for (int rank = 0; rank < call.size(); ++rank) {
     const std::string& own = all[static_cast<std::size_t>(rank)];
     if (what.empty()) what = own;
-    if (!own.empty() && own == what) ranks.push_back(context.topology.name_of(rank));
+    if (!own.empty() && own == what) ranks.push_back(call.topology().name_of(rank));
   }
   if (ranks.empty()) return;
-  context.has_named_drift = true;
-  throw CollectiveError(concat(call.name(), " found that the ranks have drifted apart: ", context.topology.name_of(0),
+  call.context().has_named_drift = true;
+  throw CollectiveError(concat(call.name(), " found that the ranks have drifted apart: ", call.topology().name_of(0),
                                " differs from ", join_some(ranks, 4), " in ", what, ". ", advice));
 }
 
@@ -81,7 +80,7 @@ inline constexpr std::string_view advice_on_drift =
 /// Throws on all ranks unless they have the same bits in these tensors. Collective.
 inline void require_no_drift(const MpiCall& call, const std::vector<NamedTensor>& tensors,
                              std::string_view advice = advice_on_drift) {
-  if (call.context().world.size() == 1) return;
+  if (call.size() == 1) return;
   Digests digests;
   const auto failure = torch_failure_of([&] {
     for (const auto& [name, tensor] : tensors)

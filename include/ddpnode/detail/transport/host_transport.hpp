@@ -11,13 +11,13 @@
 namespace ddpnode::detail {
 
 /// For CPU tensors. A thread reduces while backward runs, and the caller does what is left while it waits.
-/// Whichever of the two holds `polling_` has the reduction. Below MPI_THREAD_MULTIPLE there is no thread.
+/// Only the one that holds `polling_` may poll the reduction. Below MPI_THREAD_MULTIPLE there is no thread.
 class HostTransport final : public Transport {
  public:
-  HostTransport(const MpiCall& call, const TransportRequest& request)
+  HostTransport(const MpiCall& call, const TransportOptions& options)
       : monitor_(call.context().monitor),
-        compress_(request.compress),
-        reduction_(make_reduction(call, request.bytes, request.sharded)) {
+        compress_(options.compress),
+        reduction_(make_reduction(call, options.bytes, options.sharded)) {
     arena_ = reduction_->arena();
     reduction_->fit_to_link(call);
     if (call.context().threads_may_call_mpi) thread_ = std::thread([this] { serve(); });
@@ -33,17 +33,10 @@ class HostTransport final : public Transport {
     set_mode(Mode::working);
   }
 
-  [[nodiscard]] Runs share_of(const at::Tensor& part) const override {
-    Runs runs;
-    for (const Numbers& numbers : reduction_->share_of(part)) {
-      runs.push_back(
-          {(numbers.data - bytes_of(part).data()) / part.element_size(), static_cast<std::int64_t>(numbers.count)});
-    }
-    return runs;
-  }
+  [[nodiscard]] Runs share_of(const at::Tensor& part) const override { return reduction_->share_of(part); }
 
   void work_until(const MpiCall& call, const std::function<bool()>& done) override {
-    set_mode(Mode::resting);
+    set_mode(Mode::idle);
     const std::scoped_lock lock(polling_);
     if (failure_) call.context().give_up(concat(call.name(), " failed: ", *failure_));
     reduction_->work_until(call, done);
@@ -54,7 +47,7 @@ class HostTransport final : public Transport {
   }
 
  private:
-  enum class Mode : std::uint8_t { resting, working, stopped };
+  enum class Mode : std::uint8_t { idle, working, stopped };
 
   void set_mode(Mode mode) {
     {
@@ -99,23 +92,23 @@ class HostTransport final : public Transport {
   std::optional<std::string> failure_;  // written by the thread, under polling_
   std::mutex mutex_;
   std::condition_variable wake_;
-  Mode mode_ = Mode::resting;
+  Mode mode_ = Mode::idle;
   std::thread thread_;
 };
 
 /// For tensors on a device that no back end serves: they are copied to the host and back.
 class ThroughHostTransport final : public Transport {
  public:
-  ThroughHostTransport(const MpiCall& call, const TransportRequest& request) : host_(call, request) {
-    arena_ = torch::zeros_like(host_.arena(), request.device);
+  ThroughHostTransport(const MpiCall& call, const TransportOptions& options) : host_(call, options) {
+    arena_ = torch::zeros_like(host_.arena(), options.device);
   }
 
   void start(const at::Tensor& part, Collective collective, bool exact) override {
-    pending_.emplace_back(part, twin_of(part).copy_(part));
+    pending_.emplace_back(part, host_part_of(part).copy_(part));
     host_.start(pending_.back().second, collective, exact);
   }
 
-  [[nodiscard]] Runs share_of(const at::Tensor& part) const override { return host_.share_of(twin_of(part)); }
+  [[nodiscard]] Runs share_of(const at::Tensor& part) const override { return host_.share_of(host_part_of(part)); }
   void work_until(const MpiCall& call, const std::function<bool()>& done) override { host_.work_until(call, done); }
 
   void finish(const MpiCall& call) override {
@@ -124,7 +117,7 @@ class ThroughHostTransport final : public Transport {
   }
 
  private:
-  [[nodiscard]] at::Tensor twin_of(const at::Tensor& part) const {
+  [[nodiscard]] at::Tensor host_part_of(const at::Tensor& part) const {
     const auto offset = static_cast<std::size_t>(part.storage_offset() * part.element_size());
     return alias_of(host_.arena(), offset, part.scalar_type(), part.sizes());
   }
@@ -135,20 +128,20 @@ class ThroughHostTransport final : public Transport {
 
 /// The back end's transport, else a default one. Nothing if a rank on its own needs none. Collective.
 inline std::unique_ptr<Transport> connect(const MpiCall& call, const Connect& backend,
-                                          const TransportRequest& request) {
-  if (auto transport = backend ? backend(call, request) : nullptr) return transport;
+                                          const TransportOptions& options) {
+  if (auto transport = backend ? backend(call, options) : nullptr) return transport;
   const Context& context = call.context();
-  if (context.topology.size() == 1) return nullptr;
+  if (call.size() == 1) return nullptr;
   if (!context.threads_may_call_mpi) {
     warn_once_per_job(
         context,
         "MPI was started below MPI_THREAD_MULTIPLE, so gradients are reduced after backward instead of during it");
   }
-  if (request.device.is_cpu()) return std::make_unique<HostTransport>(call, request);
+  if (options.device.is_cpu()) return std::make_unique<HostTransport>(call, options);
   warn_once_per_job(context,
                     "GPU gradients go through host memory, which is slow. Include <ddpnode/nccl.hpp> and pass "
                     "{.backend = ddpnode::nccl()} to DistributedDataParallel");
-  return std::make_unique<ThroughHostTransport>(call, request);
+  return std::make_unique<ThroughHostTransport>(call, options);
 }
 
 }  // namespace ddpnode::detail

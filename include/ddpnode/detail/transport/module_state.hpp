@@ -41,14 +41,12 @@ inline std::vector<at::Tensor> tensors_of(const std::vector<NamedTensor>& named)
 
 /// Throws on all ranks, with the first difference, unless all have the root's `descriptions`. Collective.
 inline void require_same(const MpiCall& call, const std::vector<std::string>& descriptions, int root) {
-  const Context& context = call.context();
-  const auto wanted =
-      decode_value<std::vector<std::string>>(broadcast_bytes(call, context.world, encode_value(descriptions), root));
+  const auto of_root = decode_value<std::vector<std::string>>(call.broadcast(encode_value(descriptions), root));
   call.together([&] {
-    const auto [own, theirs] = std::ranges::mismatch(descriptions, wanted);
-    if (own == descriptions.end() && theirs == wanted.end()) return;
+    const auto [own, theirs] = std::ranges::mismatch(descriptions, of_root);
+    if (own == descriptions.end() && theirs == of_root.end()) return;
     fail("the models differ: this rank has ", own == descriptions.end() ? "nothing more" : *own, " where ",
-         context.topology.name_of(root), " has ", theirs == wanted.end() ? "nothing more" : *theirs);
+         call.topology().name_of(root), " has ", theirs == of_root.end() ? "nothing more" : *theirs);
   });
 }
 

@@ -23,9 +23,9 @@ struct GridLine {
   std::vector<std::size_t> bounds{0};
 
   /// The part that the line's rank number `index` reduces.
-  [[nodiscard]] Numbers share_of(const Numbers& numbers, std::size_t index) const {
-    if (index >= members) return {numbers.data, 0, numbers.type};
-    return numbers.span(bounds[index], bounds[index + 1], bounds.back());
+  [[nodiscard]] Elements share_of(const Elements& elements, std::size_t index) const {
+    if (index >= members) return {elements.data, 0, elements.type};
+    return elements.span(bounds[index], bounds[index + 1], bounds.back());
   }
 };
 
@@ -57,8 +57,8 @@ inline std::vector<GridLine> plan_grid(int size, int rank, int longest = 16,
       line.ranks.push_back(first + index * stride);
       std::size_t& bound = line.bounds.emplace_back(line.bounds.back());
       // Later dimensions divide this member's part among these ranks.
-      for (int heir = line.ranks.back() % (stride * length); heir < members; heir += stride * length) {
-        bound += weights.empty() ? 1 : weights[static_cast<std::size_t>(heir)];
+      for (int owner = line.ranks.back() % (stride * length); owner < members; owner += stride * length) {
+        bound += weights.empty() ? 1 : weights[static_cast<std::size_t>(owner)];
       }
     }
     for (int extra = members; stride == 1 && extra < size; ++extra) {
@@ -72,9 +72,9 @@ inline std::vector<GridLine> plan_grid(int size, int rank, int longest = 16,
 }
 
 /// What is left to the rank with these lines after the first half of a reduction.
-inline Numbers share_in(const std::vector<GridLine>& grid, Numbers numbers) {
-  for (const GridLine& line : grid) numbers = line.share_of(numbers, line.own);
-  return numbers;
+inline Elements share_in(const std::vector<GridLine>& grid, Elements elements) {
+  for (const GridLine& line : grid) elements = line.share_of(elements, line.own);
+  return elements;
 }
 
 /// Reduces one piece at a time, in place. Several of these overlap on one communicator. Not thread-safe.
@@ -85,15 +85,15 @@ class NetworkReduction {
       : comm_(comm.get()), grid_(std::move(grid)), longest_message_(longest_message) {}
 
   /// All ranks give the same piece the same `serial`. With `compress`, floats and doubles travel as bfloat16.
-  void start(const Numbers& numbers, Collective collective, Combination how, bool compress, std::uint64_t serial) {
-    numbers_ = numbers;
+  void start(const Elements& elements, Collective collective, Combination how, bool compress, std::uint64_t serial) {
+    elements_ = elements;
     how_ = how;
     first_tag_ = static_cast<int>(serial % 1024) * 32;  // MPI promises tags up to 32767
-    shares_.assign(1, numbers);
-    if (compress && (numbers.type == c10::kFloat || numbers.type == c10::kDouble)) {
-      compressed_.resize(std::max(compressed_.size(), numbers.count * sizeof(c10::BFloat16)));
-      shares_.front() = {compressed_.data(), numbers.count, c10::kBFloat16};
-      convert(numbers, shares_.front());
+    shares_.assign(1, elements);
+    if (compress && (elements.type == c10::kFloat || elements.type == c10::kDouble)) {
+      compressed_.resize(std::max(compressed_.size(), elements.count * sizeof(c10::BFloat16)));
+      shares_.front() = {compressed_.data(), elements.count, c10::kBFloat16};
+      convert(elements, shares_.front());
     }
     for (const GridLine& line : grid_) shares_.push_back(line.share_of(shares_.back(), line.own));
     round_ = collective == Collective::gather ? grid_.size() : 0;
@@ -110,15 +110,15 @@ class NetworkReduction {
               "MPI_Testall");
     if (complete == 0) return false;
     if (round_ < grid_.size()) {
-      const Numbers& own = shares_[round_ + 1];
+      const Elements& own = shares_[round_ + 1];
       combine(sources_, std::span(&own.data, 1), own.count, own.type, how_);
     }
     running_ = ++round_ < end_round_;
     if (running_) {
       begin_round();
-    } else if (shares_.front().type != numbers_.type) {
+    } else if (shares_.front().type != elements_.type) {
       const bool scattered = end_round_ == grid_.size();
-      convert(scattered ? shares_.back() : shares_.front(), scattered ? share_in(grid_, numbers_) : numbers_);
+      convert(scattered ? shares_.back() : shares_.front(), scattered ? share_in(grid_, elements_) : elements_);
     }
     return true;
   }
@@ -132,39 +132,39 @@ class NetworkReduction {
     tag_ = first_tag_ + 2 * static_cast<int>(dimension) + (reducing ? 0 : 1);
     const GridLine& line = grid_[dimension];
     const std::size_t length = line.ranks.size();
-    const Numbers& own = shares_[dimension + 1];
+    const Elements& own = shares_[dimension + 1];
     incoming_.resize(std::max(incoming_.size(), (length - 1) * own.bytes()));
     sources_.assign(length, own.data);
     requests_.clear();
     for (std::size_t distance = 1; distance < length; ++distance) {  // so that not all begin with the same peer
       const std::size_t peer = (line.own + distance) % length;
-      const Numbers theirs = line.share_of(shares_[dimension], peer);
+      const Elements theirs = line.share_of(shares_[dimension], peer);
       sources_[peer] = incoming_.data() + (distance - 1) * own.bytes();
-      const Numbers arriving = reducing ? Numbers{sources_[peer], own.count, own.type} : theirs;
+      const Elements arriving = reducing ? Elements{sources_[peer], own.count, own.type} : theirs;
       start_message(MPI_Irecv, "MPI_Irecv", arriving, line.ranks[peer]);
       start_message(MPI_Isend, "MPI_Isend", reducing ? theirs : own, line.ranks[peer]);
     }
   }
 
   template <class Start>
-  void start_message(Start start, const char* name, const Numbers& numbers, int rank) {
-    for (std::size_t done = 0; done < numbers.bytes(); done += longest_message_) {
-      const auto bytes = static_cast<int>(std::min(numbers.bytes() - done, longest_message_));
-      check_mpi(start(numbers.data + done, bytes, MPI_BYTE, rank, tag_, comm_, &requests_.emplace_back()), name);
+  void start_message(Start start, const char* name, const Elements& elements, int rank) {
+    for (std::size_t done = 0; done < elements.bytes(); done += longest_message_) {
+      const auto bytes = static_cast<int>(std::min(elements.bytes() - done, longest_message_));
+      check_mpi(start(elements.data + done, bytes, MPI_BYTE, rank, tag_, comm_, &requests_.emplace_back()), name);
     }
   }
 
   MPI_Comm comm_;
   std::vector<GridLine> grid_;
   std::size_t longest_message_;
-  Numbers numbers_;
+  Elements elements_;
   Combination how_ = Combination::sum;
   int first_tag_ = 0;
   int tag_ = 0;
   std::size_t round_ = 0;
   std::size_t end_round_ = 0;
   bool running_ = false;
-  std::vector<Numbers> shares_;  // what this rank answers for: the whole, then less after each dimension
+  std::vector<Elements> shares_;  // what this rank reduces: the whole, then less after each dimension
   std::vector<char> compressed_;
   std::vector<char> incoming_;
   std::vector<char*> sources_;

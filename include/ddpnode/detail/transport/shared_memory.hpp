@@ -32,8 +32,8 @@ inline File open_shared_memory(const std::string& name, int flags) {
 /// One block of `bytes` for each rank of this node, in the order of local ranks. Collective over the job.
 /// Throws CollectiveError if any node cannot give them.
 inline std::vector<Mapping> share_memory(const MpiCall& call, std::size_t bytes) {
-  const Comm& node = call.context().node;
-  const std::string prefix = "/ddpnode-" + broadcast_bytes(call, node, random_token(), 0) + '-';
+  const Call node = call.node();
+  const std::string prefix = "/ddpnode-" + node.broadcast(random_token()) + '-';
   const std::string own_name = concat(prefix, node.rank());
   std::vector<Mapping> blocks;
   File own;

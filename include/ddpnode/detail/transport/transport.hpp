@@ -2,8 +2,8 @@
 #pragma once
 
 #include <ddpnode/detail/transport/device_clock.hpp>
+#include <ddpnode/detail/transport/host_collectives.hpp>
 #include <ddpnode/detail/transport/runs.hpp>
-#include <ddpnode/detail/transport/transfer.hpp>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -38,7 +38,7 @@ class Transport {
   at::Tensor arena_;
 };
 
-struct TransportRequest {
+struct TransportOptions {
   c10::Device device = c10::kCPU;
   std::size_t bytes = 0;
   bool compress = false;  ///< send float and double as bfloat16
@@ -46,6 +46,6 @@ struct TransportRequest {
 };
 
 /// A back end. Collective. Gives nothing for a device that the default transports should serve.
-using Connect = std::function<std::unique_ptr<Transport>(const MpiCall&, const TransportRequest&)>;
+using Connect = std::function<std::unique_ptr<Transport>(const MpiCall&, const TransportOptions&)>;
 
 }  // namespace ddpnode::detail

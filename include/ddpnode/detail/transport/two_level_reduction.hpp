@@ -2,13 +2,15 @@
 // is cut into lanes, and local rank k serves lane k: it combines that part of the node's arenas, reduces the result
 // with lane k of the other nodes, and writes it to all arenas. So one copy per node crosses the network.
 //
-// Halfway, each node holds the result for its share of every piece. That is divided among the node's ranks in the order
-// of the lanes, so where every rank has a lane, it owns just what it has reduced.
+// After the first half of the all-reduce (the reduce-scatter), each node has the result for its share of every piece.
+// For sharding, that share is divided among the node's ranks in the order of the lanes. So if every rank has a lane,
+// each owns exactly the elements that it has reduced.
 #pragma once
 
 #include <atomic>
 #include <cstring>
 #include <ddpnode/detail/transport/network_reduction.hpp>
+#include <ddpnode/detail/transport/runs.hpp>
 #include <ddpnode/detail/transport/shared_memory.hpp>
 #include <ddpnode/detail/transport/tensors.hpp>
 #include <deque>
@@ -63,7 +65,7 @@ class TwoLevelReduction {
   void fit_to_link(const MpiCall& call) {
     constexpr std::int64_t bytes = 4 << 20;
     constexpr double slow_bytes_per_second = 500e6;
-    if (call.context().topology.node_count() == 1 || arena_.numel() < bytes) return;
+    if (call.topology().node_count() == 1 || arena_.numel() < bytes) return;
     const auto microseconds = [&] {
       const auto start = Clock::now();
       post(alias_of(arena_, 0, at::kFloat, {bytes / 4}), Collective::all_reduce, Combination::sum);
@@ -71,8 +73,7 @@ class TwoLevelReduction {
       return static_cast<std::int64_t>(since(start).count() * 1e6);
     };
     const std::int64_t best = std::min({microseconds(), microseconds(), microseconds()});  // the first also connects
-    const double rate =
-        1e6 * bytes / static_cast<double>(reduce_numbers<1>(call, call.context().world, {best}, MPI_MIN)[0]);
+    const double rate = 1e6 * bytes / static_cast<double>(call.group().minimum({best}).front());
     if (rate >= slow_bytes_per_second) return;
     longest_message_ = 60U << 10U;  // within the eager limit of Open MPI's TCP driver
     window_ *= 2;
@@ -89,7 +90,7 @@ class TwoLevelReduction {
     const std::uint64_t segment = header(own_).posted.load(std::memory_order_relaxed) + 1;
     if (own_ < lanes_) {
       const std::scoped_lock lock(waiting_mutex_);
-      for (const Numbers& piece : pieces_of(part, own_)) {
+      for (const Elements& piece : pieces_of(part, own_)) {
         waiting_.push_back({piece, collective, how, compress, segment, false});
       }
       waiting_.back().ends_segment = true;
@@ -98,10 +99,14 @@ class TwoLevelReduction {
   }
 
   /// What this rank owns of such a part, in order.
-  [[nodiscard]] std::vector<Numbers> share_of(const at::Tensor& part) const {
-    std::vector<Numbers> share;
+  [[nodiscard]] Runs share_of(const at::Tensor& part) const {
+    Runs share;
     for (std::size_t lane = 0; lane < lanes_; ++lane) {
-      for (const Numbers& piece : pieces_of(part, lane)) share.push_back(owned_by(own_, piece, lane));
+      for (const Elements& piece : pieces_of(part, lane)) {
+        const Elements own = owned_by(own_, piece, lane);
+        share.push_back(
+            {(own.data - bytes_of(part).data()) / part.element_size(), static_cast<std::int64_t>(own.count)});
+      }
     }
     return share;
   }
@@ -109,12 +114,12 @@ class TwoLevelReduction {
   /// Does what can be done without waiting. True if that was anything.
   bool poll() {
     bool moved = false;
-    for (Journey& journey : travelling_) moved |= journey.reduction.poll();
-    while (!travelling_.empty() && !travelling_.front().reduction.running()) {
-      retire(travelling_.front().piece);
-      spare_.splice(spare_.begin(), travelling_, travelling_.begin());
+    for (InFlight& sent : in_flight_) moved |= sent.reduction.poll();
+    while (!in_flight_.empty() && !in_flight_.front().reduction.running()) {
+      retire(in_flight_.front().piece);
+      spare_.splice(spare_.begin(), in_flight_, in_flight_.begin());
     }
-    while (travelling_.size() < window_) {
+    while (in_flight_.size() < window_) {
       const std::optional<Piece> piece = take_ready_piece();
       if (!piece) break;
       begin(*piece);
@@ -152,7 +157,7 @@ class TwoLevelReduction {
   }
 
  private:
-  /// Counts of segments, at the start of each rank's block.
+  /// A segment is what one post() hands over. These counts of segments are at the start of each rank's block.
   struct Header {
     alignas(cache_line) std::atomic<std::uint64_t> posted;
     alignas(cache_line) std::atomic<std::uint64_t> finished;  // by this rank's lane
@@ -162,14 +167,14 @@ class TwoLevelReduction {
   static constexpr int longest_line = 16;
 
   struct Piece {
-    Numbers numbers;
+    Elements elements;
     Collective collective;
     Combination how;
     bool compress;
     std::uint64_t segment;
     bool ends_segment;
   };
-  struct Journey {
+  struct InFlight {
     Piece piece;
     NetworkReduction reduction;
   };
@@ -177,18 +182,18 @@ class TwoLevelReduction {
   [[nodiscard]] Header& header(std::size_t rank) const { return *reinterpret_cast<Header*>(blocks_[rank].get()); }
   [[nodiscard]] char* start_of(std::size_t rank) const { return blocks_[rank].get() + header_bytes; }
 
-  /// At least one.
-  [[nodiscard]] std::vector<Numbers> pieces_of(const at::Tensor& part, std::size_t lane) const {
-    const Numbers whole{bytes_of(part).data(), static_cast<std::size_t>(part.numel()), part.scalar_type()};
-    const Numbers served = whole.part(lane, lanes_);
-    std::vector<Numbers> pieces(std::max<std::size_t>(1, (served.bytes() + piece_bytes_ / 2) / piece_bytes_));
+  /// What `lane` serves of `part`, in at least one piece.
+  [[nodiscard]] std::vector<Elements> pieces_of(const at::Tensor& part, std::size_t lane) const {
+    const Elements whole{bytes_of(part).data(), static_cast<std::size_t>(part.numel()), part.scalar_type()};
+    const Elements served = whole.part(lane, lanes_);
+    std::vector<Elements> pieces(std::max<std::size_t>(1, (served.bytes() + piece_bytes_ / 2) / piece_bytes_));
     for (std::size_t index = 0; index < pieces.size(); ++index) pieces[index] = served.part(index, pieces.size());
     return pieces;
   }
 
   /// What a local rank owns of a lane's piece. Lanes and ranks each divide the same length evenly, and this is where
   /// the two overlap.
-  [[nodiscard]] Numbers owned_by(std::size_t rank, const Numbers& piece, std::size_t lane) const {
+  [[nodiscard]] Elements owned_by(std::size_t rank, const Elements& piece, std::size_t lane) const {
     const std::size_t ranks = blocks_.size();
     const auto within_lane = [&](std::size_t which) {
       return std::clamp(which * lanes_, lane * ranks, (lane + 1) * ranks) - lane * ranks;
@@ -197,17 +202,17 @@ class TwoLevelReduction {
   }
 
   /// The same place in a local rank's arena, and in all of them.
-  [[nodiscard]] char* copy_of(const Numbers& numbers, std::size_t rank) const {
-    return start_of(rank) + (numbers.data - start_of(own_));
+  [[nodiscard]] char* copy_of(const Elements& elements, std::size_t rank) const {
+    return start_of(rank) + (elements.data - start_of(own_));
   }
-  [[nodiscard]] std::vector<char*> copies_of(const Numbers& numbers) const {
+  [[nodiscard]] std::vector<char*> copies_of(const Elements& elements) const {
     std::vector<char*> copies(blocks_.size());
-    for (std::size_t rank = 0; rank < copies.size(); ++rank) copies[rank] = copy_of(numbers, rank);
+    for (std::size_t rank = 0; rank < copies.size(); ++rank) copies[rank] = copy_of(elements, rank);
     return copies;
   }
 
-  void copy_between(const Numbers& numbers, std::size_t from, std::size_t to) const {
-    if (from != to) std::memcpy(copy_of(numbers, to), copy_of(numbers, from), numbers.bytes());
+  void copy_between(const Elements& elements, std::size_t from, std::size_t to) const {
+    if (from != to) std::memcpy(copy_of(elements, to), copy_of(elements, from), elements.bytes());
   }
 
   std::optional<Piece> take_ready_piece() {
@@ -223,30 +228,30 @@ class TwoLevelReduction {
 
   /// Brings what the node has of a piece into this rank's arena, and sends it on its way.
   void begin(const Piece& piece) {
-    const Numbers& numbers = piece.numbers;
-    const std::vector<char*> copies = copies_of(numbers);
+    const Elements& elements = piece.elements;
+    const std::vector<char*> copies = copies_of(elements);
     if (piece.collective == Collective::all_reduce && grid_.empty()) {  // in one pass
-      if (copies.size() > 1) combine(copies, copies, numbers.count, numbers.type, piece.how);
+      if (copies.size() > 1) combine(copies, copies, elements.count, elements.type, piece.how);
       if (piece.ends_segment) header(own_).finished = piece.segment;
       return;
     }
     if (piece.collective == Collective::gather) {
-      for (std::size_t rank = 0; rank < copies.size(); ++rank) copy_between(owned_by(rank, numbers, own_), rank, own_);
+      for (std::size_t rank = 0; rank < copies.size(); ++rank) copy_between(owned_by(rank, elements, own_), rank, own_);
     } else if (copies.size() > 1) {
-      combine(copies, std::span(&numbers.data, 1), numbers.count, numbers.type, piece.how);
+      combine(copies, std::span(&elements.data, 1), elements.count, elements.type, piece.how);
     }
     if (grid_.empty()) return retire(piece);
     if (spare_.empty()) spare_.push_front({piece, {lane_, grid_, longest_message_}});
-    travelling_.splice(travelling_.end(), spare_, spare_.begin());
-    travelling_.back().piece = piece;
-    travelling_.back().reduction.start(numbers, piece.collective, piece.how, piece.compress, started_++);
+    in_flight_.splice(in_flight_.end(), spare_, spare_.begin());
+    in_flight_.back().piece = piece;
+    in_flight_.back().reduction.start(elements, piece.collective, piece.how, piece.compress, started_++);
   }
 
   /// Hands the result from this rank's arena to the others.
   void retire(const Piece& piece) {
     for (std::size_t rank = 0; rank < blocks_.size(); ++rank) {
-      copy_between(piece.collective == Collective::scatter ? owned_by(rank, piece.numbers, own_) : piece.numbers, own_,
-                   rank);
+      copy_between(piece.collective == Collective::scatter ? owned_by(rank, piece.elements, own_) : piece.elements,
+                   own_, rank);
     }
     if (piece.ends_segment) header(own_).finished = piece.segment;
   }
@@ -258,16 +263,16 @@ class TwoLevelReduction {
   at::Tensor arena_;
   Comm lane_;
   std::vector<GridLine> grid_;  // of nodes, the same for all lanes. Empty on a single node
-  std::size_t window_ = 0;      // how many pieces may travel at once
+  std::size_t window_ = 0;      // how many pieces may be in flight
   std::size_t longest_message_ = 2 * largest_piece;
   std::mutex waiting_mutex_;
   std::deque<Piece> waiting_;
-  std::list<Journey> travelling_;
-  std::list<Journey> spare_;  // the last one used comes first, as its buffers are in the caches
+  std::list<InFlight> in_flight_;
+  std::list<InFlight> spare_;  // the last one used comes first, as its buffers are in the caches
   std::uint64_t started_ = 0;
 };
 
-/// Collective. One that is let go in the middle of its work, as after a time-out, is never freed.
+/// Collective. One that is dropped while busy, as after a time-out, is never freed: MPI may still write to it.
 inline std::shared_ptr<TwoLevelReduction> make_reduction(const MpiCall& call, std::size_t bytes,
                                                          bool even_shares = false) {
   const auto reduction = std::make_shared<TwoLevelReduction>(call, bytes, even_shares);

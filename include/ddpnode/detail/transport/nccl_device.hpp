@@ -1,4 +1,4 @@
-// The seam between the NCCL transport and what touches CUDA and NCCL, so that tests can drive it without a GPU.
+// All that the NCCL transport needs of CUDA and NCCL, as an interface, so that tests can drive it without a GPU.
 #pragma once
 
 #include <ddpnode/detail/transport/combine.hpp>
@@ -7,10 +7,10 @@
 
 namespace ddpnode::detail {
 
-/// One GPU, a stream of its own and a non-blocking communicator. Errors are thrown.
-class NcclLink {
+/// One GPU, with a stream for NCCL and a non-blocking communicator. Errors are thrown.
+class NcclDevice {
  public:
-  virtual ~NcclLink() = default;
+  virtual ~NcclDevice() = default;
 
   /// The same text in all processes that NCCL takes for users of this GPU.
   virtual std::string gpu_identity() = 0;
@@ -31,14 +31,14 @@ class NcclLink {
   virtual void abort() noexcept = 0;
 
   // The streams. Like any launch, these can block while the GPU is stuck.
-  /// Keeps the allocator from reusing the tensor's memory before the link's stream is done with it.
+  /// Keeps the allocator from reusing the tensor's memory before NCCL's stream is done with it.
   virtual void protect(const at::Tensor& tensor) = 0;
-  /// Makes the link's stream wait for what the calling thread's stream holds now, or the other way round.
+  /// Makes NCCL's stream wait for what the calling thread's stream holds now, or the other way round.
   virtual void follow_compute() = 0;
   virtual void lead_compute() = 0;
-  /// Queues a converting copy on the link's stream.
+  /// Queues a converting copy on NCCL's stream.
   virtual void copy(const at::Tensor& to, const at::Tensor& from) = 0;
-  /// Marks the link's stream, or the calling thread's.
+  /// Marks NCCL's stream, or the calling thread's.
   virtual Mark mark() = 0;
   virtual Mark mark_compute() = 0;
 };

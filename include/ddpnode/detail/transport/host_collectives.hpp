@@ -1,8 +1,7 @@
 // Moving and reducing contiguous host tensors of any size. All of these are collective; agree first.
 #pragma once
 
-#include <cstring>
-#include <ddpnode/detail/mpi/messages.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/transport/tensors.hpp>
 #include <ddpnode/detail/transport/two_level_reduction.hpp>
 #include <memory>
@@ -16,19 +15,12 @@ inline void broadcast_host(const MpiCall& call, const at::Tensor& host, int root
   const Place& source = context.topology.place(root);
   const bool beside_root = source.node_rank == context.topology.node_rank();
   const auto owner = std::make_shared<at::Tensor>(host);
-  const auto spread = [&](std::span<char> piece, const Comm& comm, int from) {
-    if (comm.size() < 2) return;
-    MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(MPI_Ibcast(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, from, comm.get(), &request),
-              "MPI_Ibcast");
-    call.wait(request, owner, Pace::eager);
-  };
   for (std::span<char> rest = bytes_of(host); !rest.empty(); context.monitor.advance()) {
-    const std::span<char> piece = rest.first(std::min<std::size_t>(rest.size(), 16U << 20U));
+    const std::span<char> piece = rest.first(std::min(rest.size(), mpi_piece_bytes));
     rest = rest.subspan(piece.size());
-    if (beside_root && !source.is_node_master()) spread(piece, context.node, source.local_rank);
-    spread(piece, context.masters, source.node_rank);
-    if (!beside_root || source.is_node_master()) spread(piece, context.node, 0);
+    if (beside_root && !source.is_node_master()) broadcast_piece(call, context.node, piece, owner, source.local_rank);
+    broadcast_piece(call, context.masters, piece, owner, source.node_rank);
+    if (!beside_root || source.is_node_master()) broadcast_piece(call, context.node, piece, owner, 0);
   }
 }
 
@@ -63,8 +55,8 @@ void broadcast_packed(const std::vector<at::Tensor>& tensors, c10::Device device
 }
 
 inline void broadcast_tensors(const MpiCall& call, const std::vector<at::Tensor>& tensors, int root) {
-  if (call.context().topology.size() == 1) return;
-  broadcast_packed(tensors, c10::kCPU, call.context().topology.rank() == root,
+  if (call.size() == 1) return;
+  broadcast_packed(tensors, c10::kCPU, call.rank() == root,
                    [&](const at::Tensor& host) { broadcast_host(call, host, root); });
 }
 
@@ -79,7 +71,7 @@ inline void gather_host(const MpiCall& call, const at::Tensor& host, const std::
   const auto buffers = std::make_shared<Buffers>(Buffers{host});
   auto& [own, joined, counts, offsets] = *buffers;
   const Comm& world = call.context().world;
-  const std::size_t piece = std::max<std::size_t>((16U << 20U) / sizes.size(), 4096);
+  const std::size_t piece = std::max<std::size_t>(mpi_piece_bytes / sizes.size(), 4096);
   for (std::size_t done = 0; done < std::ranges::max(sizes); done += piece) {
     counts.clear();
     offsets.assign(1, 0);
@@ -114,7 +106,7 @@ inline at::ScalarType working_type(at::ScalarType type) {
 
 /// Combines `host` over all ranks and divides by `divisor`, a part at a time through an arena that the job keeps.
 inline void reduce_host(const MpiCall& call, const at::Tensor& host, Combination how, int divisor) {
-  if (call.context().topology.size() == 1 || host.numel() == 0) return;
+  if (call.size() == 1 || host.numel() == 0) return;
   constexpr std::size_t arena_bytes = 4U << 20U;
   auto& kept = call.context().all_reduce_arena;
   if (!kept) kept = make_reduction(call, arena_bytes);
