@@ -1,8 +1,9 @@
 // The outbox and checkpoints, as ddpnode/_core.pyi declares them.
 #pragma once
 
+#include <ddpnode/detail/stage_out/outbox.hpp>
+
 #include "checkpoints.hpp"
-#include "outbox.hpp"
 
 namespace ddpnode::detail {
 

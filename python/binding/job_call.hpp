@@ -1,9 +1,9 @@
 // The state behind ddpnode.job(), and how one of its collective calls waits for other ranks.
 #pragma once
 
+#include <ddpnode/detail/group/heartbeats.hpp>
 #include <ddpnode/detail/group/peer_watch.hpp>
 
-#include "heartbeats.hpp"
 #include "link.hpp"
 
 namespace ddpnode::detail {

@@ -1,7 +1,8 @@
 // The outbox of ddpnode.save, without Python. Part of tests/checkpoint/files.cpp, which the sanitizers run.
 #pragma once
 
-#include "../../python/binding/outbox.hpp"
+#include <ddpnode/detail/stage_out/outbox.hpp>
+
 #include "support/helpers.hpp"
 
 namespace outbox_cases {

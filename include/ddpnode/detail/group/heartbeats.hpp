@@ -1,7 +1,8 @@
-// What a rank knows of the others' signs of life. As under MPI, each rank gives rank 0 a Beat and gets a Digest back.
-// A thread of Python's carries them, as bytes.
+// Heartbeats for a job without MPI. As under MPI, each rank gives rank 0 a Beat and gets a Digest back. Here they are
+// bytes, which a thread of the owner's carries through a key-value store.
 #pragma once
 
+#include <atomic>
 #include <ddpnode/detail/base/wire.hpp>
 #include <ddpnode/detail/group/diagnosis.hpp>
 #include <mutex>

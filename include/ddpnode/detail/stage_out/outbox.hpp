@@ -2,9 +2,8 @@
 #pragma once
 
 #include <ddpnode/detail/fs/grace.hpp>
+#include <ddpnode/detail/stage_out/outbox_item.hpp>
 #include <list>
-
-#include "outbox_item.hpp"
 
 namespace ddpnode::detail {
 
