@@ -4,7 +4,7 @@
 #include <ddpnode/detail/cluster/allocation.hpp>
 #include <ddpnode/detail/scratch/job_folder.hpp>
 
-#include "linked_group.hpp"
+#include "gloo_group.hpp"
 
 namespace ddpnode::detail {
 
@@ -56,14 +56,14 @@ inline void bind_job(nb::module_& module) {
   bind_heartbeats(module);
 
   const auto make = [](JobContext* job, int rank, const std::vector<std::pair<int, std::string>>& members,
-                       std::string id, std::shared_ptr<Heartbeats> heartbeats, nb::object link) {
+                       std::string id, std::shared_ptr<Heartbeats> heartbeats, nb::object connections) {
     std::vector<Topology::Member> all;
     all.reserve(members.size());
     for (const auto& [node, host] : members) all.push_back({node, host});
-    new (job) JobContext({rank, all}, std::move(id), std::move(heartbeats), std::move(link));
+    new (job) JobContext({rank, all}, std::move(id), std::move(heartbeats), std::move(connections));
   };
   nb::class_<JobContext>(module, "Job")
-      .def("__init__", make, "rank"_a, "members"_a, "id"_a, "heartbeats"_a, "link"_a.none())
+      .def("__init__", make, "rank"_a, "members"_a, "id"_a, "heartbeats"_a, "connections"_a.none())
       .def("place",
            [](const JobContext& job) {
              const Topology& at = job.topology;

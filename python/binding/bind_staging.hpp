@@ -6,7 +6,7 @@
 #include <ddpnode/stage_alone.hpp>
 #include <ddpnode/stage_out.hpp>
 
-#include "linked_group.hpp"
+#include "gloo_group.hpp"
 
 namespace ddpnode::detail {
 

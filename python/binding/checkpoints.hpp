@@ -4,7 +4,7 @@
 #include <ddpnode/detail/checkpoint/save_schedule.hpp>
 #include <ddpnode/detail/checkpoint/store.hpp>
 
-#include "linked_group.hpp"
+#include "gloo_group.hpp"
 
 namespace ddpnode::detail {
 

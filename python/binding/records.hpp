@@ -44,10 +44,10 @@ class Records {
     return waiting_.front();
   }
 
-  /// Waits until all are logged, unless one takes longer than `patience`.
-  void flush(Seconds patience) {
+  /// Waits until all are logged, unless one takes longer than `timeout`.
+  void flush(Seconds timeout) {
     std::unique_lock lock(mutex_);
-    while (!waiting_.empty() && since(moved_at_) < patience) changed_.wait_until(lock, moved_at_ + patience);
+    while (!waiting_.empty() && since(moved_at_) < timeout) changed_.wait_until(lock, moved_at_ + timeout);
   }
 
   /// What logging has not taken, and all later records, go to stderr.

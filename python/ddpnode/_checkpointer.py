@@ -148,7 +148,7 @@ class Checkpointer:
 
     def __del__(self) -> None:
         if hasattr(self, "_close"):
-            _process.run_unasked(self._close)
+            _process.run_and_log_failure(self._close)
 
     def __enter__(self) -> "Checkpointer":
         return self

@@ -13,7 +13,7 @@ from torch import distributed
 
 from ddpnode import _core
 from ddpnode._errors import Error
-from ddpnode._meeting import Meeting, keys
+from ddpnode._rendezvous import Rendezvous, keys
 
 _FOR_EVER = timedelta(days=3650)  # the heartbeats tell when to give up
 _UNUSED_TAG = 40000
@@ -26,12 +26,12 @@ def _tensor_of(part: memoryview | None) -> torch.Tensor:
 
 
 class SignedStore(distributed.Store):
-    """The meeting's store, less what a stranger has written there."""
+    """The rendezvous's store, less what a stranger has written there."""
 
-    def __init__(self, meeting: Meeting) -> None:
+    def __init__(self, rendezvous: Rendezvous) -> None:
         super().__init__()
-        self._store = meeting.store
-        self._secret = meeting.secret
+        self._store = rendezvous.store
+        self._secret = rendezvous.secret
 
     def set(self, key: str, value: bytes) -> None:  # type: ignore[override]
         self._store.set(key, self._secret.sign(key, value))
@@ -49,22 +49,22 @@ class SignedStore(distributed.Store):
         return list(map(self._secret.verified, names, self._store.multi_get(names)))
 
 
-class Link:
-    """Unknown to `torch.distributed`, so process groups may come and go beside it. See binding/link.hpp."""
+class Connections:
+    """Unknown to `torch.distributed`, so process groups may come and go beside it. See binding/gloo_connections.hpp."""
 
-    def __init__(self, meeting: Meeting, rank: int) -> None:
+    def __init__(self, rendezvous: Rendezvous, rank: int) -> None:
         timeout = _core.StallClock().timeout
-        size = len(meeting.members)
-        self._store = SignedStore(meeting)  # Gloo keeps only its C++ half alive
+        size = len(rendezvous.members)
+        self._store = SignedStore(rendezvous)  # Gloo keeps only its C++ half alive
         self._group = distributed.ProcessGroupGloo(distributed.PrefixStore("gloo", self._store), rank, size, timeout)
         self._peers = [peer for peer in range(size) if peer != rank]
-        self._exchange_proofs(meeting, rank)
+        self._exchange_proofs(rendezvous, rank)
 
-    def _exchange_proofs(self, meeting: Meeting, rank: int) -> None:
+    def _exchange_proofs(self, rendezvous: Rendezvous, rank: int) -> None:
         """Gloo calls only signed addresses, but takes any caller for the rank that it claims to be."""
 
         def proof(sender: int, receiver: int) -> bytearray:
-            return bytearray(meeting.secret.signature(f"link {sender} {receiver}"))
+            return bytearray(rendezvous.secret.signature(f"connection {sender} {receiver}"))
 
         heard = {peer: bytearray(len(proof(0, 0))) for peer in self._peers}
         works = [self._group.recv([_tensor_of(memoryview(heard[peer]))], peer, _PROOF_TAG) for peer in self._peers]
@@ -74,7 +74,7 @@ class Link:
         for peer, shown in heard.items():
             if not hmac.compare_digest(shown, proof(peer, rank)):
                 self.close()
-                raise Error(meeting.secret.refusal(f"the process that connected as rank {peer}"))
+                raise Error(rendezvous.secret.refusal(f"the process that connected as rank {peer}"))
 
     def start(self, sends: bool, peer: int, tag: int, *parts: memoryview | None) -> Callable[[], str | None]:
         """Starts a message for each part. The result waits for them, and returns what went wrong."""
@@ -109,18 +109,20 @@ class Link:
                 self._group.recv([_tensor_of(None)], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
 
 
-class Pulse:
+class HeartbeatThread:
     """The thread that carries the heartbeats. A forged one counts as none."""
 
-    def __init__(self, heartbeats: _core.Heartbeats, meeting: Meeting, rank: int) -> None:
+    def __init__(self, heartbeats: _core.Heartbeats, rendezvous: Rendezvous, rank: int) -> None:
         self._heartbeats = heartbeats
-        self._store = SignedStore(meeting)
+        self._store = SignedStore(rendezvous)
         self._key = f"beat/{rank}"
-        self._keys = keys("beat", len(meeting.members))
+        self._keys = keys("beat", len(rendezvous.members))
         self._latest = [heartbeats.beat(False)] * len(self._keys)
-        meeting.store.set_timeout(timedelta(days=20))  # from now on the heartbeats tell who is frozen
+        rendezvous.store.set_timeout(timedelta(days=20))  # from now on the heartbeats tell who is frozen
         self._ending = threading.Event()
-        self._thread = threading.Thread(target=self._ask if rank else self._answer, name="ddpnode pulse", daemon=True)
+        self._thread = threading.Thread(
+            target=self._ask if rank else self._answer, name="ddpnode heartbeats", daemon=True
+        )
         self._thread.start()
 
     def end(self) -> None:

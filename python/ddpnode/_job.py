@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ddpnode import _core, _launch, _meeting, _process
+from ddpnode import _core, _launch, _process, _rendezvous
 from ddpnode._errors import Error, import_torch
 
 T = TypeVar("T")
@@ -76,11 +76,11 @@ class Membership:
         import_torch(f"a job of {launch.size} ranks")
         from ddpnode import _gloo
 
-        meeting = _meeting.meet(launch)
-        self._id = meeting.secret.signature("id").hex()[:16]
+        rendezvous = _rendezvous.meet(launch)
+        self._id = rendezvous.secret.signature("id").hex()[:16]
         try:
-            _gloo.SignedStore(meeting).set(f"beat/{launch.rank}", heartbeats.beat(False))  # rank 0 reads them all
-            link = _gloo.Link(meeting, launch.rank)
+            _gloo.SignedStore(rendezvous).set(f"beat/{launch.rank}", heartbeats.beat(False))  # rank 0 reads them all
+            connections = _gloo.Connections(rendezvous, launch.rank)
         except Error:
             raise
         except RuntimeError as error:
@@ -88,9 +88,9 @@ class Membership:
                 f"rank {launch.rank} on {socket.gethostname()} cannot connect to the other ranks: {error}. "
                 "If Gloo has chosen the wrong network, name the right one in GLOO_SOCKET_IFNAME"
             ) from error
-        self.core = _core.Job(launch.rank, meeting.members, self._id, heartbeats, link)
-        _process.at_end(_gloo.Pulse(heartbeats, meeting, launch.rank).end)
-        self.core.agree("job")  # all have let go of the board, so its port is free
+        self.core = _core.Job(launch.rank, rendezvous.members, self._id, heartbeats, connections)
+        _process.at_end(_gloo.HeartbeatThread(heartbeats, rendezvous, launch.rank).end)
+        self.core.agree("job")  # all have closed the bootstrap store, so its port is free
 
     def scratch(self) -> Path:
         _process.start()

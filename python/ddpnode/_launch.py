@@ -1,4 +1,8 @@
-"""What started this process: its rank, and a board on which rank 0 can tell the others where it is."""
+"""What started this process: its rank, and the bootstrap store, in which rank 0 tells the others its address.
+
+A bootstrap store holds one text. Its `get` never waits, and gives "" while there is none. It is in use only during the
+rendezvous, and `close` leaves nothing behind. `where` names it in messages.
+"""
 
 import contextlib
 import hashlib
@@ -9,24 +13,10 @@ import sys
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from ddpnode import _core
 from ddpnode._errors import Error
-
-
-class Board(Protocol):
-    """Holds one text. It is in use only while the ranks meet, and leaves nothing behind."""
-
-    where: str
-    """For messages."""
-
-    def post(self, text: str) -> None: ...
-
-    def read(self) -> str:
-        """Empty while nothing can be read. Never waits for rank 0."""
-
-    def close(self) -> None: ...
 
 
 def is_listening(host: str, port: int) -> bool:
@@ -37,34 +27,34 @@ def is_listening(host: str, port: int) -> bool:
 
 
 def address_in(text: str) -> tuple[str, int] | None:
-    """The host and port that a board's text starts with. Anyone may have written it."""
+    """The host and port that a bootstrap store's text starts with. Anyone may have written it."""
     found = re.match(r"([\w.:-]{1,253}) (\d{1,5})\b", text, re.ASCII)
     return (found[1], int(found[2])) if found and int(found[2]) < 65536 else None
 
 
-class StoreBoard:
+class TorchStore:
     """A key in a store of `torch.distributed`."""
 
     def __init__(self, store: Any, where: str, key: str = "address") -> None:
         self.where = where
         self._store = store
         self._key = f"ddpnode/{key}"
-        self._has_posted = False
+        self._has_set = False
 
-    def post(self, text: str) -> None:
+    def set(self, text: str) -> None:
         self._store.set(self._key, text)
-        self._has_posted = True
+        self._has_set = True
 
-    def read(self) -> str:
+    def get(self) -> str:
         return str(self._store.compare_set(self._key, "", "").decode(errors="replace"))  # get() would wait for the key
 
     def close(self) -> None:
-        if self._has_posted:
+        if self._has_set:
             self._store.set(self._key, "")
         self._store = None
 
 
-class PortBoard(StoreBoard):
+class PortStore(TorchStore):
     """The same in a store on a known port. Unless torchrun's agent serves that, a rank does so while they meet."""
 
     def __init__(self, host: str, port: int, serves: bool, key: str = "address") -> None:
@@ -81,49 +71,52 @@ class PortBoard(StoreBoard):
 
         self._store = TCPStore(host, self._address[1], timeout=timedelta(seconds=60), wait_for_workers=False, **options)
 
-    def post(self, text: str) -> None:
+    def set(self, text: str) -> None:
         if self._store is None:
             self._open(self._address[0])
-        super().post(text)
+        super().set(text)
 
-    def read(self) -> str:
+    def get(self) -> str:
         try:
             if self._store is None and is_listening(*self._address):
                 self._open(self._address[0])
-            return "" if self._store is None else super().read()
+            return "" if self._store is None else super().get()
         except RuntimeError:  # that was the store of a process group which has just been destroyed
             self._store = None
             return ""
 
 
-class FileBoard:
+class FileStore:
     """A hidden file in the folder that the launch began in, for a launcher that names no host."""
 
     def __init__(self) -> None:
         self._file = Path(os.environ.get("PWD", "."), f".ddpnode-{_launch_name(_address_of_hydra())}").absolute()
-        self._has_posted = False
+        self._has_set = False
         self.where = f"{self._file}, which all nodes must see, or else set MASTER_ADDR and MASTER_PORT"
 
-    def post(self, text: str) -> None:
-        posted = address_in(self.read())
+    def set(self, text: str) -> None:
+        posted = address_in(self.get())
         if posted and posted != address_in(text) and is_listening(*posted):
             raise Error(
                 f"another launch, with rank 0 on {posted[0]}, is meeting in {self._file}. Give each launch a working "
                 "directory of its own, or its own MASTER_ADDR and MASTER_PORT"
             )
-        self._has_posted = True
+        self._has_set = True
         self._file.write_text(f"{text}\n")
 
-    def read(self) -> str:
+    def get(self) -> str:
         with contextlib.suppress(OSError):
             text, is_whole, _ = self._file.read_text(errors="replace").partition("\n")
             return text if is_whole else ""
         return ""
 
     def close(self) -> None:
-        if self._has_posted:
+        if self._has_set:
             with contextlib.suppress(OSError):
                 self._file.unlink()
+
+
+BootstrapStore = TorchStore | FileStore
 
 
 def _launch_name(more: object = None) -> str:
@@ -156,22 +149,22 @@ class Launch:
     rank: int
     size: int
 
-    def open_board(self) -> Board:
+    def open_store(self) -> BootstrapStore:
         from torch import distributed
 
         if self.launcher == PROCESS_GROUP:
             store = distributed.distributed_c10d._get_default_store()
-            return StoreBoard(store, "the store of the process group")
+            return TorchStore(store, "the store of the process group")
         host, port = _core.master_address()
         if host and port:
             has_agent = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-            return PortBoard(host, _port(port), serves=self.rank == 0 and not has_agent)
+            return PortStore(host, _port(port), serves=self.rank == 0 and not has_agent)
         if self.launcher.startswith("srun"):
             # Below the ports that Linux hands out by itself, and different for a job's steps and for neighbouring jobs.
             own = 20000 + (int(os.environ["SLURM_JOB_ID"]) * 97 + int(os.environ["SLURM_STEP_ID"])) % 12000
             is_first = os.environ["SLURM_NODEID"] == os.environ["SLURM_LOCALID"] == "0"
-            return PortBoard(_core.first_host_of_step(), _port(port) if port else own, is_first, _launch_name())
-        return FileBoard()
+            return PortStore(_core.first_host_of_step(), _port(port) if port else own, is_first, _launch_name())
+        return FileStore()
 
 
 PROCESS_GROUP = "torch.distributed"

@@ -73,7 +73,7 @@ def sending(destination: str | os.PathLike[str], *, is_save: bool = False, block
             outbox.send(local, target, is_save)
     finally:
         if _process.has_ended:
-            _process.run_unasked(functools.partial(_wait_at_end, outbox))
+            _process.run_and_log_failure(functools.partial(_wait_at_end, outbox))
 
 
 def remove(path: str | os.PathLike[str]) -> None:

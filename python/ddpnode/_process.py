@@ -84,7 +84,7 @@ def at_end(work: Callable[[], object]) -> None:
     _at_end.append(work)
 
 
-def run_unasked(work: Callable[[], object]) -> None:
+def run_and_log_failure(work: Callable[[], object]) -> None:
     """For work whose exception nobody could catch. That goes to the log, and the exit code is not 0."""
     try:
         work()
@@ -106,7 +106,7 @@ def _pass_records_on() -> None:
 def _end() -> None:
     global has_ended
     while _at_end:
-        run_unasked(_at_end.pop())
+        run_and_log_failure(_at_end.pop())
     has_ended = True
 
 

@@ -11,7 +11,7 @@ import pytest
 from harness import Process, eventually, ports, program, python, ranks, succeed, tell, torchrun
 
 import ddpnode
-from ddpnode import _launch, _meeting, _secret
+from ddpnode import _launch, _rendezvous, _secret
 
 
 def use_process_group():
@@ -117,7 +117,7 @@ def test_mpiexec_meets_in_the_working_directory(shared, backing):
 
 
 def name_the_meeting_file():
-    tell(where=_launch.FileBoard().where)
+    tell(where=_launch.FileStore().where)
 
 
 def test_launches_in_one_directory_are_told_apart_or_refused(tmp_path, monkeypatch):
@@ -132,11 +132,11 @@ def test_launches_in_one_directory_are_told_apart_or_refused(tmp_path, monkeypat
 
     monkeypatch.setenv("PWD", str(tmp_path))
     with socket.create_server(("localhost", 0)) as store:
-        _launch.FileBoard().post(address := f"localhost {store.getsockname()[1]}")
-        with contextlib.closing(_launch.FileBoard()) as board, pytest.raises(ddpnode.Error, match="another launch"):
-            board.post("localhost 1")
-        assert board.read() == address
-    board.post("localhost 1")  # that launch was killed
+        _launch.FileStore().set(address := f"localhost {store.getsockname()[1]}")
+        with contextlib.closing(_launch.FileStore()) as file, pytest.raises(ddpnode.Error, match="another launch"):
+            file.set("localhost 1")
+        assert file.get() == address
+    file.set("localhost 1")  # that launch was killed
 
 
 def spawned_worker(rank, meeting_file):
@@ -264,13 +264,13 @@ def lack_the_secret(stage):
 
     other = _secret.Secret("nowhere", b"another secret")
     if stage == "record":
-        arrive = _meeting._arrive
-        _meeting._arrive = lambda launch, store, _: arrive(launch, store, other)
+        arrive = _rendezvous._arrive
+        _rendezvous._arrive = lambda launch, store, _: arrive(launch, store, other)
     elif stage == "address":
         _gloo.SignedStore.set = lambda self, key, value: self._store.set(key, other.sign(key, value))
     else:
-        prove = _gloo.Link._exchange_proofs
-        _gloo.Link._exchange_proofs = lambda self, _, rank: prove(self, _meeting.Meeting(None, other, []), rank)
+        prove, forged = _gloo.Connections._exchange_proofs, _rendezvous.Rendezvous(None, other, [])
+        _gloo.Connections._exchange_proofs = lambda self, _, rank: prove(self, forged, rank)
     share_a_word()
 
 

@@ -264,10 +264,10 @@ TEST_CASE("a copy that differs, or an original that changes, is noticed") {
   put(t / "run/file", std::string(100'000, 'a'));
   ddpnode::detail::Activity activity;
   const out::Inventory inventory(activity, t / "run");
-  const auto copy_while = [&](const std::function<void()>& meddle) {
+  const auto copy_while = [&](const std::function<void()>& change) {
     fs::remove(t / "copy");
     return error_of([&] {
-      out::FileCopier copier(activity, Seconds(1), meddle);
+      out::FileCopier copier(activity, Seconds(1), change);
       std::uint64_t done = 0;
       copier.copy(inventory.items()[1], t / "run/file", t / "copy", "copy", 0600);
       copier.check(inventory.items()[1], t / "run/file", t / "copy", "copy", done, [] { return false; });
@@ -286,8 +286,8 @@ TEST_CASE("a copy that differs, or an original that changes, is noticed") {
 }
 
 TEST_CASE("the sizes of calls follow the file system's speed") {
-  CallSize patient(Seconds(600));
-  CHECK(patient.bytes() == 4U << 20U);
+  CallSize slow(Seconds(600));
+  CHECK(slow.bytes() == 4U << 20U);
 
   for (const double rate : {1e4, 1e6, 1e9}) {
     const Seconds timeout(2);

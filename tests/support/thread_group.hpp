@@ -10,7 +10,7 @@
 namespace test {
 
 /// What all ranks of a ThreadJob share, under one lock.
-struct Switchboard {
+struct SharedStore {
   std::mutex mutex;
   std::condition_variable changed;
   std::vector<std::size_t> bytes_sent;  ///< by rank, in transfers
@@ -20,15 +20,15 @@ struct Switchboard {
   std::optional<int> dead;  ///< once a rank is, every call of every rank throws
 
   /// What one group's members have given. They name a group by the splits that led to it.
-  struct Room {
+  struct GroupState {
     std::map<std::size_t, std::map<int, std::string>> rounds;  ///< by collective call, then by member
-    struct Line {
+    struct Channel {
       std::vector<std::string> messages;
       std::size_t receives = 0;
     };
-    std::map<std::tuple<int, int, int>, Line> lines;  ///< by sender, receiver and tag
+    std::map<std::tuple<int, int, int>, Channel> channels;  ///< by sender, receiver and tag
   };
-  std::map<std::string, Room> rooms;
+  std::map<std::string, GroupState> groups;
 };
 
 class ThreadGroup final : public ddpnode::detail::Group {
@@ -36,20 +36,20 @@ class ThreadGroup final : public ddpnode::detail::Group {
   using Transfer = ddpnode::detail::Transfer;
   using Payload = ddpnode::detail::Payload;
 
-  ThreadGroup(Switchboard& board, std::string name, int job_rank, int rank, int size)
-      : board_(board), name_(std::move(name)), job_rank_(job_rank), rank_(rank), size_(size) {}
+  ThreadGroup(SharedStore& store, std::string name, int job_rank, int rank, int size)
+      : store_(store), name_(std::move(name)), job_rank_(job_rank), rank_(rank), size_(size) {}
 
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return size_; }
 
   std::vector<std::string> gather(std::string bytes, int root) override {
-    std::unique_lock lock(board_.mutex);
+    std::unique_lock lock(store_.mutex);
     require_all_alive();
-    auto& given = board_.rooms[name_].rounds[round_++];
+    auto& given = store_.groups[name_].rounds[round_++];
     given[rank_] = std::move(bytes);
-    board_.changed.notify_all();
-    const bool ended = board_.changed.wait_for(lock, std::chrono::minutes(2),
-                                               [&] { return std::ssize(given) == size_ || board_.dead; });
+    store_.changed.notify_all();
+    const bool ended = store_.changed.wait_for(lock, std::chrono::minutes(2),
+                                               [&] { return std::ssize(given) == size_ || store_.dead; });
     require_all_alive();
     if (!ended) ddpnode::detail::fail("only ", given.size(), " of ", size_, " members came to a collective call");
     std::vector<std::string> parts;
@@ -74,30 +74,30 @@ class ThreadGroup final : public ddpnode::detail::Group {
     const std::string own = std::to_string(colour);
     const std::vector<std::string> colours = all_gather(own);
     if (colour < 0) return nullptr;
-    return std::make_shared<ThreadGroup>(board_, ddpnode::detail::concat(name_, '/', round_, ':', own), job_rank_,
+    return std::make_shared<ThreadGroup>(store_, ddpnode::detail::concat(name_, '/', round_, ':', own), job_rank_,
                                          std::count(colours.begin(), colours.begin() + rank_, own),
                                          std::ranges::count(colours, own));
   }
 
   std::unique_ptr<Transfer> send(int to, int tag, Payload payload, bool await_receiver) override {
-    const std::scoped_lock lock(board_.mutex);
-    const std::size_t sent = board_.bytes_sent[job_rank_] += payload.bytes.size();
-    if (board_.on_send) board_.on_send(job_rank_, sent);
-    board_.changed.notify_all();
+    const std::scoped_lock lock(store_.mutex);
+    const std::size_t sent = store_.bytes_sent[job_rank_] += payload.bytes.size();
+    if (store_.on_send) store_.on_send(job_rank_, sent);
+    store_.changed.notify_all();
     require_all_alive();
-    auto& line = board_.rooms[name_].lines[{rank_, to, tag}];
-    line.messages.emplace_back(payload.bytes.data(), payload.bytes.size());
-    return polled([&line, await_receiver, number = line.messages.size(), size = payload.bytes.size()] {
-      return !await_receiver || line.receives >= number ? std::optional(size) : std::nullopt;
+    auto& channel = store_.groups[name_].channels[{rank_, to, tag}];
+    channel.messages.emplace_back(payload.bytes.data(), payload.bytes.size());
+    return polled([&channel, await_receiver, number = channel.messages.size(), size = payload.bytes.size()] {
+      return !await_receiver || channel.receives >= number ? std::optional(size) : std::nullopt;
     });
   }
 
   std::unique_ptr<Transfer> receive(int from, int tag, Payload payload) override {
-    const std::scoped_lock lock(board_.mutex);
-    auto& line = board_.rooms[name_].lines[{from, rank_, tag}];
-    return polled([&line, payload, index = line.receives++]() -> std::optional<std::size_t> {
-      if (index >= line.messages.size()) return std::nullopt;
-      const std::string& message = line.messages[index];
+    const std::scoped_lock lock(store_.mutex);
+    auto& channel = store_.groups[name_].channels[{from, rank_, tag}];
+    return polled([&channel, payload, index = channel.receives++]() -> std::optional<std::size_t> {
+      if (index >= channel.messages.size()) return std::nullopt;
+      const std::string& message = channel.messages[index];
       if (message.size() > payload.bytes.size()) ddpnode::detail::fail("a message is longer than its receive");
       return message.copy(payload.bytes.data(), message.size());
     });
@@ -106,12 +106,12 @@ class ThreadGroup final : public ddpnode::detail::Group {
   void keep_in_touch(bool) override {}
 
   void check_peers() override {
-    const std::scoped_lock lock(board_.mutex);
+    const std::scoped_lock lock(store_.mutex);
     require_all_alive();
   }
 
-  void announce_cancelled(std::int64_t call) override { board_.last_cancelled = call; }
-  [[nodiscard]] std::int64_t last_cancelled() const override { return board_.last_cancelled; }
+  void announce_cancelled(std::int64_t call) override { store_.last_cancelled = call; }
+  [[nodiscard]] std::int64_t last_cancelled() const override { return store_.last_cancelled; }
 
  private:
   using Look = std::function<std::optional<std::size_t>()>;
@@ -130,16 +130,16 @@ class ThreadGroup final : public ddpnode::detail::Group {
     std::optional<std::size_t> size;
   };
 
-  std::unique_ptr<Transfer> polled(Look look) { return std::make_unique<Polled>(board_.mutex, std::move(look)); }
+  std::unique_ptr<Transfer> polled(Look look) { return std::make_unique<Polled>(store_.mutex, std::move(look)); }
   std::vector<std::string> all_gather(std::string bytes) {
     return gather(std::move(bytes), ddpnode::detail::all_ranks);
   }
 
   void require_all_alive() const {
-    if (board_.dead) ddpnode::detail::fail("rank ", *board_.dead, " has died");
+    if (store_.dead) ddpnode::detail::fail("rank ", *store_.dead, " has died");
   }
 
-  Switchboard& board_;
+  SharedStore& store_;
   std::string name_;
   int job_rank_;
   int rank_;
@@ -176,7 +176,7 @@ class ThreadJob {
     return failures;
   }
 
-  Switchboard board;
+  SharedStore board;
 
  private:
   std::vector<ddpnode::Topology::Member> members_;

@@ -40,13 +40,14 @@ class Leftovers {
       if (name == destination_.filename().native()) destination_exists_ = true;
       if (auto hidden = HiddenName::parse(name)) found_.push_back({folder_ / name, *hidden});
     }
-    std::sort(found_.begin(), found_.end(), [](const Found& a, const Found& b) { return a.name.time > b.name.time; });
+    std::sort(found_.begin(), found_.end(),
+              [](const Leftover& a, const Leftover& b) { return a.name.time > b.name.time; });
   }
 
   /// Undoes a replacement that was killed between its two renames.
   void put_back() {
     if (destination_exists_) return;
-    for (Found& one : found_) {
+    for (Leftover& one : found_) {
       if (!is_old_version(one.name)) continue;
       const int error = activity_.step("rename", destination_.native(), [&] {
         return ::rename(one.path.c_str(), destination_.c_str()) == 0 ? 0 : errno;
@@ -60,7 +61,7 @@ class Leftovers {
 
   /// Frees the space of unfinished copies that nobody works on. A wrong guess makes their sender start again.
   void remove_abandoned() {
-    for (Found& one : found_) {
+    for (Leftover& one : found_) {
       if (one.name.role == "old" || !is_abandoned(one)) continue;
       one.is_gone = discard_or_warn(activity_, log_, one.path, destination_);
       if (const std::string& key = one.name.destination; key != key_ && !remain_for(key)) {
@@ -72,7 +73,7 @@ class Leftovers {
 
   /// Call this only once a newer version is published.
   void remove_old_versions() {
-    for (Found& one : found_) {
+    for (Leftover& one : found_) {
       if (is_old_version(one.name)) one.is_gone = discard_or_warn(activity_, log_, one.path, destination_);
     }
   }
@@ -81,7 +82,7 @@ class Leftovers {
   [[nodiscard]] bool remain() const { return remain_for(key_); }
 
  private:
-  struct Found {
+  struct Leftover {
     fs::path path;
     HiddenName name;
     bool is_gone = false;
@@ -106,7 +107,7 @@ class Leftovers {
     }
   }
 
-  [[nodiscard]] bool is_abandoned(const Found& one) const {
+  [[nodiscard]] bool is_abandoned(const Leftover& one) const {
     const bool dead = one.name.owner.is_known_dead();
     const std::time_t idle_since = std::time(nullptr) - (one.name.destination == key_ ? 60 : 3600);
     if (!dead && one.name.time > idle_since) return false;
@@ -120,7 +121,7 @@ class Leftovers {
 
   [[nodiscard]] bool remain_for(const std::string& key) const {
     return std::any_of(found_.begin(), found_.end(),
-                       [&](const Found& one) { return !one.is_gone && one.name.destination == key; });
+                       [&](const Leftover& one) { return !one.is_gone && one.name.destination == key; });
   }
 
   Activity& activity_;
@@ -129,7 +130,7 @@ class Leftovers {
   fs::path folder_ = destination_.parent_path();
   std::string key_ = HiddenName::key_of(destination_);
   bool destination_exists_ = false;
-  std::vector<Found> found_;  ///< newest first
+  std::vector<Leftover> found_;  ///< newest first
 };
 
 }  // namespace ddpnode::detail

@@ -74,18 +74,18 @@ class Heartbeats {
       ranks.push_back({rank++, beat, since(peer.changed)});
     }
     const bool all_last = std::ranges::all_of(ranks, [](const RankStatus& one) { return one.beat.last; });
-    return {message_of(sent_, Answer{summarise(ranks), own_.last}), all_last};
+    return {message_of(sent_, DigestMessage{summarise(ranks), own_.last}), all_last};
   }
 
   void take(std::string_view bytes) {
     const std::scoped_lock lock(mutex_);
-    const auto answer = read<Answer>(bytes, answers_);
+    const auto answer = read<DigestMessage>(bytes, answers_);
     digest_ = answer.digest;
     if (answer.is_ending) note_end_of_rank_0();
   }
 
  private:
-  struct Answer {
+  struct DigestMessage {
     Digest digest;
     bool is_ending;
   };

@@ -18,14 +18,15 @@ class FileCopier {
       : activity_(activity), between_calls_(std::move(between_calls)), writer_(activity, timeout), read_(timeout) {}
 
   /// Copies `item` from `original` to the new file `copy`, which messages call `shown`.
-  void copy(const Item& item, const fs::path& original, const fs::path& copy, const std::string& shown, mode_t mode) {
+  void copy(const InventoryItem& item, const fs::path& original, const fs::path& copy, const std::string& shown,
+            mode_t mode) {
     const File from = open_unchanged(item, original);
     File to = open(copy, shown, O_WRONLY | O_CREAT | O_EXCL, mode | S_IRUSR);
     close_after(to, [&] { send(from, to, item.size); });
   }
 
   /// Reads the copy back from byte `done` on, and throws EIO if it differs. False if `enough()` has stopped it early.
-  bool check(const Item& item, const fs::path& original, const fs::path& copy, const std::string& shown,
+  bool check(const InventoryItem& item, const fs::path& original, const fs::path& copy, const std::string& shown,
              std::uint64_t& done, const std::function<bool()>& enough) {
     if (enough()) return false;
     const File from = open_unchanged(item, original);
@@ -43,7 +44,7 @@ class FileCopier {
     return activity_.step("open", shown, [&] { return File(path, flags, mode, shown); });
   }
 
-  File open_unchanged(const Item& item, const fs::path& original) {
+  File open_unchanged(const InventoryItem& item, const fs::path& original) {
     File file = open(original, original.native(), O_RDONLY | O_NONBLOCK);
     if (file_item(item.name, file.status()) != item) throw Changed(original);
     return file;

@@ -16,7 +16,8 @@ class Changed : public Error {
       : Error(concat(path, " changed while it was being copied: finish writing it first")) {}
 };
 
-struct Item {
+/// A file, a folder or a link, with enough of its status to tell whether it has changed.
+struct InventoryItem {
   fs::path name{};  ///< relative to what is sent, and empty for that itself
   mode_t mode = 0;
   std::uint64_t size = 0;
@@ -25,11 +26,11 @@ struct Item {
   std::int64_t modified_ns = 0;
   fs::path link{};
 
-  bool operator==(const Item&) const = default;
+  bool operator==(const InventoryItem&) const = default;
   [[nodiscard]] fs::path under(const fs::path& root) const { return name.empty() ? root : root / name; }
 };
 
-inline Item file_item(const fs::path& name, const struct stat& status) {
+inline InventoryItem file_item(const fs::path& name, const struct stat& status) {
   return {.name = name,
           .mode = status.st_mode,
           .size = static_cast<std::uint64_t>(status.st_size),
@@ -48,9 +49,9 @@ class Inventory {
   }
 
   [[nodiscard]] const fs::path& root() const { return root_; }
-  [[nodiscard]] const std::vector<Item>& items() const { return items_; }
+  [[nodiscard]] const std::vector<InventoryItem>& items() const { return items_; }
   /// All links of the original, also those that are sent as files.
-  [[nodiscard]] const std::vector<Item>& links() const { return links_; }
+  [[nodiscard]] const std::vector<InventoryItem>& links() const { return links_; }
   /// What the copy will lack, one sentence each.
   [[nodiscard]] const std::vector<std::string>& remarks() const { return remarks_; }
 
@@ -64,7 +65,7 @@ class Inventory {
 
  private:
   void add(Activity& activity, const fs::path& name) {
-    const fs::path path = Item{.name = name}.under(root_);
+    const fs::path path = InventoryItem{.name = name}.under(root_);
     const auto status = watched::symlink_status(activity, path);
     if (!status) throw Changed(path);
     if (S_ISREG(status->st_mode)) {
@@ -102,8 +103,8 @@ class Inventory {
   }
 
   fs::path root_;
-  std::vector<Item> items_;
-  std::vector<Item> links_;
+  std::vector<InventoryItem> items_;
+  std::vector<InventoryItem> links_;
   std::vector<std::string> remarks_;
 };
 

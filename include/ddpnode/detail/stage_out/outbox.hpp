@@ -39,10 +39,10 @@ class Outbox {
   }
   /// Whether that may have anything to do. These touch no file system.
   [[nodiscard]] bool has_saves() const {
-    return queue_->has([](const Item& item) { return item.is_save; });
+    return queue_->has([](const OutboxItem& item) { return item.is_save; });
   }
   [[nodiscard]] bool has_saves_for(const fs::path& path, const fs::path& real) const {
-    return queue_->has([&](const Item& item) { return item.concerns(path, real) || item.may_concern(real); });
+    return queue_->has([&](const OutboxItem& item) { return item.concerns(path, real) || item.may_concern(real); });
   }
 
   /// Gives up sending to `path`, and removes it once all that was sent before is safe: it may be the only older
@@ -51,7 +51,7 @@ class Outbox {
 
   /// Whether something is still on its way to `destination`.
   [[nodiscard]] bool is_sending(const fs::path& destination) const {
-    return queue_->has([&](const Item& item) { return item.is_send() && item.is_for(destination); });
+    return queue_->has([&](const OutboxItem& item) { return item.is_send() && item.is_for(destination); });
   }
 
   /// Waits until each file is safe, has failed once more or has stalled for the time-out, or until `stop` asks.
@@ -61,8 +61,6 @@ class Outbox {
   [[nodiscard]] std::string report() const { return queue_->report(); }
 
  private:
-  using Item = OutboxItem;
-
   class Queue : public std::enable_shared_from_this<Queue> {
    public:
     Queue(LogSink log, out::Settings settings) : log_(std::move(log)), settings_(std::move(settings)) {}
@@ -73,8 +71,8 @@ class Outbox {
       const std::uint64_t number = local.empty() ? sends_ : ++sends_;
       std::vector<fs::path> dropped;
       if (local.empty()) dropped.push_back(give_up_sending_to(destination));
-      const auto waiting =
-          std::ranges::find_if(items_, [&](const Item& item) { return !item.activity && item.is_for(destination); });
+      const auto waiting = std::ranges::find_if(
+          items_, [&](const OutboxItem& item) { return !item.activity && item.is_for(destination); });
       // In the older one's place, or a path that is saved at each step would never have its turn.
       const auto added =
           items_.insert(waiting, {local, destination, ActivityClock(settings_.stall_timeout), number, is_save});
@@ -87,7 +85,7 @@ class Outbox {
       return number;
     }
 
-    bool has(const std::function<bool(const Item&)>& test) {
+    bool has(const std::function<bool(const OutboxItem&)>& test) {
       const std::scoped_lock lock(mutex_);
       return std::ranges::any_of(items_, test);
     }
@@ -95,18 +93,18 @@ class Outbox {
     void wait(const std::stop_token& stop, Seconds longest_stall = Seconds::max()) {
       const auto start = Clock::now();
       std::unique_lock lock(mutex_);
-      for (Item& item : items_) item.pause = Seconds(0);
-      const auto is_moving = [&](const Item& item) {
+      for (OutboxItem& item : items_) item.pause = Seconds(0);
+      const auto is_moving = [&](const OutboxItem& item) {
         return item.activity && !item.clock.expired() &&
-               std::min(item.clock.idle(), since(start)) < (item.published ? patience() : longest_stall);
+               std::min(item.clock.idle(), since(start)) < (item.published ? hang_timeout() : longest_stall);
       };
-      while (start_next(), std::ranges::any_of(items_, is_moving) && !stop.stop_requested()) nap(lock);
+      while (start_next(), std::ranges::any_of(items_, is_moving) && !stop.stop_requested()) wait_briefly(lock);
     }
 
     /// For a process that is short of time.
     void finish() {
       std::unique_lock lock(mutex_);
-      for (const Item& item : items_) item.hurry();
+      for (const OutboxItem& item : items_) item.hurry();
       lock.unlock();
       wait({}, Grace::longest_stall);
     }
@@ -114,14 +112,14 @@ class Outbox {
     /// A newer save to the destination, from another thread, may take the place of save `number`.
     void wait_for_save(std::uint64_t number, const fs::path& destination, const std::stop_token& stop) {
       const auto start = Clock::now();
-      const auto is_it = [&](const Item& one) {
+      const auto is_it = [&](const OutboxItem& one) {
         return one.is_awaited() && one.number >= number && one.is_for(destination);
       };
       std::unique_lock lock(mutex_);
       auto item = items_.end();
       while ((item = std::ranges::find_if(items_, is_it)) != items_.end()) {
-        if (item->has_failed() || stop.stop_requested() || (since(start) > second_look && hangs(*item))) break;
-        nap(lock);
+        if (item->has_failed() || stop.stop_requested() || (since(start) > recheck_time && hangs(*item))) break;
+        wait_briefly(lock);
       }
       if (item == items_.end()) return;
       item->delivery->yields_to_writers = true;
@@ -142,32 +140,32 @@ class Outbox {
     void wait_for_path(const fs::path& path, const fs::path& real, bool replaces, const std::stop_token& stop) {
       const auto start = Clock::now();
       std::unique_lock lock(mutex_);
-      const auto concerns = [&](const Item& item) {
+      const auto concerns = [&](const OutboxItem& item) {
         return item.concerns(path, real) ||
-               (item.may_concern(real) && !item.has_failed() && (since(start) < second_look || !hangs(item)));
+               (item.may_concern(real) && !item.has_failed() && (since(start) < recheck_time || !hangs(item)));
       };
-      for (Item& item : items_) {
+      for (OutboxItem& item : items_) {
         if (!concerns(item)) continue;
         item.hurry();
         if (!item.was_raised && !replaces) item.pause = Seconds(0);
         if (replaces && item.published && item.activity) item.activity->cancel();
       }
       // A file that is open for its read-back would keep its folder from being removed on NFS.
-      const auto is_in_the_way = [&](const Item& item) {
+      const auto is_in_the_way = [&](const OutboxItem& item) {
         if (item.published) return replaces && item.activity && !hangs(item) && concerns(item);
         return (item.is_awaited() || replaces) && !item.has_failed() && concerns(item);
       };
-      const auto is_moving = [](const Item& item) { return item.activity && !item.clock.expired(); };
+      const auto is_moving = [](const OutboxItem& item) { return item.activity && !item.clock.expired(); };
       while (start_next(), std::ranges::any_of(items_, is_in_the_way) && std::ranges::any_of(items_, is_moving)) {
         if (stop.stop_requested()) return;
-        nap(lock);
+        wait_briefly(lock);
       }
       std::vector<fs::path> dropped;
       for (auto next = items_.begin(); next != items_.end();) {
         const auto item = next++;
         if (replaces && !item->activity && item->concerns(path, real)) dropped.push_back(drop(item));
       }
-      const std::string missing = report_of([&](const Item& item) { return item.concerns(path, real); });
+      const std::string missing = report_of([&](const OutboxItem& item) { return item.concerns(path, real); });
       lock.unlock();
       for (const fs::path& copy : dropped) discard_copy(copy);
       if (!missing.empty()) fail("cannot use ", path, " yet: ", missing);
@@ -175,17 +173,17 @@ class Outbox {
 
     std::string report() {
       const std::scoped_lock lock(mutex_);
-      return report_of([](const Item&) { return true; });
+      return report_of([](const OutboxItem&) { return true; });
     }
 
     void watch() {
       const std::scoped_lock lock(mutex_);
-      for (Item& item : items_) {
+      for (OutboxItem& item : items_) {
         if (!item.activity) continue;
         item.clock.watch(*item.activity);
         if (!item.clock.warning_is_due()) continue;
-        const Item& newest = *std::ranges::find_if(items_.rbegin(), items_.rend(),
-                                                   [&](const Item& one) { return one.is_for(item.destination); });
+        const OutboxItem& newest = *std::ranges::find_if(
+            items_.rbegin(), items_.rend(), [&](const OutboxItem& one) { return one.is_for(item.destination); });
         log_.write(LogLevel::warning,
                    stall_of(item) + (newest.is_awaited() ? "; meanwhile " + newest.whereabouts(log_.host()) : ""));
       }
@@ -196,39 +194,40 @@ class Outbox {
     static constexpr int most_threads = 16;
 
     /// How long a caller waits for a file system that is known to hang: it may just have come back.
-    static constexpr Seconds second_look{0.5};
+    static constexpr Seconds recheck_time{0.5};
 
     /// After this long without progress, a file system hangs.
-    [[nodiscard]] Seconds patience() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
+    [[nodiscard]] Seconds hang_timeout() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
 
     // With the lock held, down to serve().
 
-    void nap(std::unique_lock<std::mutex>& lock) { changed_.wait_for(lock, Seconds(0.02)); }
+    void wait_briefly(std::unique_lock<std::mutex>& lock) { changed_.wait_for(lock, Seconds(0.02)); }
 
     /// Whether `item` stands still, or all that it waits behind. In a folder where another hangs, that is soon known.
-    [[nodiscard]] bool hangs(const Item& item) const {
-      const auto is_stuck = [&](const Item& one) { return one.activity && one.clock.idle() >= patience(); };
+    [[nodiscard]] bool hangs(const OutboxItem& item) const {
+      const auto is_stuck = [&](const OutboxItem& one) { return one.activity && one.clock.idle() >= hang_timeout(); };
       if (!item.activity)
-        return std::ranges::all_of(items_, [&](const Item& one) { return !one.activity || is_stuck(one); });
-      return is_stuck(item) || (item.clock.idle() >= second_look && std::ranges::any_of(items_, [&](const Item& one) {
-                                  return is_stuck(one) && !one.published &&
-                                         one.destination.parent_path() == item.destination.parent_path();
-                                }));
+        return std::ranges::all_of(items_, [&](const OutboxItem& one) { return !one.activity || is_stuck(one); });
+      return is_stuck(item) ||
+             (item.clock.idle() >= recheck_time && std::ranges::any_of(items_, [&](const OutboxItem& one) {
+                return is_stuck(one) && !one.published &&
+                       one.destination.parent_path() == item.destination.parent_path();
+              }));
     }
 
-    [[nodiscard]] std::string report_of(const std::function<bool(const Item&)>& counts) const {
+    [[nodiscard]] std::string report_of(const std::function<bool(const OutboxItem&)>& counts) const {
       std::string text;
-      for (const Item& item : items_) {
+      for (const OutboxItem& item : items_) {
         if (item.is_awaited() && !has_successor(item) && counts(item))
           text += concat(text.empty() ? "" : "; ", item.whereabouts(log_.host()));
       }
       const auto stalled =
-          std::ranges::find_if(items_, [](const Item& item) { return item.activity && item.clock.expired(); });
+          std::ranges::find_if(items_, [](const OutboxItem& item) { return item.activity && item.clock.expired(); });
       return text.empty() || stalled == items_.end() ? text : concat(text, "; ", stall_of(*stalled));
     }
 
     /// Of an item that no thread works on. Returns its copy, to be discarded without the lock.
-    fs::path drop(std::list<Item>::iterator item) {
+    fs::path drop(std::list<OutboxItem>::iterator item) {
       fs::path copy = item->local;
       put_off_removals_after(*item);
       items_.erase(item);
@@ -236,23 +235,23 @@ class Outbox {
     }
 
     void start_next() {
-      const auto is_ready = [&](const Item& item) {
+      const auto is_ready = [&](const OutboxItem& item) {
         return !item.activity && since(item.failed_at) >= item.pause && !is_early_removal(item);
       };
-      has_more_to_send_ = std::ranges::any_of(items_, [&](const Item& item) {
-        const auto holds_it_up = [&](const Item& one) {
+      has_more_to_send_ = std::ranges::any_of(items_, [&](const OutboxItem& item) {
+        const auto holds_it_up = [&](const OutboxItem& one) {
           return one.activity && !one.published && one.is_for(item.destination);
         };
         return !item.published && is_ready(item) && std::ranges::none_of(items_, holds_it_up);
       });
-      std::vector<const Item*> busy;
-      for (const Item& item : items_) {
-        if (item.activity && item.clock.idle() < patience()) return;
+      std::vector<const OutboxItem*> busy;
+      for (const OutboxItem& item : items_) {
+        if (item.activity && item.clock.idle() < hang_timeout()) return;
         if (item.activity) busy.push_back(&item);
       }
-      const auto next = std::ranges::find_if(items_, [&](const Item& item) {
+      const auto next = std::ranges::find_if(items_, [&](const OutboxItem& item) {
         return is_ready(item) && !(item.published && has_more_to_send_) &&
-               std::ranges::none_of(busy, [&](const Item* other) { return other->is_for(item.destination); });
+               std::ranges::none_of(busy, [&](const OutboxItem* other) { return other->is_for(item.destination); });
       });
       if (next == items_.end() || busy.size() >= most_threads) return;
       next->activity = std::make_shared<Activity>();
@@ -261,15 +260,15 @@ class Outbox {
       if (const auto failure = failure_of([&] { run_detached(work); })) next->note_failure(*failure);
     }
 
-    [[nodiscard]] bool is_early_removal(const Item& item) const {
-      const auto comes_first = [&](const Item& one) { return one.is_send() && one.number <= item.number; };
+    [[nodiscard]] bool is_early_removal(const OutboxItem& item) const {
+      const auto comes_first = [&](const OutboxItem& one) { return one.is_send() && one.number <= item.number; };
       return !item.is_send() && std::ranges::any_of(items_, comes_first);
     }
 
     /// `item` will never arrive, so removals that waited for it wait for all that has been sent since.
-    void put_off_removals_after(const Item& item) {
+    void put_off_removals_after(const OutboxItem& item) {
       if (!item.is_send()) return;
-      for (Item& one : items_) {
+      for (OutboxItem& one : items_) {
         if (!one.is_send() && one.number >= item.number) one.number = sends_;
       }
     }
@@ -277,10 +276,10 @@ class Outbox {
     /// Returns the copy that is no longer needed, if any: those of a long hang would fill scratch. The oldest send that
     /// has begun goes on, or on a file system that only crawls none might ever arrive.
     fs::path give_up_sending_to(const fs::path& destination) {
-      bool has_elder = false;
-      for (Item& item : items_) {
+      bool has_older = false;
+      for (OutboxItem& item : items_) {
         if (!item.activity || !item.is_send() || item.is_given_up) continue;
-        if (!std::exchange(has_elder, true) || !item.is_for(destination)) continue;
+        if (!std::exchange(has_older, true) || !item.is_for(destination)) continue;
         item.activity->cancel();
         item.is_given_up = true;
         return item.local;
@@ -288,19 +287,19 @@ class Outbox {
       return {};
     }
 
-    [[nodiscard]] bool has_successor(const Item& item) const {
+    [[nodiscard]] bool has_successor(const OutboxItem& item) const {
       return item.activity &&
-             std::ranges::count_if(items_, [&](const Item& one) { return one.is_for(item.destination); }) > 1;
+             std::ranges::count_if(items_, [&](const OutboxItem& one) { return one.is_for(item.destination); }) > 1;
     }
 
-    [[nodiscard]] std::string stall_of(const Item& item) const {
+    [[nodiscard]] std::string stall_of(const OutboxItem& item) const {
       return item.clock.describe(*item.activity, log_.host());
     }
 
     /// A thread's work. Meanwhile no other thread removes the item, or changes its paths.
-    void serve(std::list<Item>::iterator item) {
+    void serve(std::list<OutboxItem>::iterator item) {
       std::unique_lock lock(mutex_);
-      Item own = *item;
+      OutboxItem own = *item;
       lock.unlock();
       out::ReadBack reading = out::ReadBack::over;
       const auto failure = failure_of([&] {
@@ -336,7 +335,7 @@ class Outbox {
       changed_.notify_all();
     }
 
-    static void send_again(Item& item) {
+    static void send_again(OutboxItem& item) {
       item.published.reset();
       item.was_damaged = true;
       item.delivery = std::make_shared<out::Delivery>();
@@ -344,7 +343,7 @@ class Outbox {
     }
 
     /// Lets go of the lock while it frees scratch.
-    void retire(std::unique_lock<std::mutex>& lock, std::list<Item>::iterator item,
+    void retire(std::unique_lock<std::mutex>& lock, std::list<OutboxItem>::iterator item,
                 const std::optional<std::string>& failure) {
       if (failure && !item->is_given_up) log_.write(LogLevel::warning, *failure);
       if (!failure && item->is_send()) log_.write(LogLevel::info, concat(item->destination, " is safe"));
@@ -359,7 +358,7 @@ class Outbox {
     // Without the lock.
 
     /// A save's calls are kept so short that a slow file system is not taken for one that hangs.
-    [[nodiscard]] out::Settings settings_of(const Item& item) const {
+    [[nodiscard]] out::Settings settings_of(const OutboxItem& item) const {
       out::Settings settings = settings_;
       if (item.is_save) settings.stall_timeout = std::min(settings.stall_timeout, Seconds(10));
       settings.is_save = item.is_save;
@@ -367,7 +366,7 @@ class Outbox {
       return settings;
     }
 
-    void send(Item& own, Item& shared) {
+    void send(OutboxItem& own, OutboxItem& shared) {
       try {
         own.delivery->unchecked.reset();
         own.target = watched::real_path(*own.activity, own.destination);
@@ -394,7 +393,8 @@ class Outbox {
     std::condition_variable changed_;
     std::uint64_t sends_ = 0;
     std::atomic<bool> has_more_to_send_{false};  // so a read-back must make way
-    std::list<Item> items_;  // for each destination, at most one that is being worked on, and one after it that waits
+    std::list<OutboxItem>
+        items_;  // for each destination, at most one that is being worked on, and one after it that waits
   };
 
   std::shared_ptr<Queue> queue_;

@@ -14,15 +14,15 @@ struct OutboxItem {
   std::uint64_t number = 0;  ///< of a send; for a removal, that of the last send that it waits for
   bool is_save = false;      ///< a file of ddpnode.save, as opposed to what a plug-in puts together
   std::shared_ptr<out::Delivery> delivery = std::make_shared<out::Delivery>();
-  fs::path target{};                     ///< the destination's real path, once a thread has looked
-  std::optional<out::Item> published{};  ///< it is there, and has only to be read back
-  std::uint64_t read_back = 0;           ///< bytes so far
-  bool was_damaged = false;              ///< so the next copy is read back before it gets its name
-  bool is_given_up = false;              ///< its thread goes on, but its copy is gone
-  std::shared_ptr<Activity> activity{};  ///< while a thread works on it
-  std::string failure{};                 ///< of the last try
-  bool is_refused = false;               ///< that was no fault of the file system's, and would happen again
-  bool was_raised = false;               ///< the save has failed in the program's face, so nobody counts on it
+  fs::path target{};                              ///< the destination's real path, once a thread has looked
+  std::optional<out::InventoryItem> published{};  ///< it is there, and has only to be read back
+  std::uint64_t read_back = 0;                    ///< bytes so far
+  bool was_damaged = false;                       ///< so the next copy is read back before it gets its name
+  bool is_given_up = false;                       ///< its thread goes on, but its copy is gone
+  std::shared_ptr<Activity> activity{};           ///< while a thread works on it
+  std::string failure{};                          ///< of the last try
+  bool is_refused = false;                        ///< that was no fault of the file system's, and would happen again
+  bool was_raised = false;  ///< the program has got the failure as an exception, so nobody counts on the save
   Clock::time_point failed_at{};
   Seconds pause{0};  ///< from then until the next try
 

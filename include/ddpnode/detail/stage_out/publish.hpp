@@ -152,7 +152,7 @@ class Attempt {
     const auto now = watched::symlink_status(activity_, target_);
     if (is_overtaken(inventory, now)) return false;
     // Just before the original's, so that any later write changes it, even within one tick of the kernel's clock.
-    const Item& original = inventory.items().front();
+    const InventoryItem& original = inventory.items().front();
     const timespec time{original.modified_s, std::max<std::int64_t>(original.modified_ns - 1000, 0)};
     const std::array times{time, time};
     activity_.step("utimensat", target_.native(), [&] { ::utimensat(AT_FDCWD, copy.c_str(), times.data(), 0); });
@@ -169,7 +169,8 @@ class Attempt {
     while (is_taken() && settings_.replace) error = swap_in(part);  // more than once only if others replace it too
     if (error == 0) return;
     if (is_taken()) refuse_to_replace();
-    if (error == EISDIR) throw SystemError(concat(target_, " has become a folder"), ESTALE);  // so: into it
+    if (error == EISDIR)
+      throw SystemError(concat(target_, " has become a folder"), ESTALE);  // the next try goes inside
     throw SystemError(concat("cannot rename the copy to ", target_), error);
   }
 

@@ -8,9 +8,9 @@ namespace ddpnode::detail::out {
 enum class ReadBack : std::uint8_t { over, interrupted, damaged };
 
 /// Compares `target`, which was `published` from `local`, from byte `done` on until `enough()`. A file that is no
-/// longer the published one is none of our business.
+/// longer the published one counts as over.
 inline ReadBack read_back(Activity& activity, const LogSink& log, const Settings& settings, const fs::path& local,
-                          const fs::path& target, const Item& published, std::uint64_t& done,
+                          const fs::path& target, const InventoryItem& published, std::uint64_t& done,
                           const std::function<bool()>& enough) {
   const auto is_ours = [&] {
     const auto status = watched::symlink_status(activity, target);
@@ -19,7 +19,7 @@ inline ReadBack read_back(Activity& activity, const LogSink& log, const Settings
   FileCopier copier(activity, settings.stall_timeout, [] {});
   try {
     if (!is_ours()) return ReadBack::over;
-    const Item original = Inventory(activity, local).items().front();
+    const InventoryItem original = Inventory(activity, local).items().front();
     return copier.check(original, local, target, target, done, enough) ? ReadBack::over : ReadBack::interrupted;
   } catch (const SystemError& error) {
     if (!may_pass(error.code()) || enough() || !is_ours()) return enough() ? ReadBack::interrupted : ReadBack::over;

@@ -11,9 +11,9 @@ namespace ddpnode {
 namespace detail::out {
 
 /// A call's arguments, checked, and free of the working directory and the environment, which may change meanwhile.
-class Request {
+class StageOutRequest {
  public:
-  Request(const fs::path& local, const fs::path& destination, const StageOutOptions& options)
+  StageOutRequest(const fs::path& local, const fs::path& destination, const StageOutOptions& options)
       : rank_(options.rank ? options.rank : launcher_rank(current_environment())),
         log_(LogSink(rank_), options.on_log),
         stop_(options.stop),
@@ -80,14 +80,14 @@ class Request {
 DDPNODE_INLINE std::filesystem::path stage_out(const std::filesystem::path& local,
                                                const std::filesystem::path& destination,
                                                const StageOutOptions& options) {
-  return detail::out::Request(local, destination, options).run();
+  return detail::out::StageOutRequest(local, destination, options).run();
 }
 
 DDPNODE_INLINE PendingStageOut stage_out_in_background(const std::filesystem::path& local,
                                                        const std::filesystem::path& destination,
                                                        const StageOutOptions& options) {
   using namespace detail;
-  auto given = std::make_unique<out::Request>(local, destination, options);
+  auto given = std::make_unique<out::StageOutRequest>(local, destination, options);
   std::promise<bool> success;
   const auto ended = success.get_future().share();
   const auto unsafe = [ended, text = given->whereabouts()] { return is_ready(ended) && ended.get() ? "" : text; };

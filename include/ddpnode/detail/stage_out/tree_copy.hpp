@@ -26,7 +26,7 @@ struct ModeRule {
   bool is_open = false;  ///< ask for all rights, and let a default ACL choose
   mode_t at_most = 0777;
 
-  [[nodiscard]] mode_t of(const Item& item) const {
+  [[nodiscard]] mode_t of(const InventoryItem& item) const {
     return (is_open ? (S_ISDIR(item.mode) ? 0777 : 0666) : item.mode) & at_most;
   }
 };
@@ -45,9 +45,9 @@ class TreeCopy {
         modes_(modes) {}
 
   /// False if the read-back is left to the caller, as the delivery is urgent.
-  bool run(const std::vector<Item>& items) {
-    std::vector<const Item*> files;
-    for (const Item& item : items) {
+  bool run(const std::vector<InventoryItem>& items) {
+    std::vector<const InventoryItem*> files;
+    for (const InventoryItem& item : items) {
       if (S_ISREG(item.mode)) {
         files.push_back(&item);
       } else {
@@ -55,7 +55,7 @@ class TreeCopy {
       }
     }
     copy_files(files);
-    for (const Item& item : items) {
+    for (const InventoryItem& item : items) {
       if (S_ISDIR(item.mode)) retrying([&] { watched::sync_folder(activity_, item.under(part_)); });
     }
     return is_checked_;
@@ -67,10 +67,10 @@ class TreeCopy {
   void retrying(const std::function<void()>& work) {
     with_retries(activity_, log_, settings_.retries, work,
                  [&](const Error& error) { return !failed_ && !needs_fresh_start(error); });
-    show_life();
+    touch_copy();
   }
 
-  void create(const Item& item) {
+  void create(const InventoryItem& item) {
     const fs::path path = item.under(part_);
     const fs::path shown = item.under(destination_);
     activity_.step(S_ISDIR(item.mode) ? "mkdir" : "symlink", shown.native(), [&] {
@@ -80,14 +80,14 @@ class TreeCopy {
     });
   }
 
-  void copy_files(const std::vector<const Item*>& files) {
+  void copy_files(const std::vector<const InventoryItem*>& files) {
     std::atomic<std::size_t> next{0};
     std::exception_ptr failure;
     const auto work = [&](std::size_t /*thread*/) {
       try {
         FileCopier copier(activity_, settings_.stall_timeout, [&] {
           if (failed_) fail("another file has failed");
-          show_life();
+          touch_copy();
         });
         for (std::size_t i = next++; i < files.size() && !failed_; i = next++) copy_file(copier, *files[i]);
       } catch (...) {
@@ -99,7 +99,7 @@ class TreeCopy {
   }
 
   /// After a failed write or fsync nothing in the file can be trusted, so each try makes a new one.
-  void copy_file(FileCopier& copier, const Item& item) {
+  void copy_file(FileCopier& copier, const InventoryItem& item) {
     bool tried = false;
     retrying([&] {
       if (std::exchange(tried, true)) watched::remove_all(activity_, item.under(part_));
@@ -112,7 +112,7 @@ class TreeCopy {
   }
 
   /// Keeps other senders from taking the copy for abandoned.
-  void show_life() {
+  void touch_copy() {
     if (since(touched_.load()) < Leftovers::touch_interval) return;
     touched_ = Clock::now();
     activity_.step("utimensat", destination_.native(), [&] { ::utimensat(AT_FDCWD, part_.c_str(), nullptr, 0); });

@@ -1,5 +1,5 @@
-// Messages between ranks, over the Link of ddpnode/_gloo.py. Gloo cannot be asked whether a message has gone or come,
-// so a thread waits for each.
+// Messages between ranks, over the Connections of ddpnode/_gloo.py. Gloo cannot be asked whether a message has gone
+// or come, so a thread waits for each.
 #pragma once
 
 #include <ddpnode/detail/group/group.hpp>
@@ -21,10 +21,11 @@ struct Message {
 };
 
 /// Call it without the GIL.
-class Link {
+class GlooConnections {
  public:
-  /// `link` is never let go: a Gloo group that is destroyed resets its connections, with what it has yet to send.
-  explicit Link(nb::object link) : link_(link.release()) {}
+  /// `connections` is never released: a Gloo group that is destroyed resets its connections, with what it has yet to
+  /// send.
+  explicit GlooConnections(nb::object connections) : connections_(connections.release()) {}
 
   /// A send ends only once its receive has begun.
   std::shared_ptr<Message> start(bool sends, int peer, int tag, Payload payload) {
@@ -36,7 +37,7 @@ class Link {
     nb::handle wait;
     {
       const nb::gil_scoped_acquire gil;
-      wait = link_.attr("start")(sends, peer, tag, view(length), view(message->payload.bytes)).release();
+      wait = connections_.attr("start")(sends, peer, tag, view(length), view(message->payload.bytes)).release();
     }
     std::thread([message, wait, waiter = waiters_] { message->end.after([&] { finish(*message, wait); }); }).detach();
     return message;
@@ -45,14 +46,14 @@ class Link {
   /// Why the connection has ended, if it has. Each call keeps a little memory for good.
   std::optional<std::string> failure_with(int peer) {
     const nb::gil_scoped_acquire gil;
-    return nb::cast<std::optional<std::string>>(link_.attr("failure_with")(peer));
+    return nb::cast<std::optional<std::string>>(connections_.attr("failure_with")(peer));
   }
 
   /// Ends all connections. No thread is left that could ask for the GIL while Python shuts down.
   void close() {
     {
       const nb::gil_scoped_acquire gil;
-      link_.attr("close")();
+      connections_.attr("close")();
     }
     const auto start = Clock::now();
     for (const Backoff backoff; waiters_.use_count() > 1 && since(start) < Seconds(5);) backoff.pause();
@@ -69,7 +70,7 @@ class Link {
     message.failure = nb::cast<std::optional<std::string>>(nb::steal(wait)());
   }
 
-  nb::handle link_;
+  nb::handle connections_;
   std::shared_ptr<char> waiters_ = std::make_shared<char>();  // each of those threads has a copy
 };
 

@@ -4,17 +4,17 @@
 
 #include <ddpnode/detail/group/call.hpp>
 
-#include "job_call.hpp"
+#include "gloo_wait.hpp"
 
 namespace ddpnode::detail {
 
-class LinkedGroup final : public Group {
+class GlooGroup final : public Group {
  public:
-  /// `members` are ranks of the job, this one among them. `call` must outlive the group.
-  LinkedGroup(const JobCall& call, std::vector<int> members)
-      : call_(call),
+  /// `members` are ranks of the job, this one among them. `wait` must outlive the group.
+  GlooGroup(const GlooWait& wait, std::vector<int> members)
+      : wait_(wait),
         members_(std::move(members)),
-        rank_(static_cast<int>(std::ranges::find(members_, call.job.topology.rank()) - members_.begin())) {}
+        rank_(static_cast<int>(std::ranges::find(members_, wait.job.topology.rank()) - members_.begin())) {}
 
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return static_cast<int>(members_.size()); }
@@ -56,28 +56,28 @@ class LinkedGroup final : public Group {
     for (std::size_t member = 0; member < members_.size(); ++member) {
       if (colours[member] == concat(colour)) part.push_back(members_[member]);
     }
-    return colour < 0 ? nullptr : std::make_shared<LinkedGroup>(call_, std::move(part));
+    return colour < 0 ? nullptr : std::make_shared<GlooGroup>(wait_, std::move(part));
   }
 
   std::unique_ptr<Transfer> send(int to, int tag, Payload payload, bool) override {
-    return std::make_unique<Polled>(call_, start(true, to, tag, std::move(payload)));
+    return std::make_unique<Polled>(wait_, start(true, to, tag, std::move(payload)));
   }
   std::unique_ptr<Transfer> receive(int from, int tag, Payload payload) override {
-    return std::make_unique<Polled>(call_, start(false, from, tag, std::move(payload)));
+    return std::make_unique<Polled>(wait_, start(false, from, tag, std::move(payload)));
   }
   /// Each message costs a thread and some calls of Python.
   [[nodiscard]] std::size_t piece_bytes() const override { return 1U << 20U; }
 
   void keep_in_touch(bool progressed) override {
-    if (progressed) call_.job.heartbeats->advance(call_.background > 0);
+    if (progressed) wait_.job.heartbeats->advance(wait_.background > 0);
   }
   void check_peers() override {
-    if (!peers_) peers_.emplace(call_);
+    if (!peers_) peers_.emplace(wait_);
     peers_->check();
   }
 
-  void announce_cancelled(std::int64_t call) override { call_.job.heartbeats->announce_cancelled(call); }
-  [[nodiscard]] std::int64_t last_cancelled() const override { return call_.job.heartbeats->digest().cancelled; }
+  void announce_cancelled(std::int64_t call) override { wait_.job.heartbeats->announce_cancelled(call); }
+  [[nodiscard]] std::int64_t last_cancelled() const override { return wait_.job.heartbeats->digest().cancelled; }
 
  private:
   using Messages = std::vector<std::shared_ptr<Message>>;
@@ -90,12 +90,12 @@ class LinkedGroup final : public Group {
   static constexpr std::size_t later_bytes = 4U << 20U;
 
   struct Polled final : Transfer {
-    Polled(const JobCall& owner, std::shared_ptr<Message> started) : call(owner), message(std::move(started)) {}
+    Polled(const GlooWait& owner, std::shared_ptr<Message> started) : wait(owner), message(std::move(started)) {}
     std::optional<std::size_t> poll() override {
-      return call.has_ended(*message) ? std::optional(message->length) : std::nullopt;
+      return wait.has_ended(*message) ? std::optional(message->length) : std::nullopt;
     }
 
-    const JobCall& call;
+    const GlooWait& wait;
     std::shared_ptr<Message> message;
   };
 
@@ -120,8 +120,8 @@ class LinkedGroup final : public Group {
   }
 
   std::shared_ptr<Message> start(bool sends, int member, int tag, Payload payload) {
-    return call_.job.link.start(sends, members_[static_cast<std::size_t>(member)], tag + 65536 * call_.background,
-                                std::move(payload));
+    return wait_.job.connections.start(sends, members_[static_cast<std::size_t>(member)],
+                                       tag + 65536 * wait_.background, std::move(payload));
   }
 
   /// `bytes` are as before on return. Meanwhile they belong to the messages, which may be abandoned.
@@ -131,7 +131,7 @@ class LinkedGroup final : public Group {
     first->append(bytes, 0, first_bytes);
     Messages messages;
     for (const int member : members) messages.push_back(start(true, member, collective_tag, {*first, first}));
-    call_.wait_for(messages);
+    wait_.wait_for(messages);
     const auto whole = std::make_shared<std::string>(std::move(bytes));
     for (const int member : members) move_rest(true, member, whole);
     bytes = std::move(*whole);
@@ -143,7 +143,7 @@ class LinkedGroup final : public Group {
       const auto first = std::make_shared<std::string>(sizeof(std::uint64_t) + first_bytes, '\0');
       messages.push_back(start(false, member, collective_tag, {*first, first}));
     }
-    call_.wait_for(messages);
+    wait_.wait_for(messages);
     std::vector<std::string> all;
     for (std::size_t i = 0; i < members.size(); ++i) {
       const std::string_view first(messages[i]->payload.bytes.data(), messages[i]->length);
@@ -158,47 +158,47 @@ class LinkedGroup final : public Group {
   void move_rest(bool sends, int member, const std::shared_ptr<std::string>& whole) {
     for (std::size_t done = first_bytes; done < whole->size(); done += later_bytes) {
       const std::span piece = std::span(*whole).subspan(done, std::min(later_bytes, whole->size() - done));
-      call_.wait_for({start(sends, member, collective_tag, {piece, whole})});
+      wait_.wait_for({start(sends, member, collective_tag, {piece, whole})});
       keep_in_touch(true);
     }
   }
 
-  const JobCall& call_;
+  const GlooWait& wait_;
   std::vector<int> members_;
   int rank_;
-  std::optional<JobCall::Watch> peers_;
+  std::optional<GlooWait::Watch> peers_;
 };
 
-/// `call` for code that knows nothing of Python. It must outlive the result.
-inline Call group_call(const JobCall& call) {
-  const Topology& topology = call.job.topology;
+/// The Call of all ranks of the job. Its groups refer to `wait`, which must outlive it.
+inline Call call_of(const GlooWait& wait) {
+  const Topology& topology = wait.job.topology;
   std::vector<int> all;
   std::vector<int> masters;
   for (const Place& place : topology.places()) {
     all.push_back(place.rank);
     if (place.is_node_master()) masters.push_back(place.rank);
   }
-  const auto group = [&](const std::vector<int>& members) { return std::make_shared<LinkedGroup>(call, members); };
+  const auto group = [&](const std::vector<int>& members) { return std::make_shared<GlooGroup>(wait, members); };
   return {Records::log(),
-          call.timeout,
-          call.name,
-          call.interruption.stop.get_token(),
-          {&topology, call.job.id, group(all), group(topology.ranks_on(topology.node_rank())),
+          wait.timeout,
+          wait.name,
+          wait.interruption.stop.get_token(),
+          {&topology, wait.job.id, group(all), group(topology.ranks_on(topology.node_rank())),
            topology.is_node_master() ? group(masters) : nullptr}};
 }
 
 /// After an error that the ranks have not agreed on they are out of step, so all their later calls throw.
-inline void run_call(const JobCall& call, const std::function<void(const Call&)>& work) {
-  Heartbeats& heartbeats = *call.job.heartbeats;
+inline void run_call(const GlooWait& wait, const std::function<void(const Call&)>& work) {
+  Heartbeats& heartbeats = *wait.job.heartbeats;
   try {
-    if (const auto reason = heartbeats.breakage()) fail(call.name, " cannot run: ", *reason);
-    work(group_call(call));
+    if (const auto reason = heartbeats.breakage()) fail(wait.name, " cannot run: ", *reason);
+    work(call_of(wait));
   } catch (const CollectiveError&) {
     throw;
   } catch (const std::exception& error) {
-    if (call.job.topology.size() == 1) throw;
+    if (wait.job.topology.size() == 1) throw;
     heartbeats.break_off(error.what());
-    call.job.link.close();
+    wait.job.connections.close();
     throw;
   }
 }

@@ -1,7 +1,7 @@
-"""How the ranks of a job find each other. Rank 0 opens a store of ddpnode's own, and posts its address on a board.
+"""How the ranks of a job find each other. Rank 0 opens the job's store, and puts its address in the bootstrap store.
 
-Anyone who reaches the board or the store can read and write there. So the address and each rank's record are signed
-with the job's secret, and all that follows with a secret of this meeting's own, against replays of an earlier one.
+Anyone who reaches either store can read and write there. So the address and each rank's record are signed with the
+job's secret, and all that follows with a secret of this rendezvous, against replays of an earlier one.
 """
 
 import contextlib
@@ -16,32 +16,32 @@ from typing import Any
 
 from ddpnode import _core, _process, _secret
 from ddpnode._errors import Error
-from ddpnode._launch import Board, Launch, address_in, is_listening
+from ddpnode._launch import BootstrapStore, Launch, address_in, is_listening
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     store: Any
     secret: _secret.Secret
     members: list[tuple[int, str]]
     """Each rank's node and host."""
 
 
-def meet(launch: Launch) -> Meeting:
-    """By the time that it returns, this rank has let go of the board."""
+def meet(launch: Launch) -> Rendezvous:
+    """By the time that it returns, this rank has closed the bootstrap store."""
     secret = _secret.of_job()
-    with contextlib.closing(launch.open_board()) as board:
+    with contextlib.closing(launch.open_store()) as bootstrap:
         try:
-            store = _serve(board, secret) if launch.rank == 0 else _connect(launch, board, secret)
+            store = _serve(bootstrap, secret) if launch.rank == 0 else _connect(launch, bootstrap, secret)
             records = _arrive(launch, store, secret)
         except Error:
             raise
         except (OSError, RuntimeError) as error:
-            raise Error(f"{_name_of(launch)} cannot meet the other ranks at {board.where}: {error}") from error
+            raise Error(f"{_name_of(launch)} cannot meet the other ranks at {bootstrap.where}: {error}") from error
     nodes: dict[tuple[str, str], int] = {}
     places = (record.decode().split(" ", 2) for record in records)
     members = [(nodes.setdefault((boot, host), len(nodes)), host) for _, boot, host in places]
-    return Meeting(store, secret.derive(b"\n".join(records)), members)
+    return Rendezvous(store, secret.derive(b"\n".join(records)), members)
 
 
 def keys(kind: str, size: int) -> list[str]:
@@ -62,17 +62,17 @@ def _signed_address(secret: _secret.Secret, host: str, port: int) -> str:
     return f"{host} {port} {secret.signature('address', f'{host} {port}'.encode()).hex()}"
 
 
-def _serve(board: Board, secret: _secret.Secret) -> Any:
+def _serve(bootstrap: BootstrapStore, secret: _secret.Secret) -> Any:
     store = _open_store("localhost", 0, is_master=True)
-    board.post(_signed_address(secret, socket.gethostname(), store.port))
+    bootstrap.set(_signed_address(secret, socket.gethostname(), store.port))
     return store
 
 
-def _connect(launch: Launch, board: Board, secret: _secret.Secret) -> Any:
+def _connect(launch: Launch, bootstrap: BootstrapStore, secret: _secret.Secret) -> Any:
     addresses: list[tuple[str, int]] = []
 
     def find_open_address() -> int:
-        text = board.read()  # each time, since it may be from a launch that was killed
+        text = bootstrap.get()  # each time, since it may be from a launch that was killed
         if not (posted := address_in(text)):
             return 0
         addresses[:] = [(name, posted[1]) for name in (_core.master_address()[0], posted[0]) if name]
@@ -85,7 +85,7 @@ def _connect(launch: Launch, board: Board, secret: _secret.Secret) -> Any:
         return 0
 
     def whom() -> str:
-        return f"rank 0 (at {' or '.join(f'{host}:{port}' for host, port in addresses) or board.where})"
+        return f"rank 0 (at {' or '.join(f'{host}:{port}' for host, port in addresses) or bootstrap.where})"
 
     _wait(launch, find_open_address, 1, whom)
     return _open_store(*addresses[0], is_master=False)

@@ -4,24 +4,25 @@
 #include <ddpnode/detail/group/heartbeats.hpp>
 #include <ddpnode/detail/group/peer_watch.hpp>
 
-#include "link.hpp"
+#include "gloo_connections.hpp"
 
 namespace ddpnode::detail {
 
 struct JobContext {
   JobContext(Topology layout, std::string token, std::shared_ptr<Heartbeats> beats, nb::object gloo)
-      : topology(std::move(layout)), id(std::move(token)), heartbeats(std::move(beats)), link(std::move(gloo)) {}
+      : topology(std::move(layout)), id(std::move(token)), heartbeats(std::move(beats)), connections(std::move(gloo)) {}
 
   Topology topology;
   std::string id;
   std::shared_ptr<Heartbeats> heartbeats;
-  Link link;                 ///< unused in a job of one rank
-  int background_calls = 0;  ///< so far
+  GlooConnections connections;  ///< unused in a job of one rank
+  int background_calls = 0;     ///< so far
   Seconds stall_timeout = stall_timeout_or_default(std::nullopt);
 };
 
-/// For the thread that runs the call. Whatever it throws breaks the job.
-struct JobCall {
+/// The waits of one call, as MpiWait has them for MPI. For the thread that runs the call. Whatever it throws breaks the
+/// job.
+struct GlooWait {
   JobContext& job;
   std::string name;
   Seconds timeout;
@@ -31,41 +32,42 @@ struct JobCall {
   /// The checks of one wait.
   class Watch {
    public:
-    explicit Watch(const JobCall& call)
-        : call_(call), peers_(call.name, call.timeout, call.interval(), true, call.background > 0) {}
+    explicit Watch(const GlooWait& wait)
+        : wait_(wait), peers_(wait.name, wait.timeout, wait.interval(), true, wait.background > 0) {}
 
     void check() {
       if (since(checked_) < Seconds(0.01)) return;
       checked_ = Clock::now();
-      call_.require_unbroken();
-      const Digest digest = call_.job.heartbeats->digest();
-      if (call_.interruption.signals > 1 || (call_.interruption.stop.stop_requested() && is_in_vain(digest))) {
-        call_.give_up(concat(call_.own_name(), " was interrupted in ", call_.name));
+      wait_.require_unbroken();
+      const Digest digest = wait_.job.heartbeats->digest();
+      if (wait_.interruption.signals > 1 ||
+          (wait_.interruption.stop.stop_requested() && waits_for_absent_rank(digest))) {
+        wait_.give_up(concat(wait_.own_name(), " was interrupted in ", wait_.name));
       }
-      const auto diagnosis = peers_.check(digest, call_.job.topology);
+      const auto diagnosis = peers_.check(digest, wait_.job.topology);
       if (!diagnosis) return;
-      if (diagnosis->fatal) call_.give_up(diagnosis->text);
+      if (diagnosis->fatal) wait_.give_up(diagnosis->text);
       Records::log().write(LogLevel::warning, diagnosis->text);
     }
 
    private:
-    /// Ranks that are in the call, as all are in the background, will end it together, and the job can go on. Any other
-    /// may take hours.
-    [[nodiscard]] bool is_in_vain(const Digest& digest) const {
-      const Seconds usual = usual_silence(call_.interval());
-      return call_.background == 0 && since(start_) > usual &&
+    /// After Ctrl-C, ranks that are in the call end it together, and the job can go on. In the background all ranks
+    /// are. A rank that is silent, or in the user's code, may take hours to join it.
+    [[nodiscard]] bool waits_for_absent_rank(const Digest& digest) const {
+      const Seconds usual = usual_silence(wait_.interval());
+      return wait_.background == 0 && since(start_) > usual &&
              (digest.outside_count > 0 || digest.quietest.silent_for > usual);
     }
 
-    const JobCall& call_;
+    const GlooWait& wait_;
     PeerWatch peers_;
     Clock::time_point start_ = Clock::now();
     Clock::time_point checked_ = start_;
   };
 
-  /// Whether `message` has ended, after waiting up to `patience`. Throws if it has failed.
-  bool has_ended(Message& message, Seconds patience = Seconds(0)) const {
-    if (!message.end.wait_for(patience)) {
+  /// Whether `message` has ended, after waiting up to `timeout`. Throws if it has failed.
+  bool has_ended(Message& message, Seconds timeout = Seconds(0)) const {
+    if (!message.end.wait_for(timeout)) {
       check_connection(message);
       return false;
     }
@@ -91,13 +93,14 @@ struct JobCall {
   [[nodiscard]] Seconds interval() const { return job.heartbeats->interval(); }
   [[nodiscard]] std::string own_name() const { return job.topology.name_of(job.topology.rank()); }
 
-  /// Finds a message that will never end. A hang-up counts one look later, since the message may have come whole, with
-  /// its thread about to say so.
+  /// Finds a message that will never end. A closed connection counts only at the next check, since the message may have
+  /// come whole, with its thread about to say so.
   void check_connection(Message& message) const {
     const Seconds usual = usual_silence(interval());
     if (since(message.checked) < usual) return;
     if (message.hang_up) lose(message.peer, *message.hang_up);
-    if (job.heartbeats->digest().quietest.silent_for > usual) message.hang_up = job.link.failure_with(message.peer);
+    if (job.heartbeats->digest().quietest.silent_for > usual)
+      message.hang_up = job.connections.failure_with(message.peer);
     message.checked = Clock::now();
   }
 
