@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ddpnode/detail/cluster/allocation.hpp>
-#include <ddpnode/detail/scratch/job_folder.hpp>
 
 #include "gloo_group.hpp"
 
@@ -96,19 +95,6 @@ inline void bind_job(nb::module_& module) {
         std::ranges::transform(parts, result.begin(), bytes_to_python);
         return result;
       });
-
-  module.def("make_job_folder", [](const std::string& name) {
-    fs::path folder;
-    interruptibly([&](const Interruption&) {
-      folder = make_job_folder(Records::log(), stall_timeout_or_default(std::nullopt), {}, name);
-    });
-    return folder;
-  });
-  module.def("remove_job_folder_if_empty", [](const fs::path& folder) {
-    interruptibly([&](const Interruption&) {
-      remove_job_folder_if_empty(Records::log(), stall_timeout_or_default(std::nullopt), folder);
-    });
-  });
 }
 
 }  // namespace ddpnode::detail

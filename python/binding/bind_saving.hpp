@@ -3,6 +3,7 @@
 
 #include <ddpnode/detail/stage_out/outbox.hpp>
 
+#include "arguments.hpp"
 #include "checkpoints.hpp"
 
 namespace ddpnode::detail {
@@ -34,6 +35,21 @@ inline void bind_outbox(nb::module_& module) {
   });
 }
 
+/// The options are checked before the collective call, in which a wrong one would become a CollectiveError.
+inline std::shared_ptr<Checkpoints> open_checkpoints(std::shared_ptr<JobContext> job,
+                                                     const std::vector<fs::path>& directories,
+                                                     const nb::kwargs& given) {
+  const Retention retention{argument<int>("keep", given["keep"]),
+                            argument<bool>("higher_is_better", given["higher_is_better"])};
+  const auto every_steps = argument<std::int64_t>("every_steps", given["every_steps"]);
+  const auto every = argument<std::optional<Seconds>>("every", given["every"]);
+  const auto timeout = argument<std::optional<Seconds>>("stall_timeout", given["stall_timeout"]);
+  check_store_arguments(directories, retention);
+  const SaveSchedule checked(every_steps, every, false);
+  return make_for_this_process<Checkpoints>(std::move(job), directories, retention, every_steps, every, timeout,
+                                            argument<bool>("preemption", given["preemption"]));
+}
+
 inline void bind_checkpoints(nb::module_& module) {
   using namespace nb::literals;
   const auto resume = [](Checkpoints& checkpoints) -> nb::object {
@@ -54,14 +70,7 @@ inline void bind_checkpoints(nb::module_& module) {
       .def("drain", &Checkpoints::drain)
       .def("close", &Checkpoints::close);
 
-  const auto open = [](std::shared_ptr<JobContext> job, const std::vector<fs::path>& directories, int keep,
-                       bool higher_is_better, std::int64_t every_steps, std::optional<Seconds> every,
-                       std::optional<Seconds> timeout, bool preemption) {
-    return make_for_this_process<Checkpoints>(std::move(job), directories, Retention{keep, higher_is_better},
-                                              every_steps, every, timeout, preemption);
-  };
-  module.def("open_checkpoints", open, "job"_a, "directories"_a, "keep"_a, "higher_is_better"_a, "every_steps"_a,
-             "every"_a.none(), "stall_timeout"_a.none(), "preemption"_a);
+  module.def("open_checkpoints", open_checkpoints);
 }
 
 inline void bind_saving(nb::module_& module) {

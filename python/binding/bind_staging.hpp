@@ -6,6 +6,7 @@
 #include <ddpnode/stage_alone.hpp>
 #include <ddpnode/stage_out.hpp>
 
+#include "arguments.hpp"
 #include "gloo_group.hpp"
 
 namespace ddpnode::detail {
@@ -30,51 +31,54 @@ inline StagedData held_result(const Staged& staged, bool remove, Seconds timeout
   return result_of(staged, released_with_last_copy(staged, remove, Records::log(), timeout));
 }
 
-inline void bind_stage_options(nb::module_& module) {
-  nb::enum_<Unpack>(module, "Unpack")
-      .value("auto", Unpack::automatic)
-      .value("never", Unpack::never)
-      .value("nested", Unpack::nested);
-  nb::enum_<Overflow>(module, "Overflow").value("fail", Overflow::fail).value("link", Overflow::link);
+inline void read_limits(nb::handle mapping, StageLimits& limits) {
+  if (!is_instance(mapping, "collections.abc", "Mapping")) wrong_type("limits", "a dict", mapping);
+  Keywords given(mapping);
+  given.read("path_bytes", limits.path_bytes);
+  given.read("depth", limits.depth);
+  given.read("header_bytes", limits.header_bytes);
+  given.read("entries", limits.entries);
+  given.read("bytes", limits.bytes);
+  if (const auto unknown = given.unknown()) throw ArgumentError("there is no limit " + *unknown);
+}
 
-  nb::class_<StageLimits>(module, "StageLimits")
-      .def(nb::init<>())
-      .def_rw("path_bytes", &StageLimits::path_bytes)
-      .def_rw("depth", &StageLimits::depth)
-      .def_rw("header_bytes", &StageLimits::header_bytes)
-      .def_rw("entries", &StageLimits::entries)
-      .def_rw("bytes", &StageLimits::bytes);
+inline StageOptions read_stage_options(nb::handle mapping) {
+  StageOptions options;
+  Keywords given(mapping);
+  given.read("scratch", options.scratch);
+  given.read("unpack", options.unpack, {"auto", "never", "nested"});
+  given.read("shard", options.shard);
+  given.read("link", options.link);
+  given.read("verify", options.verify);
+  given.read("allow_unterminated", options.allow_unterminated);
+  given.read("remove_at_end", options.remove_at_end);
+  given.read("cache_limit", options.cache_limit);
+  given.read("stall_timeout", options.stall_timeout);
+  if (const nb::object limits = given.take("limits"); !limits.is_none()) read_limits(limits, options.limits);
+  given.read("threads", options.threads);
+  given.read("chunk_bytes", options.chunk_bytes);
+  given.read("include", options.include);
+  given.read("exclude", options.exclude);
+  given.read("everywhere", options.everywhere);
+  given.read("join", options.join);
+  given.read("overflow", options.overflow, {"fail", "link"});
+  given.read("from_file", options.from_file);
+  if (const auto unknown = given.unknown())
+    throw nb::type_error(concat("staging has no option ", *unknown, " or stop").c_str());
+  return options;
+}
 
-  nb::class_<StageOptions>(module, "StageOptions")
-      .def(nb::init<>())
-      .def_rw("scratch", &StageOptions::scratch)
-      .def_rw("unpack", &StageOptions::unpack)
-      .def_rw("shard", &StageOptions::shard)
-      .def_rw("link", &StageOptions::link)
-      .def_rw("verify", &StageOptions::verify)
-      .def_rw("allow_unterminated", &StageOptions::allow_unterminated)
-      .def_rw("remove_at_end", &StageOptions::remove_at_end)
-      .def_rw("cache_limit", &StageOptions::cache_limit)
-      .def_rw("stall_timeout", &StageOptions::stall_timeout)
-      .def_rw("limits", &StageOptions::limits)
-      .def_rw("threads", &StageOptions::threads)
-      .def_rw("chunk_bytes", &StageOptions::chunk_bytes)
-      .def_rw("overflow", &StageOptions::overflow)
-      .def_rw("from_file", &StageOptions::from_file);
-  // Names need not be UTF-8, so they come as bytes.
-  const auto texts = [](const std::vector<nb::bytes>& all) {
-    Words words;
-    for (const nb::bytes& one : all) words.emplace_back(view_of(one));
-    return words;
-  };
-  using Texts = const std::vector<nb::bytes>&;
-  module.def("choose",
-             [texts](StageOptions& options, Texts include, Texts exclude, Texts everywhere, const nb::bytes& join) {
-               options.include = texts(include);
-               options.exclude = texts(exclude);
-               options.everywhere = texts(everywhere);
-               options.join = view_of(join);
-             });
+/// Checked before the collective call, in which a wrong one would become a CollectiveError.
+inline std::pair<nb::list, StageOptions> stage_arguments(nb::handle source, nb::handle keywords) {
+  const StageOptions options = read_stage_options(keywords);
+  const auto sources = argument<Words>("source", source);
+  if (sources.empty() && options.from_file.empty()) throw ArgumentError("source names nothing");
+  try {
+    completed(options);
+  } catch (const std::exception& error) {  // any other comes again in the call, where all ranks get it
+    if (dynamic_cast<const ArgumentError*>(&error) != nullptr) throw;
+  }
+  return {paths_to_python(sources), options};
 }
 
 /// A staged tree, which stays in use until release().
@@ -112,7 +116,8 @@ Options for_python(Options options, const Interruption& interruption) {
 
 inline void bind_staging(nb::module_& module) {
   using namespace nb::literals;
-  bind_stage_options(module);
+  const nb::class_<StageOptions> opaque(module, "StageOptions");
+  module.def("stage_arguments", stage_arguments, "source"_a.none(), "options"_a);
   bind_staged_trees(module);
 
   const auto stage = [](JobContext& job, const SourcePaths& sources, const StageOptions& options, nb::handle stop) {
@@ -133,33 +138,42 @@ inline void bind_staging(nb::module_& module) {
   };
   module.def("stage_alone", alone, "sources"_a, "options"_a, "stop"_a.none());
 
-  const auto send = [](const fs::path& local, const fs::path& destination, bool replace, std::optional<Seconds> timeout,
-                       int retries, std::optional<int> rank, nb::handle stop) {
-    const StageOutOptions options{replace, timeout, retries, rank};
+  const auto send = [](const fs::path& local, const fs::path& destination, nb::handle stop,
+                       const nb::kwargs& keywords) {
+    StageOutOptions options;
+    Keywords given(keywords);
+    given.read("replace", options.replace);
+    given.read("stall_timeout", options.stall_timeout);
+    given.read("retries", options.retries);
+    given.read("rank", options.rank);
     fs::path name;
     interruptibly([&](const Interruption& call) { name = stage_out(local, destination, for_python(options, call)); },
                   stop);
     return name;
   };
-  module.def("stage_out", send, "local"_a, "destination"_a, "replace"_a, "stall_timeout"_a.none(), "retries"_a,
-             "rank"_a.none(), "stop"_a.none());
+  module.def("stage_out", send, "local"_a, "destination"_a, "stop"_a.none(), "options"_a);
 
-  const auto index = [](const fs::path& source, bool allow_unterminated, std::optional<Seconds> timeout,
-                        nb::handle stop) {
-    const IndexOptions options{allow_unterminated, timeout};
+  const auto index = [](const fs::path& source, nb::handle stop, const nb::kwargs& keywords) {
+    IndexOptions options;
+    Keywords given(keywords);
+    given.read("allow_unterminated", options.allow_unterminated);
+    given.read("stall_timeout", options.stall_timeout);
     std::vector<fs::path> indexes;
     interruptibly([&](const Interruption& call) { indexes = make_index(source, for_python(options, call)); }, stop);
     return indexes;
   };
-  module.def("make_index", index, "source"_a, "allow_unterminated"_a, "stall_timeout"_a.none(), "stop"_a.none());
+  module.def("make_index", index, "source"_a, "stop"_a.none(), "options"_a);
 
-  const auto make_archive = [](const fs::path& folder, const fs::path& archive, int level, std::size_t threads,
-                               std::optional<Seconds> timeout, nb::handle stop) {
-    const PackOptions options{level, threads, timeout};
+  const auto make_archive = [](const fs::path& folder, const fs::path& archive, nb::handle stop,
+                               const nb::kwargs& keywords) {
+    PackOptions options;
+    Keywords given(keywords);
+    given.read("level", options.level);
+    given.read("threads", options.threads);
+    given.read("stall_timeout", options.stall_timeout);
     interruptibly([&](const Interruption& call) { pack(folder, archive, for_python(options, call)); }, stop);
   };
-  module.def("pack", make_archive, "folder"_a, "archive"_a, "level"_a, "threads"_a, "stall_timeout"_a.none(),
-             "stop"_a.none());
+  module.def("pack", make_archive, "folder"_a, "archive"_a, "stop"_a.none(), "options"_a);
 }
 
 }  // namespace ddpnode::detail

@@ -29,13 +29,26 @@ inline nb::str path_to_python(std::string_view path) {
   return nb::steal<nb::str>(PyUnicode_DecodeFSDefaultAndSize(path.data(), static_cast<Py_ssize_t>(path.size())));
 }
 
+inline nb::list paths_to_python(const std::vector<std::string>& paths) {
+  nb::list list;
+  for (const std::string& path : paths) list.append(path_to_python(path));
+  return list;
+}
+
 inline nb::bytes bytes_to_python(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
 inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+[[noreturn]] inline void wrong_type(std::string_view name, std::string_view expected, nb::handle value) {
+  const auto type = nb::cast<std::string>(value.type().attr("__name__"));
+  throw nb::type_error(concat(name, " must be ", expected, ", not ", type).c_str());
+}
+
 inline void translate_error(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const ArgumentError& error) {
+    PyErr_SetObject(PyExc_ValueError, message_to_python(error.what()).ptr());
   } catch (const Error& error) {
     const char* const name = dynamic_cast<const CollectiveError*>(&error) != nullptr ? "CollectiveError" : "Error";
     const nb::object type = nb::module_::import_("ddpnode._errors").attr(name);
@@ -98,6 +111,7 @@ struct Interruption {
 /// Runs `work(const Interruption&)` on a thread of its own, without the GIL. Meanwhile this thread runs Python's signal
 /// handlers. What one raises is raised once the work has ended. `event` is a threading.Event that cancels, or None.
 inline void interruptibly(const std::function<void(const Interruption&)>& work, nb::handle event = nb::none()) {
+  if (!event.is_none() && !nb::hasattr(event, "is_set")) wrong_type("stop", "a threading.Event", event);
   Interruption interruption;
   std::optional<nb::python_error> raised;
   const auto attend = [&] {

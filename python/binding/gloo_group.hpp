@@ -209,7 +209,7 @@ inline void collectively(JobContext& job, const std::string& name, std::optional
   const auto run = [&](const Interruption& interruption) {
     job.heartbeats->set_call(name);
     const std::shared_ptr<void> leave(nullptr, [&](void*) { job.heartbeats->set_call(""); });
-    run_call({job, name, timeout.value_or(job.stall_timeout), interruption}, work);
+    run_call({job, name, timeout ? stall_timeout_or_default(timeout) : job.stall_timeout, interruption}, work);
   };
   interruptibly(run, event);
 }

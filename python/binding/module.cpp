@@ -1,7 +1,8 @@
-// ddpnode._core. The package checks the arguments, and has the documentation.
+// ddpnode._core. The package has the documentation.
 #include <ddpnode/detail/base/exit_code.hpp>
 
 #include "bind_background.hpp"
+#include "bind_files.hpp"
 #include "bind_job.hpp"
 #include "bind_saving.hpp"
 #include "bind_staging.hpp"
@@ -42,6 +43,8 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's code is nanobind's
   nb::register_exception_translator(translate_error);
   module.attr("__version__") = DDPNODE_VERSION;
   bind_process(module);
+  bind_arguments(module);
+  bind_files(module);
   bind_job(module);
   bind_staging(module);
   bind_background(module);

@@ -4,6 +4,7 @@ A *collective* call must be made by all ranks of the job, in the same order. Wro
 `ValueError`, and all else an `Error`. Records go to the logger "ddpnode".
 """
 
+from ddpnode._arguments import StageOptions
 from ddpnode._background import PendingStage, stage_in_background
 from ddpnode._checkpointer import Checkpointer
 from ddpnode._core import __version__
@@ -11,7 +12,6 @@ from ddpnode._errors import CollectiveError, Error, Preempted
 from ddpnode._job import Job, job, scratch
 from ddpnode._once import once_per_job, once_per_node
 from ddpnode._saving import save, wait
-from ddpnode._stage_options import StageOptions
 from ddpnode._staged_data import FileList, StagedData
 from ddpnode._staging import make_index, pack, stage, stage_alone, stage_out
 

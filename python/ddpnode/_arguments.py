@@ -1,13 +1,18 @@
-"""Checks of arguments. Each takes the argument's name and value, and returns what the C++ code is to get."""
+"""The types of arguments. C++ checks the options, and `_core.as_path` and its like check what only Python uses."""
 
-import numbers
-import operator
 import os
+import re
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Literal, Protocol, TypedDict
+
+from ddpnode import _core
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Duration = float | timedelta
+Sources = AnyPath | Iterable[AnyPath]
+Patterns = str | Iterable[str]
 
 
 class Stop(Protocol):
@@ -16,47 +21,39 @@ class Stop(Protocol):
     def is_set(self) -> bool: ...
 
 
+class StageOptions(TypedDict, total=False):
+    """The keyword arguments of `stage`, `stage_alone` and `stage_in_background`. None stands for the default."""
+
+    scratch: AnyPath | None
+    unpack: Literal["auto", "never", "nested"]
+    shard: bool
+    link: AnyPath | None
+    verify: bool
+    allow_unterminated: bool
+    remove_at_end: bool
+    cache_limit: int | None
+    stall_timeout: Duration | None
+    limits: Mapping[str, int] | None
+    threads: int | None
+    chunk_bytes: int | None
+    include: Patterns | None
+    exclude: Patterns | None
+    everywhere: Patterns | None
+    join: str | None
+    overflow: Literal["fail", "link"]
+    from_file: AnyPath | None
+
+
 def wrong_type(name: str, expected: str, value: object) -> TypeError:
     return TypeError(f"{name} must be {expected}, not {type(value).__name__}")
 
 
-def path(name: str, value: object) -> str:
-    if not isinstance(value, str | bytes | os.PathLike):
-        raise wrong_type(name, "a path", value)
-    encoded = os.fsencode(value)
-    if not encoded or b"\0" in encoded:
-        raise ValueError(f"{name} must be a path, but it {'has a NUL in it' if encoded else 'is empty'}")
-    return os.fsdecode(encoded)
-
-
-def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise wrong_type(name, "True or False", value)
-    return value
-
-
-def whole(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise wrong_type(name, "a whole number", value)
-    number = operator.index(value)
-    if not least <= number <= most:
-        raise ValueError(f"{name} must be {f'at least {least}' if number < least else f'at most {most}'}, not {number}")
-    return number
-
-
-def seconds(name: str, value: object) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise wrong_type(name, "a number of seconds or a timedelta", value)
-    if not float(value) > 0:
-        raise ValueError(f"{name} must be above 0 seconds, not {value}")
-    return float(value)
-
-
-def stop(value: Stop | None) -> Stop | None:
-    if value is not None and not hasattr(value, "is_set"):
-        raise wrong_type("stop", "a threading.Event", value)
-    return value
+def shared_folder(name: str, value: object) -> Path:
+    """The folder that a plug-in saves to, which must be the same for all ranks."""
+    path = _core.as_path(name, value)
+    if "://" in path:
+        raise ValueError(f"{name} must name a folder, not {path!r}")
+    absolute = Path(path).absolute()
+    if re.search(r"\{(rank|host)\}", str(absolute)):  # stage_out would expand it
+        raise ValueError(f"{name} must name one folder for all ranks, not {path!r}")
+    return absolute

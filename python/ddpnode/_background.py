@@ -7,10 +7,9 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ddpnode import _arguments, _core, _job, _process, _stage_options
-from ddpnode._arguments import AnyPath, Stop
+from ddpnode import _core, _job, _process
+from ddpnode._arguments import AnyPath, Sources, StageOptions, Stop
 from ddpnode._errors import Error
-from ddpnode._stage_options import Sources, StageOptions
 from ddpnode._staged_data import Address, FileList, StagedData, staged_data_of
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ class PendingStage:
         For any thread or worker, at any time, even if staging has failed. Not collective.
         """
         _process.start()
-        return self._reader.read(os.fsencode(_arguments.path("name", name)))
+        return self._reader.read(os.fsencode(_core.as_path("name", name)))
 
     def wait(self, *, stop: Stop | None = None) -> StagedData:
         """Waits for the whole tree, and repairs any damage that `read` has found.
@@ -43,7 +42,7 @@ class PendingStage:
         """
         if self._wait is None:
             raise Error("wait is collective, but this is a copy for a worker: call it on the original")
-        return staged_data_of(self._wait(_arguments.stop(stop)))
+        return staged_data_of(self._wait(stop))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._reader.address,)
@@ -62,7 +61,7 @@ def stage_in_background(
     random, as a compressed tar, or a plain one without `make_index`, the call waits for the tree and logs why. `stop`
     counts only until it returns.
     """
-    arguments = *_stage_options.checked(source, options), _arguments.stop(stop)
+    arguments = _core.stage_arguments(source, options)
     membership, background = _job.membership(), _core.new_background()
     _process.at_end(functools.partial(_end, background, membership))
 
@@ -71,7 +70,7 @@ def stage_in_background(
             return background.wait(core, stop)
 
     with membership.turn("stage_in_background") as core:
-        return PendingStage(background.start(core, *arguments), wait)
+        return PendingStage(background.start(core, *arguments, stop), wait)
 
 
 def _end(background: _core.Background, _job_that_it_needs: _job.Membership) -> None:

@@ -43,25 +43,26 @@ class Checkpointer:
         stall_timeout: Duration | None = None,
         preemption: bool = False,
     ) -> None:
-        directories = [_arguments.path("directory", directory)]
+        directories = [_core.as_path("directory", directory)]
         if second_directory is not None:
-            directories.append(_arguments.path("second_directory", second_directory))
+            directories.append(_core.as_path("second_directory", second_directory))
             if Path(directories[0]).absolute() == Path(directories[1]).absolute():
                 raise ValueError(f"second_directory must differ from directory, but both are {directories[0]!r}")
-        options = (
-            _arguments.whole("keep", keep, 1, 2**31 - 1),
-            _arguments.flag("higher_is_better", higher_is_better),
-            _arguments.whole("every_steps", every_steps),
-            _arguments.seconds("every", every),
-            _arguments.seconds("stall_timeout", stall_timeout),
-            _arguments.flag("preemption", preemption),
-        )
         self._membership = _job.membership()
         self._serialiser = _state.Serialiser(self._membership.place.size)
         if preemption:
             _workers.shield_those_to_come()
         with self._membership.turn("Checkpointer") as job:
-            self._store = _core.open_checkpoints(job, directories, *options)
+            self._store = _core.open_checkpoints(
+                job,
+                directories,
+                keep=keep,
+                higher_is_better=higher_is_better,
+                every_steps=every_steps,
+                every=every,
+                stall_timeout=stall_timeout,
+                preemption=preemption,
+            )
         _outbox.waits[self._store] = self._store.drain
         self._close = functools.partial(_close, self._store, _outbox.waits)
         _process.at_end(self._close)
@@ -72,7 +73,7 @@ class Checkpointer:
         One rank reads it for all. It passes over damaged ones with a warning, and raises if all are. The arguments go
         to `torch.load`.
         """
-        _arguments.flag("weights_only", weights_only)
+        _core.as_flag("weights_only", weights_only)
         torch = import_torch("Checkpointer.resume")
         if not (isinstance(map_location, str | dict | torch.device | None) or callable(map_location)):
             raise _arguments.wrong_type("map_location", "a device, a dict or a function", map_location)
@@ -91,9 +92,8 @@ class Checkpointer:
 
     def due(self, step: int) -> bool:
         """Whether to call `save` now: by the options, or because the job must stop. Call it after each step."""
-        number = _arguments.whole("step", step)
         with self._turn("due") as store:
-            return store.due(number)
+            return store.due(_core.as_whole("step", step, least=0))
 
     def save(self, step: int, state: object, score: SupportsFloat | None = None) -> None:
         """Copies rank 0's `state` to memory and returns; threads do the rest. `state` is what `torch.save` takes.
@@ -102,7 +102,7 @@ class Checkpointer:
         is safe, and raises `Preempted`. It refuses sharded state, and state that `resume` could not load in the way
         that it was called.
         """
-        number = _arguments.whole("step", step)
+        number = _core.as_whole("step", step, least=0)
         if score is not None and not isinstance(score, SupportsFloat):
             raise _arguments.wrong_type("score", "a number", score)
         rating = None if score is None else float(score)

@@ -1,7 +1,6 @@
 """The C++ code, in python/binding/."""
 
-import enum
-import os
+from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,13 +16,27 @@ def log(level: str, message: bytes, /) -> None: ...
 def close_records() -> None: ...
 def forbid_exit_code_0() -> None: ...
 
+# arguments.hpp
+
+def as_path(name: str, value: object, /) -> str: ...
+def as_flag(name: str, value: object, /) -> bool: ...
+def as_whole(name: str, value: object, /, least: int) -> int: ...
+
+# bind_files.hpp
+
+def exists(path: Path, /) -> bool: ...
+def is_folder(path: Path, /) -> bool: ...
+def list_if_exists(folder: Path, /) -> list[str]: ...
+def remove_file(path: Path, /) -> None: ...
+def job_secret(home: str, /) -> tuple[str, bytes]: ...
+def make_job_folder(name: str, /) -> Path: ...
+def remove_job_folder_if_empty(folder: Path, /) -> None: ...
+
 # bind_job.hpp
 
 def read_launcher() -> tuple[str, int, int]: ...
 def master_address() -> tuple[str | None, str | None]: ...
 def first_host_of_step() -> str: ...
-def make_job_folder(name: str, /) -> Path: ...
-def remove_job_folder_if_empty(folder: Path, /) -> None: ...
 
 class StallClock:
     idle: str
@@ -52,41 +65,9 @@ class Job:
 
 # bind_staging.hpp
 
-class Unpack(enum.Enum):
-    auto = 0
-    never = 1
-    nested = 2
+class StageOptions: ...
 
-class Overflow(enum.Enum):
-    fail = 0
-    link = 1
-
-class StageLimits:
-    path_bytes: int
-    depth: int
-    header_bytes: int
-    entries: int
-    bytes: int
-
-class StageOptions:
-    scratch: str | os.PathLike[str]
-    unpack: Unpack
-    shard: bool
-    link: str | os.PathLike[str]
-    verify: bool
-    allow_unterminated: bool
-    remove_at_end: bool
-    cache_limit: int | None
-    stall_timeout: float | timedelta | None
-    limits: StageLimits
-    threads: int
-    chunk_bytes: int
-    overflow: Overflow
-    from_file: str | os.PathLike[str]
-
-def choose(
-    options: StageOptions, include: list[bytes], exclude: list[bytes], everywhere: list[bytes], join: bytes, /
-) -> None: ...
+def stage_arguments(source: object, options: Mapping[str, object]) -> tuple[list[str], StageOptions]: ...
 
 class FileList:
     is_shard: bool
@@ -117,19 +98,9 @@ class Background:
     def end(self) -> None: ...
 
 def new_background() -> Background: ...
-def make_index(source: str, allow_unterminated: bool, stall_timeout: float | None, stop: Stop | None) -> list[Path]: ...
-def stage_out(
-    local: str,
-    destination: str,
-    replace: bool,
-    stall_timeout: float | None,
-    retries: int,
-    rank: int | None,
-    stop: Stop | None,
-) -> Path: ...
-def pack(
-    folder: str, archive: str, level: int, threads: int, stall_timeout: float | None, stop: Stop | None
-) -> None: ...
+def make_index(source: str, stop: Stop | None, **options: object) -> list[Path]: ...
+def stage_out(local: str, destination: str, stop: Stop | None, **options: object) -> Path: ...
+def pack(folder: str, archive: str, stop: Stop | None, **options: object) -> None: ...
 
 # bind_saving.hpp
 
@@ -154,14 +125,5 @@ class Checkpoints:
     def drain(self) -> None: ...
     def close(self) -> None: ...
 
-def open_checkpoints(
-    job: Job,
-    directories: list[str],
-    keep: int,
-    higher_is_better: bool,
-    every_steps: int,
-    every: float | None,
-    stall_timeout: float | None,
-    preemption: bool,
-) -> Checkpoints: ...
+def open_checkpoints(job: Job, directories: list[str], /, **options: object) -> Checkpoints: ...
 def leave_stop_signals_to(rank: int, /) -> None: ...

@@ -5,7 +5,7 @@ import os
 import shutil
 from typing import Any
 
-from ddpnode import _arguments, _outbox, _process
+from ddpnode import _core, _outbox, _process
 from ddpnode._arguments import AnyPath
 from ddpnode._errors import Error, import_torch
 
@@ -22,10 +22,10 @@ def save(obj: object, path: AnyPath, *, background: bool = False, **options: Any
 
     In a daemon process, such as a worker of a `multiprocessing.Pool`, it always waits until the file is safe.
     """
-    name = _arguments.path("path", path)
+    name = _core.as_path("path", path)
     if os.path.basename(name) in ("", ".", "..") or "://" in name:
         raise ValueError(f"path must name a file, not {name!r}")
-    blocks = not _arguments.flag("background", background)
+    blocks = not _core.as_flag("background", background)
     torch = import_torch("ddpnode.save")
 
     def send() -> None:

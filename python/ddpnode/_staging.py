@@ -5,9 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ddpnode import _arguments, _core, _job, _process, _stage_options
-from ddpnode._arguments import AnyPath, Duration, Stop
-from ddpnode._stage_options import Sources, StageOptions
+from ddpnode import _core, _job, _process
+from ddpnode._arguments import AnyPath, Duration, Sources, StageOptions, Stop
 from ddpnode._staged_data import StagedData, staged_data_of
 
 if TYPE_CHECKING:
@@ -43,9 +42,9 @@ def stage(source: Sources = (), *, stop: Stop | None = None, **options: Unpack[S
         overflow: "link" makes the files for which scratch has no room links to the source. "fail" is the default.
         from_file: A text file with further sources, one to a line.
     """
-    arguments = *_stage_options.checked(source, options), _arguments.stop(stop)
+    arguments = _core.stage_arguments(source, options)
     with _job.membership().turn("stage") as core:
-        return _keep(_core.stage(core, *arguments))
+        return _keep(_core.stage(core, *arguments, stop))
 
 
 def stage_alone(source: Sources = (), *, stop: Stop | None = None, **options: Unpack[StageOptions]) -> StagedData:
@@ -53,10 +52,8 @@ def stage_alone(source: Sources = (), *, stop: Stop | None = None, **options: Un
 
     Each node reads the source for itself. Of a node's processes that stage one source at once, one does the work.
     """
-    if options.get("shard"):
-        raise ValueError("shard needs all nodes in one call: use ddpnode.stage")
     _process.start()
-    return _keep(_core.stage_alone(*_stage_options.checked(source, options), _arguments.stop(stop)))
+    return _keep(_core.stage_alone(*_core.stage_arguments(source, options), stop))
 
 
 def stage_out(
@@ -83,15 +80,9 @@ def stage_out(
         stop: A `threading.Event` that cancels the call, as Ctrl-C does.
     """
     _process.start()
-    return _core.stage_out(
-        _arguments.path("local", local),
-        _arguments.path("destination", destination),
-        _arguments.flag("replace", replace),
-        _arguments.seconds("stall_timeout", stall_timeout),
-        _arguments.whole("retries", retries, most=2**31 - 1),
-        _job.known_rank() if rank is None else _arguments.whole("rank", rank, most=2**31 - 1),
-        _arguments.stop(stop),
-    )
+    paths = _core.as_path("local", local), _core.as_path("destination", destination)
+    rank = _job.known_rank() if rank is None else rank
+    return _core.stage_out(*paths, stop, replace=replace, stall_timeout=stall_timeout, retries=retries, rank=rank)
 
 
 def pack(
@@ -113,18 +104,9 @@ def pack(
         stall_timeout: Seconds without progress before it fails. Default: DDPNODE_STALL_TIMEOUT, else 600.
         stop: A `threading.Event` that cancels the call, as Ctrl-C does.
     """
-    name = _arguments.path("archive", archive)
-    if not name.lower().endswith((".tar.zst", ".tzst")):
-        raise ValueError(f"archive must end in .tar.zst, not {name!r}")
     _process.start()
-    _core.pack(
-        _arguments.path("folder", folder),
-        name,
-        _arguments.whole("level", level, 1, 19),
-        0 if threads is None else _stage_options.threads("threads", threads),
-        _arguments.seconds("stall_timeout", stall_timeout),
-        _arguments.stop(stop),
-    )
+    paths = _core.as_path("folder", folder), _core.as_path("archive", archive)
+    _core.pack(*paths, stop, level=level, threads=threads, stall_timeout=stall_timeout)
 
 
 def make_index(
@@ -145,12 +127,8 @@ def make_index(
         stop: A `threading.Event` that cancels the call, as Ctrl-C does.
     """
     _process.start()
-    return _core.make_index(
-        _arguments.path("source", source),
-        _arguments.flag("allow_unterminated", allow_unterminated),
-        _arguments.seconds("stall_timeout", stall_timeout),
-        _arguments.stop(stop),
-    )
+    path = _core.as_path("source", source)
+    return _core.make_index(path, stop, allow_unterminated=allow_unterminated, stall_timeout=stall_timeout)
 
 
 def _keep(tree: _core.Tree) -> StagedData:

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 import os
 import re
 import shutil
@@ -15,7 +14,7 @@ from torch.distributed.checkpoint import FileSystemWriter, Metadata, SavePlan, S
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
-from ddpnode import _arguments, _outbox, _process, _saving, _shared, _staging
+from ddpnode import _arguments, _core, _outbox, _process, _saving, _staging
 from ddpnode._arguments import AnyPath
 from ddpnode._errors import Error
 
@@ -37,13 +36,13 @@ class StorageWriter(FileSystemWriter):
     """
 
     def __init__(self, path: AnyPath, **options: Any) -> None:
-        super().__init__(_shared.folder("path", path), **options)
-        _arguments.whole("thread_count", self.thread_count, least=1)
-        _arguments.flag("overwrite", self.overwrite)
+        super().__init__(_arguments.shared_folder("path", path), **options)
+        _core.as_whole("thread_count", self.thread_count, least=1)
+        _core.as_flag("overwrite", self.overwrite)
 
     def reset(self, checkpoint_id: AnyPath | None = None) -> None:
         """Takes the folder for the next save."""
-        super().reset(None if checkpoint_id is None else _shared.folder("checkpoint_id", checkpoint_id))
+        super().reset(None if checkpoint_id is None else _arguments.shared_folder("checkpoint_id", checkpoint_id))
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         """Leaves the shared file system alone."""
@@ -53,7 +52,8 @@ class StorageWriter(FileSystemWriter):
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         """With `overwrite=False`, refuses a folder that holds a checkpoint."""
-        if not self.overwrite and _shared.watched(f"look into {self.path}", (self.path / ".metadata").exists):
+        _process.start()
+        if not self.overwrite and _core.exists(self.path / ".metadata"):
             raise Error(f"{self.path} holds a checkpoint, and overwrite is False")
         return super().prepare_global_plan(plans)
 
@@ -72,21 +72,17 @@ class StorageWriter(FileSystemWriter):
         """Commits, and then removes the files of earlier saves to this folder."""
         needed = {result.storage_data.relative_path for of_rank in results for result in of_rank}
         with _committing:
-            present = _shared.watched(f"list {self.path}", self._list)
+            present = set(_core.list_if_exists(self.path))
             for name in needed - present:  # a listing may come from a cache
-                if not _shared.watched(f"look into {self.path}", (self.path / name).exists):
+                if not _core.exists(self.path / name):
                     raise Error(f"{self.path / name} is gone. All ranks must save to one shared folder, one at a time")
             with self._on_scratch() as local:
                 FileSystemWriter.finish(local, metadata, results)
             try:
-                for old in (self.path / name for name in present - needed if _OURS.match(name)):
-                    _shared.watched(f"remove {old}", functools.partial(old.unlink, missing_ok=True))
+                for name in filter(_OURS.match, present - needed):
+                    _core.remove_file(self.path / name)
             except Error as error:
                 _process.log("warning", f"{self.path} is safe, but old files stay until the next save: {error}")
-
-    def _list(self) -> set[str]:
-        self.path.mkdir(parents=True, exist_ok=True)  # an empty state has no files
-        return set(os.listdir(self.path))
 
     @contextlib.contextmanager
     def _on_scratch(self) -> Iterator["StorageWriter"]:

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from typing import Any
 
-from ddpnode import _arguments, _launch, _once, _outbox, _process, _saving
+from ddpnode import _core, _launch, _once, _outbox, _process, _saving
 from ddpnode._arguments import AnyPath
 from ddpnode._errors import Error
 
@@ -47,7 +47,7 @@ class CheckpointIO(TorchCheckpointIO):
 
     def load_checkpoint(self, path: AnyPath, *args: Any, **options: Any) -> dict[str, Any]:
         """Waits until what was saved is safe, and loads as Lightning does. Collective if there is a process group."""
-        name = _arguments.path("path", path)
+        name = _core.as_path("path", path)
         _wait_on_all_ranks()
         try:
             return super().load_checkpoint(name, *args, **options)
@@ -58,7 +58,7 @@ class CheckpointIO(TorchCheckpointIO):
 
     def remove_checkpoint(self, path: AnyPath) -> None:
         """Removes the checkpoint in the background, once all that was saved is safe."""
-        _outbox.remove(_arguments.path("path", path))
+        _outbox.remove(_core.as_path("path", path))
 
     def teardown(self) -> None:
         """Waits until what was saved is safe, so that any rank can read it. Collective if there is a process group."""

@@ -1,6 +1,5 @@
 """A plug-in for the Trainer of Transformers. The manual is docs/python-plugins.md."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -10,9 +9,8 @@ from typing import Any, TypeVar
 
 import transformers
 from transformers import TrainerControl, TrainerState, TrainingArguments
-from transformers.trainer_utils import get_last_checkpoint
 
-from ddpnode import _job, _once, _outbox, _process, _shared
+from ddpnode import _arguments, _core, _job, _once, _outbox, _process
 from ddpnode._arguments import AnyPath
 from ddpnode._committer import CHECKPOINT, MARK, Checkpoint, Committer, step_of
 from ddpnode._errors import CollectiveError, Error
@@ -35,7 +33,7 @@ class TrainerCallback(transformers.TrainerCallback):
     """
 
     def __init__(self, directory: AnyPath) -> None:
-        self._directory = _shared.folder("directory", directory)
+        self._directory = _arguments.shared_folder("directory", directory)
         self._output: Path | None = None
         self._committer: Committer | None = None
         self._is_training = False
@@ -44,13 +42,7 @@ class TrainerCallback(transformers.TrainerCallback):
 
     def last_checkpoint(self) -> str | None:
         """The newest checkpoint in `directory`, or None: what to pass as `resume_from_checkpoint`. Collective."""
-
-        def find() -> str | None:
-            with contextlib.suppress(FileNotFoundError):
-                return get_last_checkpoint(str(self._directory))
-            return None
-
-        return _once.once_per_job(_shared.watched, f"list {self._directory}", find)
+        return _once.once_per_job(_last_checkpoint_in, self._directory)
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         """Refuses settings with which checkpoints would stay on scratch."""
@@ -175,6 +167,12 @@ class TrainerCallback(transformers.TrainerCallback):
     def _end(self) -> None:
         self._is_training = False
         self._wait()
+
+
+def _last_checkpoint_in(directory: Path) -> str | None:
+    """Transformers' `get_last_checkpoint`, but under the stall time-out."""
+    names = sorted(filter(CHECKPOINT.fullmatch, _core.list_if_exists(directory)), key=lambda name: step_of(name) or 0)
+    return next((str(directory / name) for name in reversed(names) if _core.is_folder(directory / name)), None)
 
 
 def _together(name: str, work: Callable[[], T]) -> list[T]:

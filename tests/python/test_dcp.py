@@ -133,7 +133,7 @@ def load_alone_and_misuse(shared):
 
     os.environ["DDPNODE_STALL_TIMEOUT"] = "1"
     meter("stall_meta", 1)
-    with pytest.raises(dcp.CheckpointException, match="cannot look into .*new: the file system has not answered"):
+    with pytest.raises(dcp.CheckpointException, match="new/.metadata has stalled .* does not answer"):
         dcp.save(state, storage_writer=StorageWriter(Path(shared, "new"), overwrite=False))
     meter("stall_meta", 0)
 

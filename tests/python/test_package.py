@@ -23,7 +23,7 @@ def test_it_is_installed_outside_the_checkout_with_its_types():
 
 def test_the_stub_has_the_names_of_the_module():
     def public(names):
-        return {name for name in names if not name.startswith("_")}
+        return {name for name in names if not name.startswith(("_", "..."))}
 
     def declared(body):
         return {getattr(one, "name", None) or ast.unparse(one).split()[0].rstrip(":"): one for one in body}
@@ -91,25 +91,33 @@ def test_a_missing_pytorch_is_named():
         ("stage('a', unpack=True)", TypeError, "unpack must be"),
         ("stage('a', shard='no')", TypeError, "shard must be True or False"),
         ("stage('a', threads=-1)", ValueError, "threads must be at least 0"),
+        ("stage('a', threads=1025)", ValueError, "threads must be at most 1024"),
+        ("stage('a', threads=True)", TypeError, "threads must be a whole number, not bool"),
         ("stage('a', threads=2.0)", TypeError, "threads must be a whole number"),
         ("stage('a', chunk_bytes=2**31)", ValueError, "chunk_bytes must be at most"),
         ("stage('a', cache_limit=2**64)", ValueError, "cache_limit must be at most"),
-        ("stage('a', stall_timeout=0)", ValueError, "stall_timeout must be above 0"),
-        ("stage('a', stall_timeout=float('nan'))", ValueError, "stall_timeout must be above 0"),
+        ("stage('a', stall_timeout=0)", ValueError, "stall time-out must be above 0"),
+        ("stage('a', stall_timeout=float('nan'))", ValueError, "stall time-out must be above 0"),
         ("stage('a', stall_timeout='5')", TypeError, "stall_timeout must be a number"),
         ("stage('a', limits={'files': 1})", ValueError, "no limit 'files'"),
+        ("stage('a', limits={'depth': -1})", ValueError, "depth must be at least 0"),
+        ("stage('a', limits=[1])", TypeError, "limits must be a dict"),
         ("stage('a', stop=True)", TypeError, "stop must be a threading.Event"),
-        ("stage_alone('a', shard=True)", ValueError, "use ddpnode.stage"),
+        ("stage_alone('a', shard=True)", ValueError, "call stage, not stage_alone"),
         ("stage_out('a', None)", TypeError, "destination must be a path"),
         ("stage_out('a', 'b', retries=-1)", ValueError, "retries must be at least 0"),
+        ("stage_out('a', 'b', rank=-1)", ValueError, "rank must be at least 0"),
+        ("make_index('a', stall_timeout=__import__('datetime').timedelta(0))", ValueError, "must be above 0"),
         ("pack('a', 'b.zip')", ValueError, "must end in .tar.zst"),
-        ("pack('a', 'b.tar.zst', level=20)", ValueError, "level must be at most 19"),
+        ("pack('a', 'b.tar.zst', level=20)", ValueError, "level must be from 1 to 19"),
         ("once_per_node(None)", TypeError, "work must be a function"),
         ("save(1, __import__('io').BytesIO())", TypeError, "path must be a path, not BytesIO"),
         ("save(1, 'a.pt', background=1)", TypeError, "background must be True or False"),
         ("save(1, 'folder/')", ValueError, "path must name a file"),
         ("save(1, 's3://bucket/a.pt')", ValueError, "path must name a file"),
         ("Checkpointer('a', keep=0)", ValueError, "keep must be at least 1"),
+        ("Checkpointer('a', stall_timeout=0)", ValueError, "stall time-out must be above 0"),
+        ("Checkpointer('a', every_steps=-1)", ValueError, "every_steps must be at least 0"),
         ("Checkpointer('a', every=-1)", ValueError, "every must be above 0"),
         ("Checkpointer('a', every_steps='5')", TypeError, "every_steps must be a whole number"),
     ],

@@ -4,10 +4,10 @@
 
 #include <ctime>
 #include <ddpnode/detail/base/process_identity.hpp>
+#include <ddpnode/detail/base/words.hpp>
 #include <ddpnode/detail/fs/file_steps.hpp>
 #include <optional>
 #include <string>
-#include <vector>
 
 namespace ddpnode::detail {
 
@@ -36,15 +36,10 @@ struct HiddenName {
     constexpr std::string_view mark = ".ddpnode-";
     const auto start = name.rfind(mark);
     if (!name.starts_with('.') || start == std::string_view::npos || start == 0) return std::nullopt;
-    std::vector<std::string> fields(1);
-    for (const char c : name.substr(start + mark.size())) {
-      if (c == '-') {
-        fields.emplace_back();
-      } else {
-        fields.back() += c;
-      }
-    }
-    if (fields.size() != 6 || (fields[0] != "part" && fields[0] != "old" && fields[0] != "trash")) return std::nullopt;
+    const std::string_view rest = name.substr(start + mark.size());
+    const Words fields = split_words(rest, "-");
+    if (fields.size() != 6 || join_words(fields, "-") != rest || !matches_any(fields[0], "part old trash"))
+      return std::nullopt;
     const auto pid = parse_number<pid_t>(fields[3]);
     const auto time = parse_number<std::time_t>(fields[4]);
     if (!is_hex_number(fields[1]) || !is_hex_number(fields[2]) || !pid || !time || !is_hex_number(fields[5])) {

@@ -23,7 +23,8 @@ class StageOutRequest {
                   .sweep = rank_.value_or(0) == 0 ? Sweep::always : Sweep::if_noted_or_small,
                   .delivery = std::make_shared<Delivery>()} {
     if (local.empty() || destination.empty()) fail("cannot stage out: a path is empty");
-    if (options.retries < 0) fail("cannot stage out: retries must be 0 or more, not ", options.retries);
+    if (options.retries < 0) throw ArgumentError(concat("retries must be at least 0, not ", options.retries));
+    if (rank_.value_or(0) < 0) throw ArgumentError(concat("rank must be at least 0, not ", *rank_));
     const std::string& text = destination.native();
     if (url_scheme(text)) {
       fail("cannot stage out to ", text, ": the destination must be a path, not a URL");

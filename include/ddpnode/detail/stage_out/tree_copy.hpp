@@ -13,7 +13,7 @@ namespace ddpnode::detail::out {
 
 struct Settings {
   bool replace = false;  ///< whether a folder may take the place of one that exists
-  int retries = 8;
+  int retries = usual_retries;
   Seconds stall_timeout = usual_stall_timeout;  ///< the watcher's; calls are sized to stay well below it
   Sweep sweep = Sweep::always;
   /// The original only stands in for a write to the destination, so the result gets the permissions of such a write.
