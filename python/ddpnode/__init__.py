@@ -1,4 +1,4 @@
-"""Read-once staging and safe checkpoints for multi-node PyTorch jobs. The manual is docs/python.md.
+"""Read-once staging and safe checkpoints for multi-node PyTorch jobs. Start at docs/python-tutorial.md.
 
 A *collective* call must be made by all ranks of the job, in the same order. Wrong arguments raise `TypeError` or
 `ValueError`, and all else an `Error`. Records go to the logger "ddpnode".
