@@ -57,13 +57,13 @@ static int test_disk_here(const std::string& path) {
 void add_doctor(Program& program) {
   static std::string path;
   static std::optional<Seconds> timeout;
-  static constexpr Seconds usual_patience{20};
+  static constexpr Seconds usual_timeout{20};
   CLI::App& command =
       program.add("doctor", "Check the launch, cores, GPUs, scratch and a shared folder, and say what to change",
                   "ddpnode run -- ddpnode doctor /lustre/me",
-                  [] { return with_mpi().doctor(path, stall_timeout_or_default(timeout, usual_patience)); });
+                  [] { return with_mpi().doctor(path, stall_timeout_or_default(timeout, usual_timeout)); });
   command.add_option("SHARED_DIR", path, "A folder that all nodes should share");
-  add_stall_timeout(command, timeout, usual_patience);
+  add_stall_timeout(command, timeout, usual_timeout);
 
   CLI::App& test = program.add("test-disk", "Tests one folder for `ddpnode doctor`", "ddpnode doctor /lustre/me",
                                [] { return test_disk_here(path); });

@@ -31,10 +31,10 @@ static struct LinkedMpiParts final : MpiParts {
     }
   }
 
-  int doctor(const std::string& shared_folder, Seconds patience) override {
+  int doctor(const std::string& shared_folder, Seconds timeout) override {
     const Environment launch = current_environment();
-    const Job job(argc, argv, {.stall_timeout = patience + Seconds(100)});
-    Doctor doctor(job, patience);
+    const Job job(argc, argv, {.stall_timeout = timeout + Seconds(100)});
+    Doctor doctor(job, timeout);
     doctor.check_launch(launch);
     doctor.check_ranks();
     doctor.check_network();

@@ -20,7 +20,7 @@ struct MpiParts {
   /// Each node master calls `claim`, and after that rank 0 calls `report`. Returns the exit code, as doctor() does.
   virtual int stage(const std::vector<fs::path>& sources, const StageOptions& options, const WithTree& claim,
                     const WithTree& report) = 0;
-  virtual int doctor(const std::string& shared_folder, Seconds patience) = 0;
+  virtual int doctor(const std::string& shared_folder, Seconds timeout) = 0;
 
   static inline MpiParts* linked = nullptr;  ///< set before main() in ddpnode-mpi
   static inline int argc = 0;

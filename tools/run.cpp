@@ -26,12 +26,12 @@ static int print_mpi_library() {
 }
 
 /// The MPI that the command was built with, if it has one and that is wanted. `ddpnode run` itself does not load it.
-static MpiLibrary ask_for_mpi_library(const LaunchRequest& request, Environment env) {
+static MpiLibrary ask_for_mpi_library(const LaunchOptions& options, Environment env) {
   const auto program = find_mpi_program();
-  if (!program || request.slurm_pmi == "none") return {MpiFamily::none};
+  if (!program || options.slurm_pmi == "none") return {MpiFamily::none};
   env[ucx_hooks_variable] = "no";
-  const Seconds patience = std::max(question_patience, stall_timeout_or_default(std::nullopt));
-  const std::string output = output_of({*program, "which-mpi"}, env, patience);
+  const Seconds timeout = std::max(query_timeout, stall_timeout_or_default(std::nullopt));
+  const std::string output = output_of({*program, "which-mpi"}, env, timeout);
   for (const std::string& line : split_words(output, "\n")) {
     const Words facts = line.starts_with(mpi_label) ? parse_shell_line(line.substr(mpi_label.size())) : Words();
     if (facts.size() != 5) continue;
@@ -49,7 +49,7 @@ static bool is_first_task(const LauncherFacts& start, const RunArguments& argume
          lookup(env, "DDPNODE_RUN") ? "another `ddpnode run`" : start.name,
          " started it as a rank. Call it once, from the job script");
   }
-  if (arguments.request.standalone && (start.count > 1 || start.index > 0)) {
+  if (arguments.launch.standalone && (start.count > 1 || start.index > 0)) {
     fail("--standalone would make each task of ", start.name, " a job of its own, but `ddpnode run` makes one job of ",
          "them all. Leave --standalone out, or start one task");
   }
@@ -65,7 +65,7 @@ static bool is_first_task(const LauncherFacts& start, const RunArguments& argume
 static KeeperOrders make_orders(const RunArguments& arguments, const Program& program, const Launch& launch,
                                 const Environment& env, std::optional<MasterPort>& port) {
   const Host& first = launch.layout[0].host;
-  Endpoint master = named_master(arguments.rendezvous, arguments.request.standalone, is_this_node(first, env));
+  Endpoint master = named_master(arguments.rendezvous, arguments.launch.standalone, is_this_node(first, env));
   if (master.host.empty()) master.host = launch.mpiexec.scheduler == Scheduler::none ? "127.0.0.1" : first.name;
   if (master.port == 0) master.port = port.emplace(env).number();
   KeeperOrders orders{.master_address = master.host,
@@ -119,8 +119,8 @@ static int run_job(const RunArguments& arguments, const Program& program) {
   const Environment given = without_other_jobs(current_environment());
   const LauncherFacts start = read_launcher(given);
   if (!is_first_task(start, arguments, given)) return 0;
-  const Launch launch = prepare_launch(arguments.request, ask_for_mpi_library(arguments.request, given), given, log);
-  const File claim = refuse_copies(arguments.rendezvous, arguments.request, launch, given);
+  const Launch launch = prepare_launch(arguments.launch, ask_for_mpi_library(arguments.launch, given), given, log);
+  const File claim = refuse_copies(arguments.rendezvous, arguments.launch, launch, given);
   if (start.launcher == Launcher::blaunch || start.count > 1) {
     log.write(LogLevel::info, concat(start.name, " started `ddpnode run` once per task, so the first hands over to ",
                                      launch.slurm_pmi.empty() ? "a new launch" : "a new srun", " for ",
@@ -138,7 +138,7 @@ static int run_job(const RunArguments& arguments, const Program& program) {
   // A site's WaitTime would end rank 0 while it still saves, after the others have finished.
   if (!launch.slurm_pmi.empty()) env.try_emplace("SLURM_WAIT", "0");
   if (!arguments.stop_signals.empty()) env["TORCHELASTIC_SIGNALS_TO_HANDLE"] = arguments.stop_signals;
-  if (arguments.request.dry_run) {
+  if (arguments.launch.dry_run) {
     print(plan_as_shell_line(plan_launch(launch, env, keeper_command(orders)), current_environment()));
     return 0;
   }

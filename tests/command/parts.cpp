@@ -45,7 +45,7 @@ TEST_CASE("a node in two parts of a job counts for the first") {
 TEST_CASE("layouts") {
   const auto ranks = [](const std::vector<Host>& hosts, const char* nodes, const char* per_node) {
     Words words;
-    for (const auto& [host, count] : choose_layout(hosts, parse_layout_wish(nodes, per_node)))
+    for (const auto& [host, count] : choose_layout(hosts, parse_layout_options(nodes, per_node)))
       words.push_back(concat(host.name, count));
     return join_words(words);
   };
@@ -262,7 +262,7 @@ TEST_CASE("one launcher for each host, as torchrun needs, never runs a rank twic
   const Launch later{.layout = first.layout, .is_on_later_host = true, .sees_whole_job = true};
   const Launch alone{.layout = {first.layout[0]}};
   const auto refusal = [](const Rendezvous& given, const Launch& launch, const char* nodes = "") {
-    return failure_of([&] { refuse_copies(given, {parse_layout_wish(nodes, "")}, launch, {}); }).value_or("none");
+    return failure_of([&] { refuse_copies(given, {parse_layout_options(nodes, "")}, launch, {}); }).value_or("none");
   };
   const Rendezvous elastic{.backend = "c10d", .endpoint = "a:29400", .id = random_token()};
   CHECK(refusal({.node_rank = 0}, first) == "none");

@@ -19,7 +19,7 @@ namespace ddpnode::command {
 /// Every rank takes every step, and rank 0 prints each section as soon as it is known.
 class Doctor {
  public:
-  Doctor(const Job& job, Seconds patience) : job_(job), topology_(job.topology()), patience_(patience) {}
+  Doctor(const Job& job, Seconds timeout) : job_(job), topology_(job.topology()), timeout_(timeout) {}
 
   /// `env` is from before MPI_Init, in which Open MPI 4 gives a lone process the variables of a launcher.
   void check_launch(const Environment& env) {
@@ -79,7 +79,7 @@ class Doctor {
     if (topology_.is_node_master()) {
       const MpiCall call(job_.context(), "doctor");
       MpiGroup masters(call, job_.context().masters);
-      for (const LinkSpeed& link : test_network(masters, patience_)) put(own, link);
+      for (const LinkSpeed& link : test_network(masters, timeout_)) put(own, link);
     }
     const std::string all = join_words(gather(own), "");
     if (!topology_.is_global_master()) return;
@@ -97,7 +97,7 @@ class Doctor {
     ScratchPlace place;
     fs::path folder;
     const auto failure = failure_of([&] {
-      std::tie(place, folder) = run_watched(job_.context().log, patience_, [](Activity& activity) {
+      std::tie(place, folder) = run_watched(job_.context().log, timeout_, [](Activity& activity) {
         const ScratchPlace best = choose_scratch(find_scratch_places({}, activity), 0);
         return std::pair(best, activity.step("mkdir", best.path.native(), [&] { return claim_private_folder(best); }));
       });
@@ -167,7 +167,7 @@ class Doctor {
   }
 
   [[nodiscard]] DiskTest test_on_master(const std::filesystem::path& folder) const {
-    return topology_.is_node_master() ? test_disk(folder, patience_) : DiskTest{};
+    return topology_.is_node_master() ? test_disk(folder, timeout_) : DiskTest{};
   }
 
   /// Each node's result, or its problem, which is also noted.
@@ -209,7 +209,7 @@ class Doctor {
 
   const Job& job_;
   const Topology& topology_;
-  Seconds patience_;
+  Seconds timeout_;
   Scheduler scheduler_ = Scheduler::none;
   Words advice_;
   Words problems_;

@@ -22,8 +22,8 @@ struct DiskTest {
   }
 };
 
-/// Gives up once a single call has taken `patience`.
-inline DiskTest test_disk(const std::filesystem::path& folder, Seconds patience) {
+/// Gives up once a single call has taken `timeout`.
+inline DiskTest test_disk(const std::filesystem::path& folder, Seconds timeout) {
   const std::string path = fs::absolute(folder) / concat(".ddpnode-doctor-", host_name(), '-', random_token());
   ChildProcess tester({own_program(), "test-disk", path}, current_environment(), {.capture = true});
   DiskTest test;
@@ -32,8 +32,8 @@ inline DiskTest test_disk(const std::filesystem::path& folder, Seconds patience)
   for (std::string unread; call != "done" && test.problem.empty();) {
     const auto end = unread.find('\n');
     if (end == std::string::npos) {
-      const auto piece = tester.read_output(call == "start" ? std::max(patience, Seconds(60)) : patience);
-      if (!piece) test.problem = concat(call, " hangs: no answer for ", human_seconds(patience.count()), " at ", path);
+      const auto piece = tester.read_output(call == "start" ? std::max(timeout, Seconds(60)) : timeout);
+      if (!piece) test.problem = concat(call, " hangs: no answer for ", human_seconds(timeout.count()), " at ", path);
       if (piece && piece->empty()) test.problem = concat("the test process died in ", call);
       unread += piece.value_or("");
       continue;

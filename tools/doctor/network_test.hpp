@@ -11,8 +11,8 @@ namespace ddpnode::detail {
 /// One direction of one pair. The sender sends messages, the other answers each with a byte, and an empty one ends it.
 class LinkTest {
  public:
-  LinkTest(Group& nodes, int partner, int tag, Seconds patience)
-      : nodes_(nodes), partner_(partner), tag_(tag), patience_(patience) {}
+  LinkTest(Group& nodes, int partner, int tag, Seconds timeout)
+      : nodes_(nodes), partner_(partner), tag_(tag), timeout_(timeout) {}
 
   LinkSpeed send() {
     LinkSpeed link{.from = nodes_.rank(), .to = partner_};
@@ -40,7 +40,7 @@ class LinkTest {
     const auto start = Clock::now();
     for (const Backoff backoff(Pace::eager); !silent_; backoff.pause()) {
       if (const auto bytes = transfer.poll()) return bytes;
-      silent_ = since(start) > patience_;
+      silent_ = since(start) > timeout_;
     }
     return std::nullopt;
   }
@@ -56,7 +56,7 @@ class LinkTest {
 
   double shortest_round_trip() {
     const auto start = Clock::now();
-    double shortest = patience_.count();
+    double shortest = timeout_.count();
     for (int trip = 0; trip < 50 && since(start) < Seconds(0.5); ++trip) {
       shortest = std::min(shortest, time_message(1).value_or(shortest));
     }
@@ -87,22 +87,22 @@ class LinkTest {
   Group& nodes_;
   int partner_;
   int tag_;
-  Seconds patience_;
+  Seconds timeout_;
   bool silent_ = false;
   std::shared_ptr<std::string> buffer_ = std::make_shared<std::string>(largest, '\0');
 };
 
 /// The links on which this node sent. `nodes` has one member for each. All pairs of a round run at once. Collective.
-inline std::vector<LinkSpeed> test_network(Group& nodes, Seconds patience) {
+inline std::vector<LinkSpeed> test_network(Group& nodes, Seconds timeout) {
   std::vector<LinkSpeed> links;
   int tag = 0;
   for (const int partner : network_partners(nodes.rank(), nodes.size())) {
     for (const bool sends : {nodes.rank() < partner, nodes.rank() > partner}) {
       ++tag;
-      nodes.minimum({});  // so that no one's patience is spent on a partner's earlier test
+      nodes.minimum({});  // so that no time-out runs during a partner's earlier test
       nodes.keep_in_touch(true);
       if (partner == nodes.rank()) continue;
-      LinkTest test(nodes, partner, tag, patience);
+      LinkTest test(nodes, partner, tag, timeout);
       sends ? links.push_back(test.send()) : test.answer();
     }
   }

@@ -6,9 +6,9 @@
 #include <ddpnode/detail/cluster/gpus.hpp>
 #include <ddpnode/detail/launch/receipts.hpp>
 
-#include "family.hpp"
 #include "keeper_link.hpp"
 #include "layout.hpp"
+#include "process_tree.hpp"
 #include "rank_output.hpp"
 #include "stall_watch.hpp"
 
@@ -227,7 +227,7 @@ class Keeper {
       }
       reap_children_but(program_->id());
       // The launcher has died and left its ranks, as Open MPI 4's does on a second SIGTERM.
-      if (::getppid() != launcher_) end_family();
+      if (::getppid() != launcher_) end_descendants();
     }
     return *program_->exit_code();
   }
@@ -245,15 +245,15 @@ class Keeper {
   void end_leftovers() {
     std::set<pid_t> asked;
     const auto start = Clock::now();
-    for (reap_children_but(0); signal_family(0) && !is_out_of_time_; reap_children_but(0)) {
+    for (reap_children_but(0); signal_descendants(0) && !is_out_of_time_; reap_children_but(0)) {
       if (!link_.is_held() && since(start) > usual_grace) break;
-      if (::getppid() != launcher_) return end_family();
+      if (::getppid() != launcher_) return end_descendants();
       for (const pid_t child : children_of({::getpid(), ::getpid()})) {
         if (asked.insert(child).second) ::kill(child, SIGTERM);
       }
       listen();
     }
-    signal_family(SIGKILL);
+    signal_descendants(SIGKILL);
   }
 
   /// Where the link does not confirm it, the report takes the launcher's way.
@@ -300,7 +300,7 @@ class Keeper {
     if (!expired) return link_.say(LogLevel::warning, stall + "; still waiting");
     link_.say(LogLevel::error, stall + ". Ending the job, as --stall-timeout asks");
     link_.report(1);
-    signal_family(SIGKILL);
+    signal_descendants(SIGKILL);
     await_release();
     exit_at_once(1);
   }

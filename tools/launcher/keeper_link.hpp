@@ -81,8 +81,8 @@ class KeeperLink {
     return true;
   }
 
-  void finish_connecting(Seconds patience) {
-    if (connecting_.valid() && is_ready(connecting_, patience)) socket_ = connecting_.get();
+  void finish_connecting(Seconds timeout) {
+    if (connecting_.valid() && is_ready(connecting_, timeout)) socket_ = connecting_.get();
   }
 
   LogSink log_;

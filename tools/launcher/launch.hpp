@@ -11,8 +11,8 @@
 
 namespace ddpnode::detail {
 
-struct LaunchRequest {
-  LayoutWish wish{};
+struct LaunchOptions {
+  LayoutOptions layout{};
   std::string host_file{};
   std::string slurm_pmi{};  ///< the user's choice for `srun --mpi`; "none" is no MPI under any scheduler
   bool dry_run = false;
@@ -31,33 +31,33 @@ struct Launch {
 };
 
 /// Slurm knows each host's GPUs. Elsewhere the hosts are asked. Where neither can be, they count as this one does.
-inline void find_gpus(std::vector<Host>& hosts, const Mpiexec& mpiexec, const LaunchRequest& request, const PbsJob& pbs,
+inline void find_gpus(std::vector<Host>& hosts, const Mpiexec& mpiexec, const LaunchOptions& options, const PbsJob& pbs,
                       const Environment& env, const LogSink& log) {
   const auto here = lookup_number(env, "SLURM_GPUS_ON_NODE").value_or(std::ssize(own_gpus(env, mpiexec.scheduler)));
   const bool is_needed =
-      request.wish.needs_gpu_counts() || has_gpus(pbs.chunks) || (mpiexec.scheduler == Scheduler::pbs && here > 0);
+      options.layout.needs_gpu_counts() || has_gpus(pbs.chunks) || (mpiexec.scheduler == Scheduler::pbs && here > 0);
   for (Host& host : hosts) host.gpus = static_cast<int>(here);
   const std::string guess = concat("taking each host to have ", counted(here, "GPU"), " as this one has");
   if (mpiexec.scheduler == Scheduler::slurm) {
     const std::string job = lookup(slurm_parts(env).front(), "SLURM_JOB_ID").value_or("0");
-    const std::string output = output_of({"scontrol", "show", "job", "-d", job}, env, question_patience);
+    const std::string output = output_of({"scontrol", "show", "job", "-d", job}, env, query_timeout);
     if (const auto problem = set_gpu_counts(hosts, parse_slurm_gpus(output, job), output)) {
       log.write(LogLevel::warning, concat("scontrol did not list the job's GPUs (", *problem, "): ", guess));
     }
   } else if (is_needed && (hosts.size() > 1 || !is_own_host(hosts[0]))) {
-    request.dry_run ? log.write(LogLevel::info, "a dry run asks no other host: " + guess)
+    options.dry_run ? log.write(LogLevel::info, "a dry run asks no other host: " + guess)
                     : count_gpus(hosts, mpiexec, env);
   }
 }
 
 /// A process that reaches a host by ssh is outside the PBS job there, and sees the GPUs of other jobs too. PBS does not
 /// say which are whose, so this throws if a host of the layout shows more than it was granted.
-inline void keep_to_pbs_grant(std::vector<Host>& hosts, const PbsJob& job, const LayoutWish& wish,
+inline void keep_to_pbs_grant(std::vector<Host>& hosts, const PbsJob& job, const LayoutOptions& options,
                               const Environment& env) {
   const Words showing_more = apply_pbs_grant(hosts, job, static_cast<int>(own_gpus(env, Scheduler::pbs).size()), env);
   if (!has_gpus(hosts)) return;  // all are hidden from such a job
   Words used;
-  for (const HostShare& share : choose_layout(hosts, wish)) {
+  for (const HostShare& share : choose_layout(hosts, options)) {
     if (std::ranges::count(showing_more, share.host.name) > 0) used.push_back(share.host.name);
   }
   if (used.empty()) return;
@@ -72,10 +72,10 @@ inline bool is_this_node(const Host& host, const Environment& env) {
 }
 
 /// The value for `srun --mpi`, or "" if only mpiexec can start this layout. Throws if neither can.
-inline std::string choose_pmi(const LaunchRequest& request, const MpiLibrary& mpi, const RankLayout& layout,
+inline std::string choose_pmi(const LaunchOptions& options, const MpiLibrary& mpi, const RankLayout& layout,
                               const Environment& env) {
-  if (!request.slurm_pmi.empty()) return request.slurm_pmi;
-  std::string pmi = choose_slurm_pmi(mpi, output_of({"srun", "--mpi=list"}, env, question_patience), env);
+  if (!options.slurm_pmi.empty()) return options.slurm_pmi;
+  std::string pmi = choose_slurm_pmi(mpi, output_of({"srun", "--mpi=list"}, env, query_timeout), env);
   const std::vector<RankLayout> shares = split_by_part(layout, slurm_parts(env));
   // An uneven layout needs srun's arbitrary distribution, for which PMI-2 tells MPI that each rank is a node.
   if (!pmi.empty() && (pmi != "pmi2" || std::ranges::all_of(shares, is_even))) return pmi;
@@ -85,7 +85,7 @@ inline std::string choose_pmi(const LaunchRequest& request, const MpiLibrary& mp
 }
 
 /// Throws if the allocation cannot be read, or cannot give what is requested.
-inline Launch prepare_launch(const LaunchRequest& request, const MpiLibrary& mpi, const Environment& env,
+inline Launch prepare_launch(const LaunchOptions& options, const MpiLibrary& mpi, const Environment& env,
                              const LogSink& log) {
   auto [scheduler, hosts] = read_allocation(env);
   const std::size_t job_hosts = hosts.size();
@@ -99,38 +99,38 @@ inline Launch prepare_launch(const LaunchRequest& request, const MpiLibrary& mpi
     log.write(LogLevel::warning, concat("several parts of this heterogeneous job are on ", join_words(shared, ", "),
                                         ". Only the first gets ranks there: submit with --exclusive to use them all"));
   }
-  if (!request.host_file.empty()) {
-    hosts = read_users_host_file(request.host_file, env);
+  if (!options.host_file.empty()) {
+    hosts = read_users_host_file(options.host_file, env);
     if (scheduler == Scheduler::none) scheduler = Scheduler::file;
   }
   Launch launch{.own_host = log.host()};
-  launch.sees_whole_job = !request.host_file.empty() || (scheduler != Scheduler::none && hosts.size() == job_hosts);
+  launch.sees_whole_job = !options.host_file.empty() || (scheduler != Scheduler::none && hosts.size() == job_hosts);
   const auto own = std::ranges::find_if(hosts, [&](const Host& host) { return is_this_node(host, env); });
   launch.is_on_later_host = own != hosts.begin() && own != hosts.end();
-  if (request.standalone) {
+  if (options.standalone) {
     if (own == hosts.end()) {
       fail("--standalone means this node alone, but ", log.host(), " is not one of the job's. Give --nnodes 1 instead");
     }
     hosts = {Host(*own)};
   }
   if (const auto warning = settle_logins(hosts, scheduler, mpi, log.host())) log.write(LogLevel::warning, *warning);
-  const Mpiexec mpiexec = choose_mpiexec(scheduler, mpi, env, request.dry_run);
+  const Mpiexec mpiexec = choose_mpiexec(scheduler, mpi, env, options.dry_run);
   const bool slurm = scheduler == Scheduler::slurm;
   const auto put_own_host_first = [&] { std::ranges::stable_partition(hosts, is_own_host); };
   if (!slurm) put_own_host_first();
   const auto pbs_id = scheduler == Scheduler::pbs ? lookup(env, "PBS_JOBID") : std::nullopt;
-  const PbsJob job = pbs_id ? parse_pbs_job(output_of({"qstat", "-f", *pbs_id}, env, question_patience)) : PbsJob();
-  find_gpus(hosts, mpiexec, request, job, env, log);
+  const PbsJob job = pbs_id ? parse_pbs_job(output_of({"qstat", "-f", *pbs_id}, env, query_timeout)) : PbsJob();
+  find_gpus(hosts, mpiexec, options, job, env, log);
   launch.mpiexec = mpiexec;
   if (pbs_id) {
-    keep_to_pbs_grant(hosts, job, request.wish, env);
+    keep_to_pbs_grant(hosts, job, options.layout, env);
     launch.hides_gpus = !has_gpus(hosts) && !has_gpus(job.chunks);
     launch.replaces_threads = pbs_has_set_threads(env) && !job.names_threads;
   }
-  if (slurm) launch.slurm_pmi = choose_pmi(request, mpi, choose_layout(hosts, request.wish), env);
+  if (slurm) launch.slurm_pmi = choose_pmi(options, mpi, choose_layout(hosts, options.layout), env);
   // Open MPI numbers the ranks of its own host first. Under Slurm, MPICH follows Slurm's order.
   if (slurm && launch.slurm_pmi.empty() && mpi.is_open_mpi()) put_own_host_first();
-  launch.layout = choose_layout(hosts, request.wish);
+  launch.layout = choose_layout(hosts, options.layout);
   return launch;
 }
 

@@ -5,7 +5,7 @@
 
 namespace ddpnode::detail {
 
-struct LayoutWish {
+struct LayoutOptions {
   int least_nodes = 1;
   int most_nodes = std::numeric_limits<int>::max();
   std::string per_node{};  ///< as the user wrote it
@@ -15,31 +15,31 @@ struct LayoutWish {
 };
 
 /// From torchrun's "N" or "MIN:MAX" nodes, and "N", "gpu", "cpu" or "auto" ranks on each. Either may be empty.
-inline LayoutWish parse_layout_wish(const std::string& nodes, const std::string& per_node) {
-  LayoutWish wish{.per_node = per_node};
+inline LayoutOptions parse_layout_options(const std::string& nodes, const std::string& per_node) {
+  LayoutOptions options{.per_node = per_node};
   if (!nodes.empty()) {
     const auto colon = nodes.find(':');
-    wish.least_nodes = parse_count(nodes.substr(0, colon));
-    wish.most_nodes = colon == std::string::npos ? wish.least_nodes : parse_count(nodes.substr(colon + 1));
-    if (wish.most_nodes < wish.least_nodes) fail('\'', nodes, "' is not a rising range");
+    options.least_nodes = parse_count(nodes.substr(0, colon));
+    options.most_nodes = colon == std::string::npos ? options.least_nodes : parse_count(nodes.substr(colon + 1));
+    if (options.most_nodes < options.least_nodes) fail('\'', nodes, "' is not a rising range");
   }
-  if (!per_node.empty() && !matches_any(per_node, "gpu cpu auto")) wish.count = parse_count(per_node);
-  return wish;
+  if (!per_node.empty() && !matches_any(per_node, "gpu cpu auto")) options.count = parse_count(per_node);
+  return options;
 }
 
-/// With one rank per GPU, hosts without any are left out. Throws if the hosts cannot give what is wished.
-inline RankLayout choose_layout(const std::vector<Host>& hosts, const LayoutWish& wish) {
-  const bool per_gpu = wish.needs_gpu_counts() && has_gpus(hosts);
-  if (wish.per_node == "gpu" && !per_gpu) fail("--nproc-per-node is 'gpu', but this job has no GPU");
+/// With one rank per GPU, hosts without any are left out. Throws if the hosts cannot give what is asked for.
+inline RankLayout choose_layout(const std::vector<Host>& hosts, const LayoutOptions& options) {
+  const bool per_gpu = options.needs_gpu_counts() && has_gpus(hosts);
+  if (options.per_node == "gpu" && !per_gpu) fail("--nproc-per-node is 'gpu', but this job has no GPU");
   RankLayout layout = layout_with(hosts, [&](const Host& host) {
     if (per_gpu) return host.gpus;
-    return wish.count > 0 ? wish.count : wish.per_node.empty() ? host.slots : host.cores;
+    return options.count > 0 ? options.count : options.per_node.empty() ? host.slots : host.cores;
   });
-  if (std::ssize(layout) < wish.least_nodes) {
-    fail("--nnodes asks for ", wish.least_nodes, " nodes, but this job has ", layout.size(),
+  if (std::ssize(layout) < options.least_nodes) {
+    fail("--nnodes asks for ", options.least_nodes, " nodes, but this job has ", layout.size(),
          per_gpu ? " with GPUs" : "", ". Ask the scheduler for more, or name the hosts with --hostfile");
   }
-  layout.resize(std::min(layout.size(), static_cast<std::size_t>(wish.most_nodes)));
+  layout.resize(std::min(layout.size(), static_cast<std::size_t>(options.most_nodes)));
   return layout;
 }
 

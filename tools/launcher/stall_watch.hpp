@@ -7,7 +7,7 @@
 #include <map>
 
 #include "blocked_call.hpp"
-#include "family.hpp"
+#include "process_tree.hpp"
 
 namespace ddpnode::detail {
 
@@ -49,7 +49,7 @@ class StallWatch {
     std::optional<std::string> stall;
     bool expired = false;
     int others = -1;
-    for (const ThreadId& id : family_threads()) {
+    for (const ThreadId& id : process_tree_threads()) {
       auto known = sleepers_.extract(id.thread);
       Sleeper& sleeper =
           sleepers.try_emplace(id.thread, known ? std::move(known.mapped()) : Sleeper(timeout_)).first->second;

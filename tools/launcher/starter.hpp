@@ -71,7 +71,8 @@ class Starter {
     child.unsent = encode_host_orders(orders);
     child.process.emplace(
         Words{agent, host, shell_word(own_program()), "start-ranks"}, current_environment(),
-        ChildOptions{.own_group = apart_, .shielded = true, .if_orphaned = SIGTERM, .input = input.descriptor()});
+        ChildOptions{
+            .own_group = apart_, .ignores_sigusr2 = true, .if_orphaned = SIGTERM, .input = input.descriptor()});
   }
 
   /// Returns the first exit code that is not 0. `listen` sleeps for a moment, and returns the signals that are to be

@@ -37,9 +37,9 @@ class LinkedSupervisor final : public LaunchSupervisor {
     listen(milliseconds);
     note_absentees();
     note_problem();
-    if (verdict_is_due()) note_failures(0);
+    if (failures_have_settled()) note_failures(0);
     wind_down();
-    dismiss_idle_launcher();
+    end_idle_launcher();
   }
 
   /// That of the rank that caused the end.
@@ -50,7 +50,7 @@ class LinkedSupervisor final : public LaunchSupervisor {
         exit_codes_.empty() && launcher_code == killed_code && !failures.empty()) {
       log().write(LogLevel::error, concat("the ranks were killed together. The first was ", failures.front().rank));
     }
-    if (exit_codes_.empty()) return dismissed_ ? std::optional(0) : std::nullopt;
+    if (exit_codes_.empty()) return has_ended_launcher_ ? std::optional(0) : std::nullopt;
     if (!link_.advice().empty()) log().write(LogLevel::error, link_.advice());
     return exit_codes_.front();
   }
@@ -84,7 +84,7 @@ class LinkedSupervisor final : public LaunchSupervisor {
 
   /// The cause can be heard of after its effects, so the first failure is followed by a short wait for others, and a
   /// longer one if there are signs of more.
-  bool verdict_is_due() {
+  bool failures_have_settled() {
     const std::vector<RankFailure> failures = link_.failures();
     if (!std::ranges::any_of(failures, &RankFailure::certain)) return false;
     if (!failed_at_) failed_at_ = Clock::now();
@@ -125,7 +125,7 @@ class LinkedSupervisor final : public LaunchSupervisor {
     if (!winding_since_) winding_since_ = Clock::now();
     const int code = exit_codes_.empty() ? 128 + SIGTERM : exit_codes_.front();
     const bool is_planned = code == preempted_code || (is_stopping() && code == 128 + SIGTERM);
-    end_after_grace(is_planned ? patience() : usual_grace);
+    end_after_grace(is_planned ? stall_timeout() : usual_grace);
     // After a preemption the others are stopping by themselves, and SIGTERM may end one that saves in its own way.
     if (code != preempted_code || since(*winding_since_) > usual_grace) ask_to_stop();
     if (!is_forcing() && !link_.running().empty()) return;
@@ -136,15 +136,16 @@ class LinkedSupervisor final : public LaunchSupervisor {
 
   /// Open MPI 5's mpiexec now and then misses the end of short-lived ranks, and waits for ever. One whose output nobody
   /// reads yet is left alone.
-  void dismiss_idle_launcher() {
-    if (dismissed_ || !link_.all_succeeded()) return;
+  void end_idle_launcher() {
+    if (has_ended_launcher_ || !link_.all_succeeded()) return;
     std::array<pollfd, 2> outputs{{{STDOUT_FILENO, POLLOUT, 0}, {STDERR_FILENO, POLLOUT, 0}}};
-    if (!end_clock_ || ::poll(outputs.data(), outputs.size(), 0) < std::ssize(outputs)) end_clock_.emplace(patience());
+    if (!end_clock_ || ::poll(outputs.data(), outputs.size(), 0) < std::ssize(outputs))
+      end_clock_.emplace(stall_timeout());
     end_clock_->observe(0);
     if (!end_clock_->warning_is_due()) return;
     log().write(LogLevel::warning, concat("all ranks ended well ", human_seconds(end_clock_->idle().count()),
                                           " ago, but ", launcher_name_, " has not: ending it"));
-    dismissed_ = true;
+    has_ended_launcher_ = true;
     launcher().signal(SIGTERM);
     end_within(Seconds(5));
   }
@@ -153,12 +154,12 @@ class LinkedSupervisor final : public LaunchSupervisor {
   std::string launcher_name_;
   std::function<std::optional<std::string>()> fatal_problem_;
   std::optional<Clock::time_point> failed_at_;
-  std::optional<StallClock> start_clock_{patience()};
+  std::optional<StallClock> start_clock_{stall_timeout()};
   std::optional<StallClock> end_clock_;
   std::optional<Clock::time_point> winding_since_;
   bool is_released_ = false;
   bool has_killed_ = false;
-  bool dismissed_ = false;
+  bool has_ended_launcher_ = false;
   std::vector<int> exit_codes_;
 };
 

@@ -40,11 +40,10 @@ inline bool holds_python(const fs::path& path) {
 }
 
 /// torchrun takes every PROGRAM for a script. Here it may also be a command, and after `--` only its name says so.
-inline bool is_python_script(const std::string& program, bool follows_dashes, Seconds patience,
-                             const Environment& env) {
+inline bool is_python_script(const std::string& program, bool follows_dashes, Seconds timeout, const Environment& env) {
   const bool has_suffix = matches_any(fs::path(program).extension().native(), ".py .pyc .pyz");
   if (follows_dashes && !has_suffix) return false;
-  return run_watched(LogSink(), patience, [=](Activity& activity) {
+  return run_watched(LogSink(), timeout, [=](Activity& activity) {
     return activity.step("read", program, [&] {
       const bool is_on_path = program.find('/') == std::string::npos && find_program(program, search_path(env));
       return has_suffix ? !is_on_path || ::access(program.c_str(), F_OK) == 0 : !is_on_path && holds_python(program);
@@ -53,9 +52,9 @@ inline bool is_python_script(const std::string& program, bool follows_dashes, Se
 }
 
 inline Words with_interpreter(const InterpreterChoice& choice, const Words& command, bool follows_dashes,
-                              Seconds patience, const Environment& env) {
+                              Seconds timeout, const Environment& env) {
   if (!choice.run_path && !choice.module &&
-      (choice.no_python || !is_python_script(command[0], follows_dashes, patience, env))) {
+      (choice.no_python || !is_python_script(command[0], follows_dashes, timeout, env))) {
     return command;
   }
   Words line{choose_python(env)};

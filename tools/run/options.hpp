@@ -12,7 +12,7 @@ namespace ddpnode::command {
 struct RunArguments {
   std::string nodes;
   std::string per_node;
-  LaunchRequest request;
+  LaunchOptions launch;
   Rendezvous rendezvous;
   InterpreterChoice interpreter;
   int max_restarts = 0;
@@ -60,21 +60,21 @@ inline void add_layout_options(CLI::App& command, RunArguments& arguments) {
   command.add_option("--nnodes", arguments.nodes, "Nodes to use, or MIN:MAX. Default: all")
       ->type_name("N")
       ->check(not_empty())
-      ->check(accepted_by([](const std::string& text) { parse_layout_wish(text, ""); }));
+      ->check(accepted_by([](const std::string& text) { parse_layout_options(text, ""); }));
   command
       .add_option(both_spellings("nproc-per-node"), arguments.per_node,
                   "Ranks on each node, or gpu, cpu or auto. Default: one per GPU, else per task or slot")
       ->type_name("K")
       ->check(not_empty())
-      ->check(accepted_by([](const std::string& text) { parse_layout_wish("", text); }));
-  command.add_flag("--standalone", arguments.request.standalone, "Use this node alone");
-  command.add_flag("--dry-run", arguments.request.dry_run, "Print the command and start nothing");
-  command.add_option("--hostfile", arguments.request.host_file, "Use these hosts")
+      ->check(accepted_by([](const std::string& text) { parse_layout_options("", text); }));
+  command.add_flag("--standalone", arguments.launch.standalone, "Use this node alone");
+  command.add_flag("--dry-run", arguments.launch.dry_run, "Print the command and start nothing");
+  command.add_option("--hostfile", arguments.launch.host_file, "Use these hosts")
       ->type_name("FILE")
       ->check(not_empty())
       ->transform(typed_path());
   command
-      .add_option("--mpi", arguments.request.slurm_pmi,
+      .add_option("--mpi", arguments.launch.slurm_pmi,
                   "The value for srun --mpi, or anywhere, none for no MPI. Default: what fits this MPI")
       ->type_name("TYPE")
       ->check(not_empty());
@@ -182,7 +182,7 @@ inline void add_run_options(CLI::App& command, RunArguments& arguments) {
 inline void complete_arguments(CLI::App& command, RunArguments& arguments, const Environment& env) {
   read_pet_variables(command, env);
   const auto failure = failure_of([&] {
-    arguments.request.wish = parse_layout_wish(arguments.nodes, arguments.per_node);
+    arguments.launch.layout = parse_layout_options(arguments.nodes, arguments.per_node);
     arguments.stop.signals = parse_stop_signals(arguments.stop_signals);
     if (!arguments.stop.grace) {
       arguments.stop.grace = lookup_parsed(env, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", [](const std::string& text) {
@@ -192,7 +192,7 @@ inline void complete_arguments(CLI::App& command, RunArguments& arguments, const
     if (arguments.output.prefix_template.empty()) {
       arguments.output.prefix_template = lookup(env, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE").value_or("");
     }
-    if (arguments.request.standalone && arguments.request.wish.least_nodes > 1) {
+    if (arguments.launch.standalone && arguments.launch.layout.least_nodes > 1) {
       fail("--standalone means this node alone, but --nnodes asks for more. Leave one of them out");
     }
     const InterpreterChoice& choice = arguments.interpreter;

@@ -45,9 +45,9 @@ inline Endpoint named_master(const Rendezvous& given, bool standalone, bool is_m
 
 /// Throws if this looks like one of several copies, each of which would run the whole job. The copy on the job's first
 /// host cannot be told from the only one, so it goes on, and no rank runs twice. Keep the result while the job runs.
-inline File refuse_copies(const Rendezvous& given, const LaunchRequest& request, const Launch& launch,
+inline File refuse_copies(const Rendezvous& given, const LaunchOptions& options, const Launch& launch,
                           const Environment& env) {
-  if (request.standalone) return {};
+  if (options.standalone) return {};
   constexpr std::string_view advice =
       ". torchrun is started on each host, but `ddpnode run` starts the ranks of all hosts itself: call it once, "
       "without --node-rank and --rdzv-endpoint, from the job script or with --hostfile";
@@ -57,14 +57,14 @@ inline File refuse_copies(const Rendezvous& given, const LaunchRequest& request,
     fail("this is not the job's first host", advice);
   }
   const Endpoint endpoint = parse_endpoint(given.endpoint);
-  const bool expects_more = request.wish.most_nodes != LayoutWish().most_nodes &&
-                            request.wish.most_nodes > std::ssize(launch.layout) && !launch.sees_whole_job;
+  const bool expects_more = options.layout.most_nodes != LayoutOptions().most_nodes &&
+                            options.layout.most_nodes > std::ssize(launch.layout) && !launch.sees_whole_job;
   if (expects_more && !endpoint.host.empty() && !is_loopback(endpoint.host)) {
     fail("--nnodes and --rdzv-endpoint let other hosts join, but only ", counted(launch.layout.size(), "host"),
          " can be seen from here", advice);
   }
   const bool has_any_port = given.endpoint.ends_with(":0");
-  if (given.endpoint.empty() || has_any_port || !(spans_hosts || expects_more) || request.dry_run) return {};
+  if (given.endpoint.empty() || has_any_port || !(spans_hosts || expects_more) || options.dry_run) return {};
   File claim = claim_name(concat("ddpnode-rendezvous-", ::geteuid(), '-',
                                  hex(text_hash(shell_line({scheduler_job_of(env), given.endpoint, given.id})))));
   if (!claim) fail("another `ddpnode run` on this host has the same --rdzv-endpoint and --rdzv-id", advice);

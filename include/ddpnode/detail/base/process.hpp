@@ -28,13 +28,13 @@ inline std::pair<File, File> make_pipe() {
 }
 
 struct ChildOptions {
-  bool capture = false;       ///< stdout and stderr go to read_output(), and it inherits no other file
-  bool own_group = false;     ///< signals to our process group miss it
-  bool shielded = false;      ///< it starts with SIGUSR2 ignored, which MPICH's mpiexec would die of
-  int if_orphaned = SIGKILL;  ///< what it gets if we die
-  int output = -1;            ///< its stdout, if that is not ours
-  int error = -1;             ///< its stderr, if that is not ours
-  int input = -1;             ///< a descriptor to be its stdin
+  bool capture = false;          ///< stdout and stderr go to read_output(), and it inherits no other file
+  bool own_group = false;        ///< signals to our process group miss it
+  bool ignores_sigusr2 = false;  ///< MPICH's mpiexec would die of it
+  int if_orphaned = SIGKILL;     ///< what it gets if we die
+  int output = -1;               ///< its stdout, if that is not ours
+  int error = -1;                ///< its stderr, if that is not ours
+  int input = -1;                ///< a descriptor to be its stdin
 };
 
 /// A running program. It gets ChildOptions::if_orphaned when this is destroyed, and is not waited for: it may be
@@ -92,12 +92,12 @@ class ChildProcess {
     return exit_code_;
   }
 
-  /// What it has written next, "" at the end, or nothing if it stays silent for `patience`.
-  [[nodiscard]] std::optional<std::string> read_output(Seconds patience) const {
+  /// What it has written next, "" at the end, or nothing if it stays silent for `timeout`.
+  [[nodiscard]] std::optional<std::string> read_output(Seconds timeout) const {
     pollfd ready{output_.descriptor(), POLLIN, 0};
     const auto start = Clock::now();
     while (::poll(&ready, 1, 50) <= 0) {
-      if (since(start) > patience) return std::nullopt;
+      if (since(start) > timeout) return std::nullopt;
     }
     std::array<char, 4096> buffer{};
     const auto count = uninterrupted([&] { return ::read(ready.fd, buffer.data(), buffer.size()); });
@@ -117,7 +117,7 @@ class ChildProcess {
     ::prctl(PR_SET_PDEATHSIG, options.if_orphaned);
     if (options.own_group) ::setpgid(0, 0);
     if (options.own_group) static_cast<void>(std::signal(SIGTTOU, SIG_IGN));  // it may still write to the terminal
-    if (options.shielded) static_cast<void>(std::signal(SIGUSR2, SIG_IGN));
+    if (options.ignores_sigusr2) static_cast<void>(std::signal(SIGUSR2, SIG_IGN));
     sigset_t none;
     ::sigemptyset(&none);
     ::sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -140,16 +140,16 @@ class ChildProcess {
   std::optional<int> exit_code_;
 };
 
-/// What a program writes to stdout and stderr until it ends or stays silent for `patience`. If it cannot start, why.
+/// What a program writes to stdout and stderr until it ends or stays silent for `timeout`. If it cannot start, why.
 /// Once `is_enough(output)`, it has a moment only to end.
-inline std::string output_of(const Words& command, const Environment& env, Seconds patience,
+inline std::string output_of(const Words& command, const Environment& env, Seconds timeout,
                              const std::function<bool(const std::string&)>& is_enough = {}) {
   std::string output;
   try {
     ChildProcess child(command, env, {.capture = true, .if_orphaned = SIGTERM});
-    for (auto piece = child.read_output(patience); piece && !piece->empty(); piece = child.read_output(patience)) {
+    for (auto piece = child.read_output(timeout); piece && !piece->empty(); piece = child.read_output(timeout)) {
       output += *piece;
-      if (is_enough && is_enough(output)) patience = std::min(patience, Seconds(3));
+      if (is_enough && is_enough(output)) timeout = std::min(timeout, Seconds(3));
     }
     for (int tries = 0; tries < 200 && !child.exit_code(); ++tries) std::this_thread::sleep_for(Seconds(0.005));
   } catch (const SystemError& error) {

@@ -9,7 +9,7 @@
 namespace ddpnode::detail {
 
 /// How long a launcher or a scheduler may be silent when it is asked a question.
-inline constexpr Seconds question_patience{60};
+inline constexpr Seconds query_timeout{60};
 
 inline std::string own_program() { return fs::read_symlink("/proc/self/exe"); }
 
@@ -53,7 +53,7 @@ inline void count_gpus(std::vector<Host>& hosts, const Mpiexec& mpiexec, const E
     return so_far.ends_with('\n') && std::ranges::count(so_far, '\n') >= std::ssize(hosts) &&
            parse_gpu_listing(so_far).size() >= hosts.size();
   };
-  const std::string output = output_of(plan.command, plan.environment, question_patience, all_have_answered);
+  const std::string output = output_of(plan.command, plan.environment, query_timeout, all_have_answered);
   std::map<std::string, int> counts;
   for (const auto& [rank, count] : parse_gpu_listing(output)) {
     if (rank >= 0 && rank < std::ssize(hosts)) counts[hosts[static_cast<std::size_t>(rank)].name] = count;

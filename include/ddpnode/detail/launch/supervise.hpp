@@ -28,7 +28,7 @@ class LaunchSupervisor {
         // A process that reads the terminal must stay in its foreground group.
         launcher_(plan.command, plan.environment,
                   {.own_group = ::isatty(STDIN_FILENO) == 0,
-                   .shielded = true,
+                   .ignores_sigusr2 = true,
                    .if_orphaned = SIGTERM,
                    .error = receipts_.descriptor()}) {}
   virtual ~LaunchSupervisor() = default;
@@ -80,7 +80,7 @@ class LaunchSupervisor {
   [[nodiscard]] bool is_forcing() const { return force_ > 0; }
   [[nodiscard]] const LogSink& log() const { return log_; }
   [[nodiscard]] const ChildProcess& launcher() const { return launcher_; }
-  [[nodiscard]] Seconds patience() const { return patience_; }
+  [[nodiscard]] Seconds stall_timeout() const { return stall_timeout_; }
 
  private:
   void receive(int number) {
@@ -95,7 +95,7 @@ class LaunchSupervisor {
     warnings_.push_back(number);
     if (!rules_.signals.contains(number)) return;
     is_stopping_ = true;
-    end_after_grace(patience_);
+    end_after_grace(stall_timeout_);
   }
 
   void deliver_warnings() {
@@ -118,7 +118,7 @@ class LaunchSupervisor {
   const LogSink& log_;
   RankLayout layout_;
   StopRules rules_;
-  Seconds patience_ = stall_timeout_or_default(std::nullopt);
+  Seconds stall_timeout_ = stall_timeout_or_default(std::nullopt);
   SignalInbox signals_;
   ReceiptReader receipts_;
   ChildProcess launcher_;

@@ -14,7 +14,7 @@ struct ThreadId {
   [[nodiscard]] fs::path folder() const { return concat("/proc/", process, "/task/", thread); }
 };
 
-/// From now on, a process below this one whose parent ends becomes its child, and so stays in the family.
+/// From now on, a process below this one whose parent ends becomes its child, and so stays below it.
 inline void adopt_orphans() { ::prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
 /// Clears away the children that have ended. The end of `kept` is for its ChildProcess to see.
@@ -36,7 +36,7 @@ inline std::vector<pid_t> children_of(const ThreadId& id) {
 }
 
 /// Those of this process, of its children, of theirs and so on.
-inline std::vector<ThreadId> family_threads() {
+inline std::vector<ThreadId> process_tree_threads() {
   std::vector<ThreadId> threads;
   std::vector<pid_t> processes{::getpid()};
   for (std::size_t i = 0; i < processes.size(); ++i) {
@@ -49,22 +49,22 @@ inline std::vector<ThreadId> family_threads() {
 }
 
 /// To each process below this one, once. Returns whether there is any. Signal 0 only asks.
-inline bool signal_family(int number) {
+inline bool signal_descendants(int number) {
   std::set<pid_t> seen{::getpid()};
-  for (const ThreadId& id : family_threads()) {
+  for (const ThreadId& id : process_tree_threads()) {
     if (seen.insert(id.process).second) ::kill(id.process, number);
   }
   return seen.size() > 1;
 }
 
 /// SIGTERM, and a second later SIGKILL. It does not wait for that: they may be stuck in a file system.
-inline void end_family() {
+inline void end_descendants() {
   const auto start = Clock::now();
-  for (bool any = signal_family(SIGTERM); any && since(start) < Seconds(1); any = signal_family(0)) {
+  for (bool any = signal_descendants(SIGTERM); any && since(start) < Seconds(1); any = signal_descendants(0)) {
     std::this_thread::sleep_for(Seconds(0.02));
     reap_children_but(0);
   }
-  signal_family(SIGKILL);
+  signal_descendants(SIGKILL);
 }
 
 }  // namespace ddpnode::detail
