@@ -30,7 +30,7 @@ fi
 step "a line that is ambiguous starts nothing"
 printf '%s\n' node0 '10.77.0.11 node1' >hosts
 exits_with 1 on node0 ddpnode run --hostfile hosts -- touch started
-contains err "hosts: line 2: it is unclear whether 'node1' after '10.77.0.11' is another host"
+contains err "hosts: line 2: '10.77.0.11 node1' is not one host with its settings"
 [[ ! -e started ]] || fail "it started"
 
 step "hosts of the allocation, by their place"

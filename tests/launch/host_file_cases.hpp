@@ -35,17 +35,17 @@ inline void check_refusals(const std::map<std::string, std::string>& reasons, co
 
 TEST_CASE("host files as people save them") {
   for (const std::string& text :
-       {"a\na\nb"s, "\xef\xbb\xbf"s + "a\r\na\r\nb\r\n", "a\ra\rb\r"s, "# mine\n\n  a:2  # two\n\t\nb\n"s, "a a b\n"s,
-        "a,A;b,\n"s, "a slots=2 max_slots=9\nb\n"s, "a\t2\nb 1\n"s, "\"a\",2\n\"b\",1\n"s, "a\xc2\xa0slots=2\nb"s,
-        "\xff\xfe"s + "a\0:\0"s + "2\0\r\0\n\0b\0"s,
-        "\xfe\xff"s + "\0a\0\xa0\0"s +
-            "2\0#\x4e\x0a\0!\0\n\0b"s}) {  // the comment has a character with a line end's byte
+       {"a\na\nb"s, "\xef\xbb\xbf"s + "a\r\na\r\nb\r\n", "\xef\xbb\xbf# für uns\r\na:2 \t\r\n\r\nb \r\n"s,
+        "a # 1\ra\rb\r"s, "# mine\n\n  a:2  # two\n\t\nb\n"s, "a\nA\nb\n"s, "a\tslots=2 max_slots=9\nb\n"s,
+        "a\xc2\xa0slots=2\nb"s}) {
     CHECK(text_of(parse_host_file(text)) == "a:2 b:1");
   }
-  CHECK(text_of(parse_host_file("n[1,3]:2\n10.0.0.1 4\n")) == "n1:2 n3:2 10.0.0.1:4");
-  CHECK(error_of([] { parse_host_file("a\nb:2 3\n"); }) == "line 2: the count '3' follows no host");
+  CHECK(text_of(parse_host_file("n[1,3]:2\n10.0.0.1:4\n")) == "n1:2 n3:2 10.0.0.1:4");
+  for (const std::string& text : {"\xff\xfe"s + "a\0\r\0\n\0b\0"s, "\xfe\xff\0#\0\n\0b"s, "#\0\n\0a\0"s}) {
+    CHECK(error_of([&] { parse_host_file(text); }) ==
+          "line 1: it has a zero byte, as UTF-16 text has. Save the file as UTF-8");
+  }
   CHECK(error_of([] { parse_host_file("# none\n"); }) == "it names no host");
-  CHECK(error_of([] { parse_host_file("\xff\xfe\0\xdc"s); }) == "it is not valid UTF-16");
   CHECK(same_host("Node1.site.org", "node1"));
   CHECK_FALSE(same_host("node10", "node1"));
 }
@@ -57,9 +57,9 @@ TEST_CASE("host files of Open MPI and MPICH") {
   }
   check_host_files({{"a max_slots=9 slots=2", "a:2"},
                     {"a\na max_slots=9", "a:2"},
-                    {"a slots=8 type=gpu gpus=4 model=\"big one\"\nb type=cpu", "a:8 b:1"},
+                    {"a slots=8 type=gpu gpus=4 model=\"big\"\nb type=cpu", "a:8 b:1"},
                     {"me@a slots=2\nb username=you port=2222\nc:3 user=first.last", "me@a:2 you@b:1 first.last@c:3"},
-                    {"a:4 binding=user:0,1,2\nb: 2 binding=core", "a:4 b:2"},
+                    {"a:4 binding=user:0,1,2\nb:2 binding=core", "a:4 b:2"},
                     {"a slots=0\nb", "b:1"},
                     {"^n2\nn[1-3]\n^me@n3.site.org", "n1:1"},
                     {"// mine\na /* big */ slots=2 // two\n/* b\nc # */ d\n# /*\ne", "a:2 d:1 e:1"},
@@ -97,38 +97,26 @@ TEST_CASE("localhost gets the name by which the other hosts know it") {
 }
 
 TEST_CASE("no heading, column or alias becomes a host") {
-  check_host_files({{"Host,Slots\na,2\n,\nb,1", "a:2 b:1"},
-                    {"n1 n2\nn3 n4", "n1:1 n2:1 n3:1 n4:1"},
-                    {"a 2 b 1", "a:2 b:1"},
-                    {"a:2,b", "a:2 b:1"},
-                    {"n1 2 n2 1\nc:1 d:1", "n1:2 n2:1 c:1 d:1"},
-                    {"10-0-0-1 slots=8\n10-0-0-2 4\n10-0-0-3", "10-0-0-1:8 10-0-0-2:4 10-0-0-3:1"},
-                    {"server slots=1\nclient", "server:1 client:1"}});
-  check_host_files({{"server\nclient", "server:1 client:1"}}, {.own_host = "server"});
-  check_refusals({{"hostname\na\nb", "line 1: 'hostname' looks like a heading"},
-                  {"\r\nhost,gpus\r\na,4", "line 2: 'host' looks like a heading"},
-                  {"a 4\nTotal 4", "line 2: 'Total' looks like a heading"},
-                  {"host,slots\na,#N/A", "line 2: the count of a is missing"},
-                  {"a slots 4", "line 1: 'slots' looks like a heading"},
-                  {"Our cluster\na\nb", "line 1: it is unclear whether 'cluster' after 'Our' is another host"},
-                  {"10.0.0.1 a", "line 1: it is unclear whether 'a' after '10.0.0.1'"},
-                  {"a 10.0.0.1", "line 1: it is unclear whether '10.0.0.1' after 'a'"},
-                  {"n1\nn2 a100", "line 2: it is unclear whether 'a100'"},
-                  {"n1,4,a100,8\nn2,4,a100,8", "line 1: it is unclear whether 'a100'"},
-                  {"gpu01 8 A100", "line 1: it is unclear whether 'A100'"},
-                  {"10.0.0.1 10.1.0.1\n10.0.0.2 10.1.0.2", "line 1: it is unclear whether '10.1.0.1'"},
-                  {"Nodes: 2\na\nb", "line 1: 'Nodes' looks like a heading"},
-                  {"EXEC_HOST\na", "line 1: 'EXEC_HOST' looks like a heading"},
-                  {"a slots=2 gpu", "line 1: it is unclear whether 'gpu'"},
+  for (const char* line :
+       {"Host,Slots", "host slots", "Total 4", "Nodes: 2", "Our cluster", "10.0.0.1 a", "n2 a100", "a 4", "\"a\",2",
+        "a;b", "a:2 b:1", "a slots 4", "a slots=2 gpu", "a type= slots=2", "slots=2"}) {
+    check_refusals({{concat("n1\r\n/* two\r\nlines */\r\n", line, " # why\r\nn3"),
+                     concat("line 4: '", line, "' is not one host with its settings")}});
+  }
+  check_host_files({{"10-0-0-1 slots=8\n10-0-0-3\n28 slots=1", "10-0-0-1:8 10-0-0-3:1 28:1"},
+                    {"server\nnode\nrank", "server:1 node:1 rank:1"}});
+  check_refusals({{"2\na\nb", "line 1: '2' is a number"},
+                  {"2026-01-31\na", "line 1: '2026-01-31' is a number"},
+                  {"Hosts:\na", "line 1: '' is not a count"},
+                  {"[nodes]\na", "line 1: 'nodes' is not a number or a rising range"},
+                  {"a\n\"b\"", "line 2: '\"b\"' is not a host name"},
                   {"a slot=4", "line 1: it is unclear whether 'slot=4' counts the slots of a"},
                   {"a:2 slots=3", "line 1: 'a' has two counts"},
                   {"a slots=4 max_slots=2", "line 1: a has 4 slots, but at most 2"},
                   {"a\r\n\r\nb slots=-1\r\n", "line 3: '-1' is not a count"},
                   {"a slots=1,5", "'1,5' is not a count"},
-                  {"a 2.5", "'2.5' is not a count"},
+                  {"a:2.5", "'2.5' is not a count"},
                   {"a slots=", "'' is not a count"},
-                  {"2026-01-31\na", "line 1: the count '2026-01-31' follows no host"},
-                  {"slots=2", "line 1: 'slots=2' follows no host"},
                   {"a\n/* b\nc", "line 2: a /* is not closed"},
                   {"-oProxyCommand@a", "is not a user's name"},
                   {"a user=$(id)", "is not a user's name"},

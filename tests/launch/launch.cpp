@@ -57,8 +57,15 @@ TEST_CASE("LSF's and PBS's host lists") {
     CHECK(hosts_of({{name, file}}) == "launch:1 b:2 a:1");
   }
   CHECK(hosts_of({{"LSB_DJOB_RANKFILE", file}, {"CSM_ALLOCATION_ID", "3"}}) == "b:2 a:1");
-  write_file(file, "server\nnode\n");
-  for (const char* name : {"LSB_DJOB_HOSTFILE", "PBS_NODEFILE"}) CHECK(hosts_of({{name, file}}) == "server:1 node:1");
+  for (const char* name : {"LSB_DJOB_HOSTFILE", "PBS_NODEFILE"}) {
+    write_file(file, "server\nnode\n28\n28\n");
+    CHECK(hosts_of({{name, file}}) == "server:1 node:1 28:2");
+    write_file(file, "a\nb slots=2\n");
+    CHECK(error_of([&] { hosts_of({{name, file}}); }) == Containing{"line 2: 'b slots=2' is not a host name"});
+  }
+  CHECK(hosts_of({{"LSB_HOSTS", "a 28 28"}}) == "a:1 28:2");
+  CHECK(hosts_of({{"LSB_MCPU_HOSTS", "27 2 28 4"}}) == "27:2 28:4");
+  CHECK(error_of([] { hosts_of({{"LSB_MCPU_HOSTS", "a 2 b"}}); }) == Containing{"not pairs of a host and a count"});
   write_file(file, "a 0,1 0 1\na 2\nb 8,9\n");
   CHECK(hosts_of({{"LSB_AFFINITY_HOSTFILE", file}}) == "a:2 b:1");
 }

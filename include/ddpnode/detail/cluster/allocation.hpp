@@ -19,14 +19,14 @@ struct Allocation {
   std::vector<Host> hosts{};
 };
 
-/// Schedulers keep host files in home folders, which can hang.
-inline std::vector<Host> read_host_file(const std::string& path, HostFileSetting setting = {}) {
-  setting.own_host = host_name();
+/// `parse` of the file's text. Schedulers keep host files in home folders, which can hang.
+template <class Parse>
+std::vector<Host> read_host_file(const std::string& path, Parse parse) {
   const std::string text = run_watched(LogSink(), stall_timeout_or_default(std::nullopt), [path](Activity& activity) {
     return activity.step("read", path, [&] { return read_stream(File(path, O_RDONLY)); });
   });
   try {
-    return parse_host_file(text, setting);
+    return parse(text);
   } catch (const Error& error) {
     fail("cannot use the host file ", path, ": ", error.what());
   }
@@ -81,11 +81,13 @@ inline std::vector<Host> slurm_job_hosts(const Environment& env) {
   return hosts;
 }
 
-/// LSB_HOSTS is "a a b", and LSB_MCPU_HOSTS "a 2 b 1".
-inline std::vector<Host> parse_lsf_hosts(const std::string& text) {
+/// LSB_HOSTS is "a a b". LSB_MCPU_HOSTS is "a 2 b 1", and so `has_counts`.
+inline std::vector<Host> parse_lsf_hosts(const std::string& text, bool has_counts) {
+  const Words words = split_words(text);
+  if (has_counts && words.size() % 2 != 0) fail("it is not pairs of a host and a count");
   HostList list;
-  for (const HostEntry& entry : parse_host_line(join_words(split_words(text)))) {
-    for (const std::string& name : expand_node_list(entry.pattern)) list.add(name, entry.slots.value_or(1));
+  for (std::size_t i = 0; i < words.size(); i += has_counts ? 2 : 1) {
+    list.add(words[i], has_counts ? parse_count(words[i + 1]) : 1);
   }
   return list.hosts();
 }
@@ -97,11 +99,13 @@ inline std::vector<Host> lsf_hosts(const Environment& env) {
   for (const std::string_view name :
        {"LSB_DJOB_HOSTFILE", "LSB_DJOB_RANKFILE", "LSB_HOSTS", "LSB_MCPU_HOSTS", "LSB_AFFINITY_HOSTFILE"}) {
     if (!lookup(env, name)) continue;
+    const auto parse_file = [&](const auto& text) {
+      return parse_scheduler_hosts(text, name == "LSB_AFFINITY_HOSTFILE");
+    };
+    const auto parse_value = [&](const auto& text) { return parse_lsf_hosts(text, name == "LSB_MCPU_HOSTS"); };
     try {
-      const HostFileSetting setting{
-          .first_word_only = name == "LSB_AFFINITY_HOSTFILE", .may_be_empty = true, .by_scheduler = true};
-      std::vector<Host> hosts = name.ends_with("FILE") ? read_host_file(*lookup_path(env, name), setting)
-                                                       : parse_variable(env, name, parse_lsf_hosts);
+      std::vector<Host> hosts = name.ends_with("FILE") ? read_host_file(*lookup_path(env, name), parse_file)
+                                                       : parse_variable(env, name, parse_value);
       if (!hosts.empty()) return hosts;
       useless += concat(name, " names no host; ");
     } catch (const SystemError& error) {
@@ -124,7 +128,9 @@ inline Allocation read_allocation(const Environment& env) {
     return {Scheduler::lsf, hosts};
   }
   if (const auto path = lookup_path(env, "PBS_NODEFILE")) {
-    return {Scheduler::pbs, read_host_file(*path, {.by_scheduler = true})};
+    const auto hosts = read_host_file(*path, [](const std::string& text) { return parse_scheduler_hosts(text); });
+    if (hosts.empty()) fail("cannot use the host file ", *path, ": it names no host");
+    return {Scheduler::pbs, hosts};
   }
   return {Scheduler::none, {{host_name(), 1, static_cast<int>(allowed_cores().size())}}};
 }
@@ -135,7 +141,7 @@ inline std::vector<Host> read_users_host_file(const std::string& path, const Env
     const Allocation allocation = read_allocation(env);
     return allocation.scheduler == Scheduler::none ? std::vector<Host>() : allocation.hosts;
   };
-  return read_host_file(path, {.allocation = allocated});
+  return read_host_file(path, [&](const std::string& text) { return parse_host_file(text, {host_name(), allocated}); });
 }
 
 }  // namespace ddpnode::detail

@@ -1,4 +1,4 @@
-// The hosts of a host file. What could be read in two ways is refused. Pure functions.
+// The hosts of a user's or a scheduler's host file. Pure functions, whose errors start with the line's number.
 #pragma once
 
 #include <ddpnode/detail/base/plain_text.hpp>
@@ -10,109 +10,67 @@ namespace ddpnode::detail {
 struct HostFileSetting {
   std::string own_host{};                           ///< what the other hosts call this one
   std::function<std::vector<Host>()> allocation{};  ///< for +n2 and +e
-  bool first_word_only = false;                     ///< in LSF's affinity file, the rest of a line is CPU numbers
-  bool may_be_empty = false;
-  bool by_scheduler = false;  ///< which writes no headings
 };
 
-/// Every line, less its comments: from # or // on, and between /* and */.
-inline Words lines_without_comments(std::string_view text) {
+/// The lines without their comments, which go from # or // to the line's end, and from /* to */.
+inline Words host_file_lines(const std::string& content) {
+  const auto line_at = [](std::string_view text, std::size_t at) {
+    return 1 + std::ranges::count(text.substr(0, at), '\n');
+  };
+  if (const auto zero = content.find('\0'); zero != std::string::npos) {
+    fail("line ", line_at(content, zero), ": it has a zero byte, as UTF-16 text has. Save the file as UTF-8");
+  }
+  const std::string text = plain_text(content) + '\n';
   Words lines(1);
-  std::string_view closer;
-  std::size_t opened_in = 0;
-  for (; !text.empty(); text.remove_prefix(1)) {
-    if (text[0] == '\n') {
-      lines.emplace_back();
-      if (closer == "\n") closer = "";
-    } else if (!closer.empty()) {
-      if (!text.starts_with(closer)) continue;
-      closer = "";
-      text.remove_prefix(1);
-    } else if (text.starts_with("/*")) {
-      closer = "*/";
-      opened_in = lines.size();
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '#' || text.compare(at, 2, "//") == 0) at = text.find('\n', at);
+    if (text.compare(at, 2, "/*") == 0) {
+      const auto end = text.find("*/", at + 2);
+      if (end == std::string::npos) fail("line ", lines.size(), ": a /* is not closed");
       lines.back() += ' ';
-      text.remove_prefix(1);
-    } else if (text[0] == '#' || text.starts_with("//")) {
-      closer = "\n";
+      lines.resize(lines.size() - 1 + static_cast<std::size_t>(line_at(std::string_view(text).substr(at), end - at)));
+      at = end + 1;
     } else {
-      lines.back() += text[0];
+      text[at] == '\n' ? lines.emplace_back() : lines.back() += text[at];
     }
   }
-  if (closer == "*/") fail("line ", opened_in, ": a /* is not closed");
   return lines;
 }
 
-inline bool heads_names(const std::string& word) {
-  return matches_any(lower_case(word),
-                     "host hosts hostname hostnames host_name host-name hostlist hostfile node nodes nodename "
-                     "nodenames node_name nodelist name names machine machines server servers address ip ip_address "
-                     "ip-address ipaddress addresses ips fqdn exec_host node_addr");
-}
-
-inline bool heads_counts(const std::string& word) { return matches_any(lower_case(word), "slots count ranks tasks"); }
-
-/// "host,slots": it says only what the rows mean without it.
-inline bool is_plain_header(const std::vector<HostEntry>& line) {
-  return line.size() == 2 && heads_names(line[0].pattern) && heads_counts(line[1].pattern) && !line[1].is_counted();
-}
-
-/// Throws if a word that would be taken for a host may be something else, or a setting may be a mistyped count.
-inline void check_entry(const HostEntry& entry, const std::string& own_host) {
-  const std::string& name = entry.pattern;
-  const bool labels_a_number =
-      heads_counts(name) || matches_any(lower_case(name), "cpus cores gpus total hosts nodes machines servers");
-  const bool is_label = labels_a_number || (heads_names(name) && !entry.is_counted());
-  if (is_label && !entry.has_settings && !same_host(name, own_host)) {
-    fail('\'', name, "' looks like a heading: put # before it, or for a host of that name, write '", name,
-         " slots=", entry.slots.value_or(1), '\'');
-  }
-  if (!entry.is_counted() && !entry.unknown_number.empty()) {
-    fail("it is unclear whether '", entry.unknown_number, "' counts the slots of ", name, ": add slots=N");
-  }
-  if (entry.slots && entry.most_slots && *entry.slots > *entry.most_slots) {
-    fail(name, " has ", *entry.slots, " slots, but at most ", *entry.most_slots);
+/// Calls `read` with each line that is not blank, without the blanks around it.
+inline void read_each_line(const Words& lines, const std::function<void(std::string_view)>& read) {
+  for (std::size_t index = 0; index < lines.size(); ++index) {
+    const std::string_view line = without_blanks_around(lines[index]);
+    const auto failure = line.empty() ? std::nullopt : failure_of([&] { read(line); });
+    if (failure) fail("line ", index + 1, ": ", printable(cut_to(*failure, 600)));
   }
 }
 
-/// A line's second name may be a title's word, a column or an alias, and Open MPI passes over it. It is a host only if
-/// each name has its count attached, or they differ just in their numbers, or the file is this one list.
-inline void check_neighbours(const std::vector<HostEntry>& line, bool is_only_line) {
-  const auto stem = [](const HostEntry& entry) {
-    std::string letters = lower_case(entry.pattern);
-    std::erase_if(letters, [](char c) { return c < 'a' || c > 'z'; });
-    return letters;
-  };
-  const auto is_address = [](const HostEntry& entry) { return is_ipv4(entry.pattern) || is_ipv6(entry.pattern); };
-  const bool has_columns = std::ranges::any_of(line, &HostEntry::has_bare_count);
-  if (std::ranges::all_of(line, &HostEntry::is_counted) && (is_only_line || !has_columns)) return;
-  const bool is_list = is_only_line && !has_columns && std::ranges::none_of(line, &HostEntry::has_settings);
-  for (std::size_t i = 1; i < line.size(); ++i) {
-    const HostEntry& entry = line[i];
-    const bool is_sibling = !is_address(entry) && stem(entry) == stem(line[0]);
-    if (is_address(entry) == is_address(line[0]) && (is_list || is_sibling)) continue;
-    fail("it is unclear whether '", entry.pattern, "' after '", line[0].pattern,
-         "' is another host: write one host to a line, and put # before other text");
-  }
+/// A scheduler writes a host's name on one line for each slot. In LSF's affinity file, CPU numbers follow the name.
+inline std::vector<Host> parse_scheduler_hosts(const std::string& content, bool has_cpus = false) {
+  HostList list;
+  read_each_line(host_file_lines(content),
+                 [&](std::string_view line) { list.add(has_cpus ? split_words(line)[0] : std::string(line)); });
+  return list.hosts();
 }
 
-/// Adds up the entries of one file.
+/// Adds up the lines of a user's file.
 class HostFileSum {
  public:
   explicit HostFileSum(const HostFileSetting& setting) : setting_(setting) {}
 
-  void add(const HostEntry& entry) {
-    for (const Host& host : hosts_of(entry)) {
+  void add(const HostLine& line) {
+    for (const Host& host : hosts_of(line)) {
       const std::string name = known_name(host.name);
-      if (entry.excluded) {
+      if (line.excluded) {
         excluded_.push_back(name);
         continue;
       }
       // As in Open MPI, the most slots stand in for the count where a host is first named.
-      const int usual = list_.contains(name) ? host.slots : entry.most_slots.value_or(host.slots);
-      Host& sum = list_.add(name, entry.slots.value_or(usual));
-      if (!entry.user.empty()) sum.user = entry.user;
-      if (entry.port != 0) sum.port = entry.port;
+      const int usual = list_.contains(name) ? host.slots : line.most_slots.value_or(host.slots);
+      Host& sum = list_.add(name, line.slots.value_or(usual));
+      if (!line.user.empty()) sum.user = line.user;
+      if (line.port != 0) sum.port = line.port;
     }
   }
 
@@ -125,6 +83,7 @@ class HostFileSum {
     if (hosts.size() == 1 && said_localhost_ && same_host(hosts[0].name, setting_.own_host)) {
       hosts[0].name = "localhost";
     }
+    if (hosts.empty()) fail("it names no host");
     return hosts;
   }
 
@@ -132,9 +91,9 @@ class HostFileSum {
   /// The spelling with which the host was first named: with or without its domain.
   [[nodiscard]] std::string known_name(const std::string& name) const { return list_.find_alias(name).value_or(name); }
 
-  std::vector<Host> hosts_of(const HostEntry& entry) {
-    if (entry.pattern.starts_with('+')) return from_allocation(lower_case(entry.pattern));
-    const Words names = expand_node_list(entry.pattern);
+  std::vector<Host> hosts_of(const HostLine& line) {
+    if (line.pattern.starts_with('+')) return from_allocation(lower_case(line.pattern));
+    const Words names = expand_node_list(line.pattern);
     if (names.size() > 1) from_ranges_ += names.size();
     if (from_ranges_ > most_hosts) fail("the file has more than ", most_hosts, " hosts");
     std::vector<Host> hosts;
@@ -168,47 +127,24 @@ class HostFileSum {
   }
 
   const HostFileSetting& setting_;
-  std::vector<Host> allocated_;  ///< read when an entry first refers to it
+  std::vector<Host> allocated_;  ///< read when a line first refers to it
   HostList list_;
   Words excluded_;
   std::size_t from_ranges_ = 0;
   bool said_localhost_ = false;
 };
 
-/// Throws an Error that starts with the line's number.
+/// A user's file, in the syntax of Open MPI or MPICH.
 inline std::vector<Host> parse_host_file(const std::string& content, const HostFileSetting& setting = {}) {
-  const Words lines = lines_without_comments(plain_text(content));
-  const auto filled = std::ranges::count_if(lines, [](const auto& line) { return !split_host_line(line).empty(); });
-  const auto in_line = [](std::size_t index, const auto& work) {
-    if (const auto failure = failure_of(work)) fail("line ", index + 1, ": ", printable(cut_to(*failure, 600)));
-  };
+  const Words lines = host_file_lines(content);
   HostFileSum sum(setting);
-  bool is_table = false;
-  std::vector<std::pair<std::size_t, HostEntry>> unnamed;  // +e must not take a host that a later line names
-  for (std::size_t index = 0; index < lines.size(); ++index) {
-    const std::string_view text = without_blanks_around(lines[index]);
-    in_line(index, [&] {
-      const auto line = parse_host_line(setting.first_word_only ? text.substr(0, text.find_first_of(" \t")) : text);
-      is_table = is_table || is_plain_header(line);
-      if (is_plain_header(line)) return;
-      for (const HostEntry& entry : line) {
-        if (!setting.by_scheduler) check_entry(entry, setting.own_host);
-      }
-      check_neighbours(line, filled == 1);
-      if (is_table && line.size() == 1 && !line[0].is_counted()) fail("the count of ", line[0].pattern, " is missing");
-      for (const HostEntry& entry : line) {
-        if (lower_case(entry.pattern).starts_with("+e")) {
-          unnamed.emplace_back(index, entry);
-        } else {
-          sum.add(entry);
-        }
-      }
+  for (const bool takes_unnamed : {false, true}) {  // +e must not take a host that a later line names
+    read_each_line(lines, [&](std::string_view text) {
+      const HostLine line = parse_host_line(text);
+      if (lower_case(line.pattern).starts_with("+e") == takes_unnamed) sum.add(line);
     });
   }
-  for (const auto& entry : unnamed) in_line(entry.first, [&] { sum.add(entry.second); });
-  std::vector<Host> hosts = sum.hosts();
-  if (hosts.empty() && !setting.may_be_empty) fail("it names no host");
-  return hosts;
+  return sum.hosts();
 }
 
 }  // namespace ddpnode::detail
