@@ -5,8 +5,8 @@
 
 namespace ddpnode::command {
 
-/// The other process of test_disk(). Before each call it prints the call's name and the seconds that the
-/// calls so far have taken, without that printing.
+/// The other process of test_disk(). Before each call it prints `call name seconds`, with the time that the
+/// calls so far have taken, without that printing. After a failure it prints `failed text`.
 static int test_disk_here(const std::string& path) {
   std::string block(disk_test_block_bytes, '\0');
   std::minstd_rand bytes(std::random_device{}());
@@ -15,7 +15,7 @@ static int test_disk_here(const std::string& path) {
   auto resumed = Clock::now();
   const auto announce = [&](const char* call) {
     spent += since(resumed);
-    print(concat(call, ' ', spent.count()));
+    print(message_line({"call", {{"name", call}, {"seconds", spent.count()}}}));
     resumed = Clock::now();
   };
   const std::string part = path + ".part";
@@ -49,7 +49,7 @@ static int test_disk_here(const std::string& path) {
     announce("unlink");
     ::unlink(part.c_str());
     ::unlink(path.c_str());
-    print("failed " + printable(error.what()));
+    print(message_line({"failed", {{"text", error.what()}}}));
   }
   return 0;
 }

@@ -14,14 +14,14 @@ static std::string working_folder(const Environment& env) {
   return named.is_absolute() && fs::equivalent(named, ".", ignored) ? named : fs::current_path();
 }
 
-/// What `which-mpi` prints, after anything that the libraries may say when they are loaded.
-constexpr std::string_view mpi_label = "MPI library: ";
-
 static int print_mpi_library() {
   const MpiLibrary mpi = with_mpi().library();
-  const Words facts{concat(static_cast<int>(mpi.family)), concat(mpi.major), mpi.name, mpi.links_pmix ? "pmix" : "",
-                    mpi.file};
-  print(concat(mpi_label, shell_line(facts)));
+  print(message_line({"mpi",
+                      {{"family", static_cast<int>(mpi.family)},
+                       {"major", mpi.major},
+                       {"name", mpi.name},
+                       {"pmix", mpi.links_pmix},
+                       {"file", mpi.file}}}));
   return 0;
 }
 
@@ -32,10 +32,10 @@ static MpiLibrary ask_for_mpi_library(const LaunchOptions& options, Environment 
   env[ucx_hooks_variable] = "no";
   const Seconds timeout = std::max(query_timeout, stall_timeout_or_default(std::nullopt));
   const std::string output = output_of({*program, "which-mpi"}, env, timeout);
-  for (const std::string& line : split_words(output, "\n")) {
-    const Words facts = line.starts_with(mpi_label) ? parse_shell_line(line.substr(mpi_label.size())) : Words();
-    if (facts.size() != 5) continue;
-    return {static_cast<MpiFamily>(std::stoi(facts[0])), std::stoi(facts[1]), facts[2], !facts[3].empty(), facts[4]};
+  for (std::string unread = output; const auto mpi = take_message(unread);) {
+    if (mpi->kind != "mpi" || mpi->text("name").empty()) continue;  // libraries may print when they are loaded
+    return {static_cast<MpiFamily>(mpi->number("family")), mpi->number<int>("major"), mpi->text("name"),
+            mpi->flag("pmix"), mpi->text("file")};
   }
   fail(*program, " did not say which MPI it uses: ", join_words(split_words(output)));
 }
@@ -61,56 +61,61 @@ static bool is_first_task(const LauncherFacts& start, const RunArguments& argume
   return start.index == 0;
 }
 
-/// `port` gets the claim on a MASTER_PORT, unless the options name one.
-static KeeperOrders make_orders(const RunArguments& arguments, const Program& program, const Launch& launch,
-                                const Environment& env, std::optional<MasterPort>& port) {
+/// The keepers' orders, but for the command. `port` gets the claim on a MASTER_PORT, unless the options name one.
+static LaunchMessage make_orders(const RunArguments& arguments, const Program& program, const Launch& launch,
+                                 const Environment& env, std::optional<MasterPort>& port) {
   const Host& first = launch.layout[0].host;
   Endpoint master = named_master(arguments.rendezvous, arguments.launch.standalone, is_this_node(first, env));
   if (master.host.empty()) master.host = launch.mpiexec.scheduler == Scheduler::none ? "127.0.0.1" : first.name;
   if (master.port == 0) master.port = port.emplace(env).number();
-  KeeperOrders orders{.master_address = master.host,
-                      .master_port = concat(master.port),
-                      .folder = working_folder(env),
-                      .command = with_interpreter(arguments.interpreter, program.foreign, program.follows_dashes,
-                                                  stall_timeout_or_default(arguments.stall_timeout), env),
-                      .token = random_token().substr(0, 8),
-                      .run_id = arguments.rendezvous.id.empty() ? random_token() : arguments.rendezvous.id,
-                      .role = arguments.role,
-                      .output = arguments.output,
-                      .stall_timeout = arguments.stall_timeout,
-                      .fills_in_local_rank = !program.follows_dashes,
-                      .hides_gpus = launch.hides_gpus};
-  for (const HostShare& share : launch.layout) orders.ranks_per_host.push_back(share.ranks);
+  std::vector<int> ranks(launch.layout.size());
+  std::ranges::transform(launch.layout, ranks.begin(), &HostShare::ranks);
+  LaunchMessage orders{"orders",
+                       {{"ranks", compress_counts(ranks)},
+                        {"folder", working_folder(env)},
+                        {"master", master.host},
+                        {"port", master.port},
+                        {"id", arguments.rendezvous.id.empty() ? random_token() : arguments.rendezvous.id},
+                        {"launch", random_token().substr(0, 8)},
+                        {"stall", arguments.stall_timeout.value_or(Seconds(0)).count()},
+                        {"fill", !program.follows_dashes},
+                        {"hide_gpus", launch.hides_gpus},
+                        {"label", arguments.label}}};
+  for (const auto& [field, text] : arguments.for_keepers) {
+    if (!text.empty()) orders.fields.emplace_back(field, text);
+  }
   return orders;
 }
 
-static Words keeper_command(const KeeperOrders& orders) {
+static LaunchPlan plan_keepers(const Launch& launch, const Environment& env, LaunchMessage orders,
+                               const Words& command) {
+  for (const std::string& word : command) orders.fields.emplace_back("command", word);
   Words keeper{own_program(), "keep-rank"};
-  add_words(keeper, encode_orders(orders));
-  return keeper;
+  add_words(keeper, as_arguments(orders));
+  return plan_launch(launch, env, keeper);
 }
 
 /// Runs the job to its end, and returns its exit code.
-static int supervise(const RunArguments& arguments, const Launch& launch, const KeeperOrders& orders, Environment env) {
+static int supervise(const RunArguments& arguments, const Launch& launch, const LaunchMessage& orders,
+                     const Words& command, Environment env) {
   const bool local = launch.mpiexec.scheduler == Scheduler::none;
-  RankLink link(launch.layout, local);
-  env[rank_link_variable] = link.address();
   if (::isatty(STDERR_FILENO) != 0 && !progress_setting()) env[progress_variable] = "bar";
   OutputHub output(local, stall_timeout_or_default(arguments.stall_timeout));
   env[output_hub_variable] = output.address();
+  RankLink link(launch.layout, local, output.log());
+  env[rank_link_variable] = link.address();
   // By this, Python's ranks know each other. Launchers carry the environment on no command line.
   if (!lookup(env, "DDPNODE_SECRET")) env["DDPNODE_SECRET"] = random_token() + random_token();
   for (const char* name : search_variables) env[saved_name(name)] = lookup(env, name).value_or("");
 
-  KeeperOrders shown = orders;
-  shown.command.resize(1);  // no rule finds every password among a program's arguments
+  // No rule finds every password among a program's arguments, so the log has none.
   output.log().write(LogLevel::debug,
-                     concat("starting ", shown_line(plan_launch(launch, env, keeper_command(shown)).command), " and ",
-                            counted(orders.command.size() - 1, "argument")));
+                     concat("starting ", shown_line(plan_keepers(launch, env, orders, {command[0]}).command), " and ",
+                            counted(command.size() - 1, "argument")));
   const auto stalled_output = [&] {
     return output.has_stalled() && arguments.stall_timeout ? std::optional(output.stall()) : std::nullopt;
   };
-  const LaunchPlan plan = plan_launch(launch, env, keeper_command(orders));
+  const LaunchPlan plan = plan_keepers(launch, env, orders, command);
   return output.finish(LinkedSupervisor(plan, link, output.log(), arguments.stop, stalled_output).run());
 }
 
@@ -131,7 +136,9 @@ static int run_job(const RunArguments& arguments, const Program& program) {
   if (arguments.max_restarts > 0) log.write(LogLevel::warning, no_restart);
 
   std::optional<MasterPort> port;
-  const KeeperOrders orders = make_orders(arguments, program, launch, given, port);
+  const LaunchMessage orders = make_orders(arguments, program, launch, given, port);
+  const Words command = with_interpreter(arguments.interpreter, program.foreign, program.follows_dashes,
+                                         stall_timeout_or_default(arguments.stall_timeout), given);
   Environment env = given;
   if (launch.slurm_pmi.starts_with("pmix") && needs_ring_fence(launch.mpiexec.mpi, env))
     env[slurm_fence_variable] = "ring";
@@ -139,10 +146,10 @@ static int run_job(const RunArguments& arguments, const Program& program) {
   if (!launch.slurm_pmi.empty()) env.try_emplace("SLURM_WAIT", "0");
   if (!arguments.stop_signals.empty()) env["TORCHELASTIC_SIGNALS_TO_HANDLE"] = arguments.stop_signals;
   if (arguments.launch.dry_run) {
-    print(plan_as_shell_line(plan_launch(launch, env, keeper_command(orders)), current_environment()));
+    print(plan_as_shell_line(plan_keepers(launch, env, orders, command), current_environment()));
     return 0;
   }
-  const int code = supervise(arguments, launch, orders, env);
+  const int code = supervise(arguments, launch, orders, command, env);
   if (code != 0 && code != preempted_code && arguments.max_restarts > 0) log.write(LogLevel::error, no_restart);
   return code;
 }
@@ -160,7 +167,7 @@ void add_run(Program& program) {
 
   program
       .add("keep-rank", "Runs one rank for `ddpnode run`", "ddpnode run --dry-run -- hostname",
-           [&program] { return keep_rank(decode_orders(program.foreign), current_environment()); })
+           [&program] { return keep_rank(from_arguments(program.foreign), current_environment()); })
       .group("");
   program.add("which-mpi", "Names the MPI for `ddpnode run`", "ddpnode run --dry-run -- hostname", print_mpi_library)
       .group("");

@@ -37,7 +37,7 @@ os.close(writer)
 while len(os.listdir(f"/proc/{test.pid}/task")) < 2:  # the thread that prints
     time.sleep(0.01)
 time.sleep(1)
-call, seconds = open(reader).read().split()[-2:]
+call, seconds = (field.split("=")[1] for field in open(reader).read().split()[-2:])
 assert call == "done" and float(seconds) <= time.monotonic() - start - 1, seconds
 END
 

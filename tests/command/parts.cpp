@@ -1,6 +1,7 @@
 // The parts of tools/ that need no launcher.
 #include <launch/environments.hpp>
 #include <list>
+#include <numeric>
 #include <support/helpers.hpp>
 
 #include "../../tools/doctor/resources.hpp"
@@ -118,7 +119,7 @@ TEST_CASE("the lines of Cray PALS and Intel MPI") {
 }
 
 TEST_CASE("a keeper under Cray PALS, which gives no size") {
-  const KeeperOrders orders{.ranks_per_host = {2, 2}};
+  const LaunchMessage orders{"orders", {{"ranks", "2,2"}}};
   Environment env = rank_environment(orders, pals);
   CHECK(join_words({env["RANK"], env["WORLD_SIZE"], env["LOCAL_RANK"]}) == "3 4 1");
   for (const Environment& wrong : {Environment{{"PALS_LOCAL_RANKID", "0"}}, Environment{{"PMI_SIZE", "8"}}}) {
@@ -147,14 +148,56 @@ TEST_CASE("what PBS has granted") {
   CHECK(renamed[0].gpus + renamed[1].gpus == 8);
 }
 
+TEST_CASE("messages arrive whole and in order, wherever a read cuts them") {
+  std::string bytes(256, '\0');
+  std::iota(bytes.begin(), bytes.end(), '\0');
+  const LaunchMessage first{"first", {{"text", bytes + "%41"}, {"count", -3}, {"on", true}}, bytes + "\nbytes=9\n"};
+  const std::string stream = concat(message_line(first), '\n', first.body, "second\n");
+  for (std::size_t cut = 0; cut <= stream.size(); ++cut) {
+    std::vector<LaunchMessage> got;
+    std::string unread;
+    for (const std::string& part : {stream.substr(0, cut), stream.substr(cut)}) {
+      for (unread += part; const auto message = take_message(unread);) got.push_back(*message);
+    }
+    REQUIRE(got.size() == 2);
+    CHECK(got[0].text("text") == bytes + "%41");
+    CHECK(got[0].body == first.body);
+    CHECK(concat(got[0].number("count"), got[0].flag("on"), got[1].flag("on"), got[1].kind, unread) ==
+          "-3truefalsesecond");
+  }
+  std::string endless = "a bytes=18446744073709551615\nb";
+  CHECK_FALSE(take_message(endless));
+}
+
+TEST_CASE("a channel keeps what does not fit, and cuts no message") {
+  auto [from, to] = make_pipe();
+  ::fcntl(to.descriptor(), F_SETFL, O_NONBLOCK);
+  Channel reader(std::move(from));
+  Channel writer(std::move(to));
+  const std::string large(1U << 20U, 'x');
+  CHECK(writer.send({"large", {}, large}));
+  CHECK(writer.send({"small"}));
+  Words got;
+  for (; got.size() < 2; reader.read()) {
+    REQUIRE(writer.flush());
+    while (const auto message = reader.next()) got.push_back(concat(message->kind, message->body == large));
+  }
+  CHECK(got == Words{"largetrue", "smallfalse"});
+  writer = Channel();
+  CHECK_FALSE(reader.await());
+}
+
 TEST_CASE("a keeper's orders and what it makes of them") {
-  KeeperOrders orders{
-      {1, 3}, "n1", "20001", "/a b", {"./a", "", ":", "it's", "\\", "a\nb", "\"", std::string(40'000, 'x'), "z"}};
-  const Words words = encode_orders(orders);
-  CHECK(std::ranges::none_of(words,
-                             [](const std::string& word) { return word.ends_with('"') || word.starts_with('-'); }));
-  CHECK(decode_orders(words).command == orders.command);
-  CHECK(decode_orders(words).folder == "/a b");
+  const Words command{"./a", "", ":", "it's", "\\", "a\nb", "\"", std::string(40'000, '-'), std::string(100'000, ' '),
+                      "\""};
+  LaunchMessage orders{"orders", {{"ranks", "1,3"}, {"folder", "/a b"}}};
+  for (const std::string& word : command) orders.fields.emplace_back("command", word);
+  const Words words = as_arguments(orders);
+  CHECK(std::ranges::none_of(words, [](const std::string& word) {
+    return word.ends_with('"') || word.starts_with('-') || word.size() > 20'000;
+  }));
+  CHECK(from_arguments(words).list("command") == command);
+  CHECK(from_arguments(words).text("folder") == "/a b");
 
   Environment env = rank_environment(orders, step_pmix + Environment{{"SLURM_PROCID", "2"}, {"SLURM_LOCALID", "1"}});
   CHECK(join_words({env["RANK"], env["WORLD_SIZE"], env["LOCAL_RANK"], env["LOCAL_WORLD_SIZE"], env["GROUP_RANK"]}) ==
@@ -165,17 +208,21 @@ TEST_CASE("a keeper's orders and what it makes of them") {
 }
 
 TEST_CASE("the link hears only peers that know its secret") {
-  RankLink link({{{"a"}, 1}}, true);
+  const LogSink log;
+  RankLink link({{{"a"}, 1}}, true, log);
   const Words address = split_words(link.address());
-  const File stranger = connect_to(address[0], address[1]);
-  send_bytes(stranger, "guess 0 a\n9 1000\n");
-  while (receive_bytes(stranger)) link.wait(10);
+  for (const std::string& text : {std::string("hello secret=guess rank=0 host=a\nexit code=9 time=1000\n"),
+                                  std::string(20'000, 'x'), "hello bytes=99999\n" + std::string(20'000, 'x')}) {
+    Channel stranger(connect_to(address[0], address[1]));
+    REQUIRE(write_all(stranger.descriptor(), text));
+    for (; stranger; stranger.read()) link.wait(10);
+  }
   CHECK_FALSE(link.reaches_all());
   CHECK(link.failures().empty());
 
-  KeeperLink keeper(address, "0");
+  KeeperLink keeper(link.address(), 0);
   while (!link.reaches_all()) link.wait(10);
-  keeper.report(5);
+  keeper.send({"exit", {{"code", 5}}});
   std::vector<RankFailure> failures;
   while ((failures = link.failures()).empty()) link.wait(10);
   CHECK(failures.front().exit_code == 5);
@@ -184,51 +231,57 @@ TEST_CASE("the link hears only peers that know its secret") {
 
 TEST_CASE("the rank to blame, from what the keepers say and the launcher's exit code") {
   const auto verdict = [](const Words& reports, int launcher_code) {
-    RankLink link({{{"a"}, static_cast<int>(reports.size())}}, true);
-    const Words address = split_words(link.address());
-    for (std::size_t rank = 0; rank < reports.size(); ++rank) {
-      send_bytes(connect_to(address[0], address[1]), concat(address[2], ' ', rank, " a\n", reports[rank]));
-    }
-    while (!link.reaches_all()) link.wait(10);
     Words lines;
     const CallLog log(LogSink(), [&](ddpnode::LogLevel, std::string_view line) { lines.emplace_back(line); });
+    RankLink link({{{"a"}, static_cast<int>(reports.size())}}, true, log);
+    const Words address = split_words(link.address());
+    for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+      connect_to(address[0], address[1])
+          .write(concat("hello secret=", address[2], " rank=", rank, " host=a\n", reports[rank]));
+    }
+    while (!link.reaches_all()) link.wait(10);
     const int code =
         LinkedSupervisor({{"sh", "-c", concat("exit ", launcher_code)}, current_environment()}, link, log).run();
     return concat(code, ": ", join_words(lines, "; "));
   };
-  CHECK(verdict({"3 2000\n", "7 1000\n", "7 3000\n", "0 500\n"}, 1) ==
+  CHECK(verdict(
+            {"exit code=3 time=2000\n", "exit code=7 time=1000\n", "exit code=7 time=3000\n", "exit code=0 time=500\n"},
+            1) ==
         "7: rank 1 on a ended with exit code 7, which ends the job; "
         "rank 0 on a ended with exit code 3 at about the same time, and may be the cause");
-  CHECK(verdict({"14 1000\n", "7 2000\n"}, 14) == "7: rank 1 on a ended with exit code 7, which ends the job");
-  CHECK(verdict({"14 1000\n", "dismissed\n"}, 14) == "14: rank 0 on a ended with exit code 14, which ends the job");
+  CHECK(verdict({"exit code=14 time=1000\n", "exit code=7 time=2000\n"}, 14) ==
+        "7: rank 1 on a ended with exit code 7, which ends the job");
+  CHECK(verdict({"exit code=14 time=1000\n", "terminated\n"}, 14) ==
+        "14: rank 0 on a ended with exit code 14, which ends the job");
 
   const std::string killed =
       "137: rank 1 on a ended with exit code 137 (signal 9, SIGKILL), which ends the job. "
       "If nobody killed it, its host or its job ran out of memory";
-  CHECK(verdict({"1 1000\n", "killed 2000\n137 2000\n"}, 1) == killed);
-  CHECK(verdict({"14 1000\n", "killed 2000\n", "killed 3000\n"}, 137) == killed);
-  CHECK(verdict({"killed 3000\n", "killed 2000\n"}, 14) == killed);
-  CHECK(verdict({"dismissed\n", ""}, 137) == killed);
+  CHECK(verdict({"exit code=1 time=1000\n", "killed time=2000\nexit code=137 time=2000\n"}, 1) == killed);
+  CHECK(verdict({"exit code=14 time=1000\n", "killed time=2000\n", "killed time=3000\n"}, 137) == killed);
+  CHECK(verdict({"killed time=3000\n", "killed time=2000\n"}, 14) == killed);
+  CHECK(verdict({"terminated\n", ""}, 137) == killed);
 
   // A launcher's exit code 0 is no rank's success.
-  CHECK(verdict({"0 1000\n", "0 2000\n"}, 0) == "0: ");
-  for (const char* other : {"", "dismissed\n", "killed 1000\n"}) {
-    CHECK(verdict({"0 1000\n0 1000\n", other}, 0) ==
+  CHECK(verdict({"exit code=0 time=1000\n", "exit code=0 time=2000\n"}, 0) == "0: ");
+  for (const char* other : {"", "terminated\n", "killed time=1000\n"}) {
+    CHECK(verdict({"exit code=0 time=1000\nexit code=0 time=1000\n", other}, 0) ==
           "1: the launcher has ended with exit code 0, but no success was reported by 1 of 2 ranks, on a. "
           "A host may be lost");
   }
 
   // Ranks that the launcher killed with their keepers, as after MPI_Abort.
-  CHECK(verdict({"killed 1000\n", ""}, 5) == "5: ");
-  CHECK(verdict({"", "killed 1000\n"}, 137) == "137: the ranks were killed together. The first was rank 1 on a");
+  CHECK(verdict({"killed time=1000\n", ""}, 5) == "5: ");
+  CHECK(verdict({"", "killed time=1000\n"}, 137) == "137: the ranks were killed together. The first was rank 1 on a");
   const std::string aborted = "5: rank 1 on a ended with exit code 5, which ends the job";
-  CHECK(verdict({"killed 1000\n", "5 2000\n", "killed 1000\n"}, 137) == aborted);
-  CHECK(verdict({"killed 3000\n", "5 2000\n"}, 137) == aborted);
+  CHECK(verdict({"killed time=1000\n", "exit code=5 time=2000\n", "killed time=1000\n"}, 137) == aborted);
+  CHECK(verdict({"killed time=3000\n", "exit code=5 time=2000\n"}, 137) == aborted);
 
   // That cannot be told from a kill by name, which hits a rank and its keeper.
-  CHECK(verdict({"killed 1000\n", "5 2000\n"}, 137) == aborted +
-                                                           "; rank 0 on a ended with exit code 137 (signal 9, SIGKILL) "
-                                                           "just before, with its keeper, and may be the cause");
+  CHECK(verdict({"killed time=1000\n", "exit code=5 time=2000\n"}, 137) ==
+        aborted +
+            "; rank 0 on a ended with exit code 137 (signal 9, SIGKILL) "
+            "just before, with its keeper, and may be the cause");
 }
 
 TEST_CASE("receipts are taken out of a launcher's stderr, wherever a read cuts it") {
@@ -286,7 +339,7 @@ TEST_CASE("the variables of another job are not believed") {
   CHECK(read_allocation(batch + parts).hosts.front().name == "x");
   CHECK(read_allocation(batch + parts + script).hosts.front().name == "n1");
 
-  const KeeperOrders orders{.ranks_per_host = {2}, .master_address = "a", .run_id = "id"};
+  const LaunchMessage orders{"orders", {{"ranks", 2}, {"master", "a"}, {"id", "id"}}};
   const Environment rank = rank_environment(orders, lsf + prte + Environment{{"LSF_PM_TASKID", "2"}});
   CHECK(without_other_jobs(rank) == rank);
   Environment without_scheduler = rank;
@@ -326,13 +379,14 @@ TEST_CASE("lines of several sources") {
 TEST_CASE("the link names the hosts whose ranks have not called in") {
   RankLayout layout;
   for (const char* host : {"a", "b", "c", "d", "e", "f", "g"}) layout.push_back({{host}, 2});
-  RankLink link(layout, true);
+  const LogSink log;
+  RankLink link(layout, true, log);
   CHECK(link.absentees() == "14 of 14 ranks, on a, b, c, d and 3 more");
   std::list<KeeperLink> keepers;
   const auto call_in = [&](std::initializer_list<int> ranks) {
     for (const int rank : ranks) {
       const auto before = link.absentees();
-      keepers.emplace_back(split_words(link.address()), concat(rank));
+      keepers.emplace_back(link.address(), rank);
       while (link.absentees() == before) link.wait(10);
     }
     return link.absentees();

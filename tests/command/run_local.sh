@@ -90,7 +90,7 @@ step "the ranks share a new secret, which is in no log and on no command line, a
 DDPNODE_LOG_LEVEL=debug succeeds ddpnode run --hostfile nodes -- sh -c 'echo $DDPNODE_SECRET
   for pid in $(cut -d" " -f4 /proc/$PPID/stat) $PPID; do cat /proc/$pid/cmdline; done >>lines' sh -phunter2
 equal "$(sort out | uniq -c | awk '{print $1, length($2)}')" "3 32"
-contains err 'debug: starting .* command=sh and 4 arguments'
+contains err 'debug: starting .* command=sh\}. and 4 arguments'
 lacks err "hunter2|$(head -1 out)"
 contains lines keep-rank
 lacks lines "$(head -1 out)"

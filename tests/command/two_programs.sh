@@ -17,10 +17,11 @@ PATH=${PATH#"$BUILD/bin:"}
 ln -s ../installed/ddpnode links/other-name
 command=links/other-name
 for arguments in --help 'doctor --help' 'stage data' 'stage-out data sent' 'pack data data.tar.zst' 'cache verify' hosts \
-  'run -- true' 'logs data/a' "keep-rank ranks=1 folder=$WORK command=true"; do
+  'run -- true' 'logs data/a'; do
   # shellcheck disable=SC2086
   succeeds $command $arguments
 done
+succeeds $command keep-rank "{orders ranks=1 folder=$WORK command=true}"
 PMI_RANK=0 succeeds $command stage --alone data
 exits_with 2 $command topology --unknown
 

@@ -4,6 +4,7 @@
 
 #include <ddpnode/detail/launch/hand_over.hpp>
 
+#include "../launcher/message.hpp"
 #include "../print.hpp"
 
 namespace ddpnode::command {
@@ -30,21 +31,17 @@ inline DiskTest test_disk(const std::filesystem::path& folder, Seconds timeout) 
   std::string call = "start";
   double began = 0;
   for (std::string unread; call != "done" && test.problem.empty();) {
-    const auto end = unread.find('\n');
-    if (end == std::string::npos) {
+    const auto message = take_message(unread);
+    if (!message) {
       const auto piece = tester.read_output(call == "start" ? std::max(timeout, Seconds(60)) : timeout);
       if (!piece) test.problem = concat(call, " hangs: no answer for ", human_seconds(timeout.count()), " at ", path);
       if (piece && piece->empty()) test.problem = concat("the test process died in ", call);
       unread += piece.value_or("");
-      continue;
-    }
-    const std::string line = unread.substr(0, end);
-    unread.erase(0, end + 1);
-    const std::string rest = line.substr(line.find(' ') + 1);
-    if (line.starts_with("failed ")) test.problem = rest;
-    if (const auto now = parse_number<double>(rest)) {
-      test.seconds[call] += *now - std::exchange(began, *now);
-      call = line.substr(0, line.find(' '));
+    } else if (message->kind == "failed") {
+      test.problem = message->text("text");
+    } else if (message->kind == "call") {
+      const auto now = message->number<double>("seconds");
+      test.seconds[std::exchange(call, message->text("name"))] += now - std::exchange(began, now);
     }
   }
   return test;

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <csignal>
-#include <ddpnode/detail/base/text.hpp>
+#include <ddpnode/detail/base/words.hpp>
 #include <optional>
 #include <vector>
 
@@ -52,29 +52,14 @@ inline std::optional<RankFailure> killed_before_culprit(const std::vector<RankFa
 
 /// "rank 3 on node1 ended with exit code 137 (signal 9, SIGKILL)"
 inline std::string describe(const RankFailure& failure) {
-  constexpr std::array<std::pair<int, const char*>, 15> names{{{SIGHUP, "HUP"},
-                                                               {SIGINT, "INT"},
-                                                               {SIGQUIT, "QUIT"},
-                                                               {SIGILL, "ILL"},
-                                                               {SIGABRT, "ABRT"},
-                                                               {SIGBUS, "BUS"},
-                                                               {SIGFPE, "FPE"},
-                                                               {SIGKILL, "KILL"},
-                                                               {SIGUSR1, "USR1"},
-                                                               {SIGSEGV, "SEGV"},
-                                                               {SIGUSR2, "USR2"},
-                                                               {SIGPIPE, "PIPE"},
-                                                               {SIGTERM, "TERM"},
-                                                               {SIGXCPU, "XCPU"},
-                                                               {SIGXFSZ, "XFSZ"}}};
-  const int signal = failure.exit_code - 128;
-  std::string text = concat(failure.rank, " ended with exit code ", failure.exit_code);
-  if (signal <= 0 || signal >= 32) return text;
-  text += concat(" (signal ", signal);
-  for (const auto& [number, name] : names) {
-    if (number == signal) text += concat(", SIG", name);
-  }
-  return text + ')';
+  // From signal 1 on. glibc has sigabbrev_np() only since 2.32.
+  const Words names = split_words(
+      "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN TTOU URG "
+      "XCPU XFSZ VTALRM PROF WINCH IO PWR SYS");
+  const auto signal = static_cast<std::size_t>(std::max(failure.exit_code - 128, 0));
+  const bool is_signal = signal > 0 && signal <= names.size();
+  return concat(failure.rank, " ended with exit code ", failure.exit_code,
+                is_signal ? concat(" (signal ", signal, ", SIG", names[signal - 1], ')') : "");
 }
 
 }  // namespace ddpnode::detail

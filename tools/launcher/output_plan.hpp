@@ -5,17 +5,9 @@
 #include <ddpnode/detail/base/quantities.hpp>
 #include <limits>
 
-namespace ddpnode::detail {
+#include "message.hpp"
 
-/// The options of `ddpnode run`, as they were typed. Each is empty if it was not given.
-struct OutputOptions {
-  std::string log_folder{};
-  std::string redirects{};
-  std::string tee{};
-  std::string shown_ranks{};
-  std::string prefix_template{};
-  bool label = false;
-};
+namespace ddpnode::detail {
 
 inline std::int64_t parse_local_rank(std::string_view text) {
   return parse_whole(text, 0, std::numeric_limits<int>::max());
@@ -75,27 +67,28 @@ struct OutputPlan {
   std::array<StreamPlan, 2> streams{};  ///< stdout and stderr
 };
 
-/// `env` is the rank's. `token` tells this launch from others.
-inline OutputPlan plan_output(const OutputOptions& options, const std::string& token, const std::string& host,
-                              const Environment& env) {
+/// `orders` are the keeper's, and `env` is the rank's.
+inline OutputPlan plan_output(const LaunchMessage& orders, const std::string& host, const Environment& env) {
+  const std::string log_folder = orders.text("logs");
   const std::int64_t local_rank = parse_local_rank(env.at("LOCAL_RANK"));
-  const bool has_files = options.log_folder != "/dev/null";
-  const unsigned copied = has_files ? chosen_streams(options.tee, local_rank) : 0;
-  const unsigned filed = has_files ? chosen_streams(options.redirects, local_rank) | copied : 0;
+  const bool has_files = log_folder != "/dev/null";
+  const unsigned copied = has_files ? chosen_streams(orders.text("tee"), local_rank) : 0;
+  const unsigned filed = has_files ? chosen_streams(orders.text("redirects"), local_rank) | copied : 0;
   OutputPlan plan;
-  if (options.label) plan.origin = concat(printable(host), " rank ", env.at("RANK"));
-  if (options.log_folder.empty() && filed != 0) {
-    plan.temporary_root = fs::path(lookup_path(env, "TMPDIR").value_or("/tmp")) / ("torchelastic_" + token);
+  if (orders.flag("label")) plan.origin = concat(printable(host), " rank ", env.at("RANK"));
+  if (log_folder.empty() && filed != 0) {
+    plan.temporary_root =
+        fs::path(lookup_path(env, "TMPDIR").value_or("/tmp")) / ("torchelastic_" + orders.text("launch"));
   }
-  if (has_files && (filed != 0 || !options.log_folder.empty())) {
+  if (has_files && (filed != 0 || !log_folder.empty())) {
     // Each of torchrun's agents makes a folder of its own, since the local ranks repeat from host to host.
-    std::string run = concat(env.at("TORCHELASTIC_RUN_ID"), '_', host, '_', token);
+    std::string run = concat(env.at("TORCHELASTIC_RUN_ID"), '_', host, '_', orders.text("launch"));
     std::ranges::replace(run, '/', '_');
-    plan.folder = (options.log_folder.empty() ? plan.temporary_root : env.at("PWD") / fs::path(options.log_folder)) /
-                  run / "attempt_0" / concat(local_rank);
+    plan.folder = (log_folder.empty() ? plan.temporary_root : env.at("PWD") / fs::path(log_folder)) / run /
+                  "attempt_0" / concat(local_rank);
   }
   const std::string prefix =
-      fill_template(options.prefix_template.empty() ? "[${role_name}${local_rank}]:" : options.prefix_template,
+      fill_template(orders.text("prefix").empty() ? "[${role_name}${local_rank}]:" : orders.text("prefix"),
                     {{"role_name", env.at("ROLE_NAME")},
                      {"rank", env.at("RANK")},
                      {"local_rank", concat(local_rank)},
@@ -104,7 +97,7 @@ inline OutputPlan plan_output(const OutputOptions& options, const std::string& t
     StreamPlan& stream = plan.streams.at(bit - 1);
     if ((filed & bit) != 0) stream.file = plan.folder / (bit == 1 ? "stdout.log" : "stderr.log");
     if ((copied & bit) != 0) stream.prefix = printable(prefix);
-    stream.shown = is_shown(options.shown_ranks, local_rank) && (filed & bit) == (copied & bit);
+    stream.shown = is_shown(orders.text("shown"), local_rank) && (filed & bit) == (copied & bit);
   }
   return plan;
 }

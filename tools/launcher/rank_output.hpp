@@ -3,6 +3,7 @@
 
 #include <termios.h>
 
+#include "keeper_link.hpp"
 #include "output_hub.hpp"
 #include "output_plan.hpp"
 
@@ -25,15 +26,10 @@ inline std::pair<File, File> make_terminal_pipe() {
 /// A slow reader or log file holds up the program, as it would without a keeper. Nothing is dropped.
 class RankOutput {
  public:
-  /// Both are called on another thread.
-  struct Observers {
-    std::function<void(std::string_view)> on_error_text;
-    std::function<void(const std::string&)> on_problem;
-  };
-
-  /// Makes the folder and the files, or throws.
-  RankOutput(OutputPlan plan, const Words& hub_address, Observers observers)
-      : plan_(std::move(plan)), observers_(std::move(observers)), sender_(hub_address) {
+  /// Makes the folder and the files, or throws. `link`, which must outlive this, gets the problems, and `port_advice`
+  /// if the program says that a port is in use.
+  RankOutput(OutputPlan plan, OutputSender sender, KeeperLink& link, std::string port_advice)
+      : plan_(std::move(plan)), sender_(std::move(sender)), link_(link), port_advice_(std::move(port_advice)) {
     if (!plan_.temporary_root.empty()) make_private_folder(plan_.temporary_root);
     if (!plan_.folder.empty()) make_folders(plan_.folder);
     for (std::size_t index = 0; index < streams_.size(); ++index) {
@@ -123,7 +119,10 @@ class RankOutput {
 
   void pass_on(std::size_t index, std::string text) {
     if (text.empty()) return;
-    if (index == 1) observers_.on_error_text(text);
+    if (index == 1 && !port_advice_.empty() &&
+        (text.find("EADDRINUSE") != text.npos || text.find("ddress already in use") != text.npos)) {
+      link_.say(LogLevel::warning, std::exchange(port_advice_, {}), "advice");
+    }
     Stream& stream = streams_.at(index);
     OutputPiece piece{.stream = index, .prefix = plan_.streams.at(index).prefix, .text = std::move(text)};
     if (!plan_.origin.empty()) piece.label = concat(timestamp(stream.read_at), ' ', plan_.origin, ": ");
@@ -136,13 +135,14 @@ class RankOutput {
   void try_on_file(Stream& stream, const std::function<void()>& work) const {
     if (const auto failure = failure_of(work)) {
       stream.file = File();
-      observers_.on_problem(*failure + ". The file ends there");
+      link_.say(LogLevel::warning, *failure + ". The file ends there");
     }
   }
 
   OutputPlan plan_;
-  Observers observers_;
   OutputSender sender_;
+  KeeperLink& link_;
+  std::string port_advice_;
   std::array<Stream, 2> streams_;
   std::string buffer_ = std::string(std::size_t{1} << 16U, '\0');
   std::atomic<bool> ended_{false};

@@ -3,7 +3,7 @@
 
 #include <netdb.h>
 #include <netinet/in.h>
-#include <poll.h>
+#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -29,6 +29,15 @@ inline bool bind_port(const File& socket, std::uint32_t address, int port) {
   return ::bind(socket.descriptor(), reinterpret_cast<sockaddr*>(&name), sizeof name) == 0;
 }
 
+inline bool listen_on(const File& socket, std::uint32_t address, int port) {
+  return bind_port(socket, address, port) && ::listen(socket.descriptor(), SOMAXCONN) == 0;
+}
+
+/// An empty File, with errno, if that fails.
+inline File accept_caller(const File& socket) {
+  return {uninterrupted([&] { return ::accept4(socket.descriptor(), nullptr, nullptr, SOCK_CLOEXEC); }), "a socket"};
+}
+
 inline int port_of(const File& socket) {
   sockaddr_in name{};
   socklen_t size = sizeof name;
@@ -46,73 +55,13 @@ inline File connect_to(const std::string& host, const std::string& port) {
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(found, &::freeaddrinfo);
   for (const addrinfo* address = found; address != nullptr; address = address->ai_next) {
     File socket = make_socket(AF_INET);
+    const int on = 1;
+    ::setsockopt(socket.descriptor(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     const auto connect = [&] { return ::connect(socket.descriptor(), address->ai_addr, address->ai_addrlen); };
     if (uninterrupted(connect) == 0 || errno == EISCONN) return socket;
   }
   return {};
 }
-
-/// For a few bytes. A peer that has gone is no error.
-inline void send_bytes(const File& socket, std::string_view bytes) {
-  ::send(socket.descriptor(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
-/// Waits for room. False if the peer has gone.
-inline bool send_all(const File& socket, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const auto count =
-        uninterrupted([&] { return ::send(socket.descriptor(), bytes.data(), bytes.size(), MSG_NOSIGNAL); });
-    if (count < 0) return false;
-    bytes.remove_prefix(static_cast<std::size_t>(count));
-  }
-  return true;
-}
-
-/// What has arrived, "" if nothing has, or nothing at the end.
-inline std::optional<std::string> receive_bytes(const File& socket, std::size_t most = 1U << 13U) {
-  std::string bytes(most, '\0');
-  const auto count = ::recv(socket.descriptor(), bytes.data(), bytes.size(), MSG_DONTWAIT);
-  if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) return std::nullopt;
-  bytes.resize(count > 0 ? static_cast<std::size_t>(count) : 0);
-  return bytes;
-}
-
-/// A port for the keepers to call, and a secret by which they are known.
-class Listener {
- public:
-  /// With `local`, it listens on the loopback interface only.
-  explicit Listener(bool local) : host_(local ? "127.0.0.1" : host_name()) {
-    if (!bind_port(socket_, local ? INADDR_LOOPBACK : INADDR_ANY, 0) || ::listen(descriptor(), SOMAXCONN) != 0) {
-      fail_errno("cannot listen for the ranks");
-    }
-  }
-
-  /// "HOST PORT SECRET", for a variable: other users can read a command line, but not the environment.
-  [[nodiscard]] std::string address() const { return concat(host_, ' ', port_of(socket_), ' ', secret_); }
-  [[nodiscard]] const std::string& secret() const { return secret_; }
-  [[nodiscard]] int descriptor() const { return socket_.descriptor(); }
-  void close() { socket_ = File(); }
-
-  /// Those who are waiting. When no descriptor is left, it closes.
-  std::vector<File> accept_all() {
-    rlimit files{};  // raised only now, so that the launcher and the ranks do not inherit it
-    if (::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-      files.rlim_cur = files.rlim_max;
-      ::setrlimit(RLIMIT_NOFILE, &files);
-    }
-    std::vector<File> callers;
-    while (File socket{::accept4(descriptor(), nullptr, nullptr, SOCK_CLOEXEC), "a socket"}) {
-      callers.push_back(std::move(socket));
-    }
-    if (errno == EMFILE || errno == ENFILE) close();
-    return callers;
-  }
-
- private:
-  std::string host_;
-  std::string secret_ = random_token() + random_token();
-  File socket_ = make_socket(AF_INET, SOCK_NONBLOCK);
-};
 
 /// Holds a name on this host until it is closed or the process ends. An empty File if another process holds it.
 inline File claim_name(const std::string& text) {

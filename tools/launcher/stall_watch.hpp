@@ -22,12 +22,12 @@ class StallWatch {
   /// Gets the description of a stall, and whether that has lasted for the time-out. It runs on the watch's thread.
   using Reporter = std::function<void(const std::string& stall, bool expired)>;
 
-  /// With `limited`, a stall is also reported at the time-out, and else only at the times of StallClock's warnings.
-  StallWatch(Seconds timeout, bool limited, Reporter report)
-      : timeout_(timeout),
-        limited_(limited),
+  /// A stall is reported at the times of StallClock's warnings, and at `limit` unless that is 0.
+  StallWatch(Seconds limit, Reporter report)
+      : limited_(limit > Seconds(0)),
+        timeout_(limited_ ? limit : stall_timeout_or_default(std::nullopt)),
         report_(std::move(report)),
-        ticker_(std::clamp(timeout / 16, Seconds(0.1), Seconds(0.9)),
+        ticker_(std::clamp(timeout_ / 16, Seconds(0.1), Seconds(0.9)),
                 [this] { static_cast<void>(failure_of([&] { look(); })); }) {}
 
  private:
@@ -107,8 +107,8 @@ class StallWatch {
                   sleeper.wait->known.empty() ? "" : ". ", sleeper.wait->known);
   }
 
-  Seconds timeout_;
   bool limited_;
+  Seconds timeout_;
   Reporter report_;
   std::map<pid_t, Sleeper> sleepers_;  // by thread
   std::uint64_t moves_ = 0;

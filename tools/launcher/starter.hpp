@@ -1,46 +1,17 @@
 // Starts ranks where there is neither srun nor an MPI. Each other host gets one call of blaunch or ssh, which runs this
-// program there. Its standard input brings the orders, which hold the environment and so belong on no command line,
-// then a byte for each signal. At the end of that input, the host's ranks are ended.
+// program there. Its standard input brings these messages, and when that ends, so do the host's ranks:
+//
+//   start first ranks size command variable    the host's first rank, its number of ranks and the job's, and two lists:
+//                                              the words to run, and NAME=VALUE, which belongs on no command line
+//   signal number
 #pragma once
 
 #include <ddpnode/detail/launch/prepare.hpp>
 #include <list>
 
+#include "channel.hpp"
+
 namespace ddpnode::detail {
-
-struct HostOrders {
-  std::int64_t first_rank = 0;
-  std::int64_t ranks = 0;
-  std::int64_t job_size = 0;
-  Environment variables{};  ///< to add to the host's own
-  Words command{};
-};
-
-/// One line of shell words, and a zero.
-inline std::string encode_host_orders(const HostOrders& orders) {
-  Words words{concat(orders.first_rank), concat(orders.ranks), concat(orders.job_size), shell_line(orders.command)};
-  for (const auto& [name, value] : orders.variables) add_words(words, {name, value});
-  return shell_line(words) + '\0';
-}
-
-inline HostOrders decode_host_orders(std::string_view line) {
-  const Words words = parse_shell_line(line);
-  if (words.size() < 4) fail("this subcommand is only for `ddpnode run` to start");
-  const auto number = [&](std::size_t i) { return parse_number<std::int64_t>(words[i]).value_or(0); };
-  HostOrders orders{number(0), number(1), number(2), {}, parse_shell_line(words[3])};
-  for (std::size_t i = 4; i + 1 < words.size(); i += 2) orders.variables[words[i]] = words[i + 1];
-  return orders;
-}
-
-/// Waits a moment for standard input. Returns what has come, or nothing at its end.
-inline std::optional<std::string> read_some_input() {
-  pollfd ready{STDIN_FILENO, POLLIN, 0};
-  if (::poll(&ready, 1, 100) <= 0) return "";
-  std::array<char, 4096> buffer{};
-  const auto count = uninterrupted([&] { return ::read(STDIN_FILENO, buffer.data(), buffer.size()); });
-  if (count <= 0) return std::nullopt;
-  return std::string(buffer.data(), static_cast<std::size_t>(count));
-}
 
 /// This host's ranks, and the agents that reach other hosts.
 class Starter {
@@ -50,42 +21,48 @@ class Starter {
   }
 
   /// With `shares_input`, rank 0 gets our standard input.
-  void start_here(const HostOrders& orders, bool shares_input) {
+  void start_here(const LaunchMessage& orders, bool shares_input) {
     Environment env = current_environment();
-    for (const auto& [name, value] : orders.variables) env[name] = value;
-    env["WORLD_SIZE"] = concat(orders.job_size);
+    for (const std::string& variable : orders.list("variable")) {
+      env[variable.substr(0, variable.find('='))] = variable.substr(variable.find('=') + 1);
+    }
+    env["WORLD_SIZE"] = orders.text("size");
     const File nothing("/dev/null", O_RDONLY);
-    for (std::int64_t local = 0; local < orders.ranks; ++local) {
-      env["RANK"] = concat(orders.first_rank + local);
+    for (std::int64_t local = 0; local < orders.number("ranks"); ++local) {
+      env["RANK"] = concat(orders.number("first") + local);
       env["LOCAL_RANK"] = concat(local);
-      const int input = shares_input && orders.first_rank + local == 0 ? -1 : nothing.descriptor();
-      children_.emplace_back().process.emplace(orders.command, env, ChildOptions{.own_group = apart_, .input = input});
+      const int input = shares_input && env["RANK"] == "0" ? -1 : nothing.descriptor();
+      children_.emplace_back().process.emplace(orders.list("command"), env,
+                                               ChildOptions{.own_group = apart_, .input = input});
     }
   }
 
-  void start_there(const std::string& agent, const std::string& host, const HostOrders& orders) {
+  void start_there(const std::string& agent, const std::string& host, const LaunchMessage& orders) {
     auto [input, pipe] = make_pipe();
     ::fcntl(pipe.descriptor(), F_SETFL, O_NONBLOCK);
     Child& child = children_.emplace_back();
-    child.pipe = std::move(pipe);
-    child.unsent = encode_host_orders(orders);
+    child.input = Channel(std::move(pipe));
+    child.input.send(orders);
     child.process.emplace(
         Words{agent, host, shell_word(own_program()), "start-ranks"}, current_environment(),
         ChildOptions{
             .own_group = apart_, .ignores_sigusr2 = true, .if_orphaned = SIGTERM, .input = input.descriptor()});
   }
 
-  /// Returns the first exit code that is not 0. `listen` sleeps for a moment, and returns the signals that are to be
-  /// passed on, or nothing once whoever started us has gone.
-  template <class Listen>
-  int run(Listen listen) {
+  /// Returns the first exit code that is not 0. The ranks are ended when whoever started us has gone. That is the
+  /// writer of `input`, if there is one, and else the parent process.
+  int run(Channel input = {}) {
+    const bool has_input = static_cast<bool>(input);
     while (tend_children()) {
-      const std::optional<std::string> numbers = listen();
-      for (const char number : numbers.value_or("")) pass_on(number);
+      input.read(50);
+      while (const auto message = input.next()) {
+        if (message->kind == "signal") pass_on(message->number<int>("number"));
+      }
       for (const int number : signals_.take()) {
         if (number == SIGUSR1 || number == SIGTERM) pass_on(number);  // all that a LaunchSupervisor sends
       }
-      if (!next_force_ && (code_ != 0 || !numbers)) next_force_ = numbers ? Clock::now() + grace : Clock::now();
+      const bool is_orphaned = has_input ? !input : ::getppid() != parent_;
+      if (!next_force_ && (code_ != 0 || is_orphaned)) next_force_ = is_orphaned ? Clock::now() : Clock::now() + grace;
       if (!next_force_ || Clock::now() < *next_force_) continue;
       next_force_ = Clock::now() + grace;
       if (++force_ > 2) return code_ != 0 ? code_ : 1;  // what is left is stuck in a file system
@@ -100,16 +77,13 @@ class Starter {
 
   struct Child {
     std::optional<ChildProcess> process;
-    File pipe;  ///< an agent's standard input
-    std::string unsent;
+    Channel input;  ///< an agent's
   };
 
   /// Whether any is left.
   bool tend_children() {
     children_.remove_if([&](Child& child) {
-      const auto sent =
-          child.unsent.empty() ? 0 : ::write(child.pipe.descriptor(), child.unsent.data(), child.unsent.size());
-      if (sent > 0) child.unsent.erase(0, static_cast<std::size_t>(sent));
+      child.input.flush();
       const std::optional<int> code = child.process->exit_code();
       if (code_ == 0) code_ = code.value_or(0);
       return code.has_value();
@@ -119,14 +93,15 @@ class Starter {
 
   void pass_on(int number) {
     for (Child& child : children_) {
-      if (child.pipe) {
-        child.unsent += static_cast<char>(number);
+      if (child.input) {
+        child.input.send({"signal", {{"number", number}}});
       } else {
         child.process->signal_group(number);
       }
     }
   }
 
+  pid_t parent_ = ::getppid();
   SignalInbox signals_;
   bool apart_ = ::isatty(STDIN_FILENO) == 0;  // a process that reads the terminal must stay in its foreground group
   std::list<Child> children_;
@@ -137,39 +112,30 @@ class Starter {
 
 /// Runs `command` once for each rank, with RANK, LOCAL_RANK and WORLD_SIZE.
 inline int start_ranks(const RankLayout& layout, const std::string& agent, const Words& command) {
-  const pid_t parent = ::getppid();
   const Environment env = current_environment();
-  HostOrders orders{.job_size = count_ranks(layout), .command = command};
-  for (const std::string& name : forwarded_variables(env)) orders.variables[name] = env.at(name);
+  LaunchMessage for_all{"start", {{"size", count_ranks(layout)}}};
+  for (const std::string& word : command) for_all.fields.emplace_back("command", word);
+  for (const std::string& name : forwarded_variables(env))
+    for_all.fields.emplace_back("variable", name + '=' + env.at(name));
   Starter starter;
+  std::int64_t first = 0;
   for (const auto& [host, ranks] : layout) {
-    orders.ranks = ranks;
+    LaunchMessage orders = for_all;
+    orders.fields.insert(orders.fields.begin(), {{"first", std::exchange(first, first + ranks)}, {"ranks", ranks}});
     is_own_host(host) ? starter.start_here(orders, true) : starter.start_there(agent, host.name, orders);
-    orders.first_rank += orders.ranks;
   }
-  return starter.run([&]() -> std::optional<std::string> {
-    ::poll(nullptr, 0, 50);
-    return ::getppid() == parent ? std::optional<std::string>("") : std::nullopt;
-  });
+  return starter.run();
 }
 
 /// The other end of Starter::start_there().
 inline int serve_host() {
-  std::string text;
-  while (text.find('\0') == std::string::npos) {
-    const auto more = read_some_input();
-    if (!more) fail("the orders for this host did not arrive: blaunch or ssh must pass its standard input on");
-    text += *more;
-  }
+  Channel input(File(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "standard input"));
+  const auto orders = input.await();
+  if (!orders || orders->list("command").empty())
+    fail("the orders for this host did not arrive: blaunch or ssh must pass its standard input on");
   Starter starter;
-  starter.start_here(decode_host_orders(text.substr(0, text.find('\0'))), false);
-  text.erase(0, text.find('\0') + 1);
-  return starter.run([&]() -> std::optional<std::string> {
-    if (!text.empty()) return std::exchange(text, "");
-    auto numbers = read_some_input();
-    if (!numbers) ::poll(nullptr, 0, 50);
-    return numbers;
-  });
+  starter.start_here(*orders, false);
+  return starter.run(std::move(input));
 }
 
 }  // namespace ddpnode::detail

@@ -2,11 +2,9 @@
 // same: where a site sets WaitTime, srun ends a step that long after its first task has exited.
 #pragma once
 
-#include <ddpnode/detail/base/process.hpp>
 #include <ddpnode/detail/base/thread.hpp>
-#include <ddpnode/detail/cluster/allocation.hpp>
 
-#include "sockets.hpp"
+#include "channel.hpp"
 
 namespace ddpnode::detail {
 
@@ -20,13 +18,9 @@ class StepAnchor {
   /// In the first task. It answers until the process ends.
   void hold() const {
     File listener = make_socket(AF_INET);
-    if (!bind_port(listener, INADDR_ANY, port_) || ::listen(listener.descriptor(), SOMAXCONN) != 0) return;
+    if (!listen_on(listener, INADDR_ANY, port_)) return;
     run_detached([listener = std::move(listener), name = name_] {
-      while (const File task{
-          uninterrupted([&] { return ::accept4(listener.descriptor(), nullptr, nullptr, SOCK_CLOEXEC); }),
-          "a socket"}) {
-        send_bytes(task, name);
-      }
+      while (Channel task{accept_caller(listener)}) task.send({"step", {{"name", name}}});
     });
   }
 
@@ -35,21 +29,15 @@ class StepAnchor {
     const SignalInbox signals;  // a warning for the ranks comes to every task of the job
     const auto start = Clock::now();
     for (bool answered = false;; std::this_thread::sleep_for(Seconds(answered ? 1 : 0.2))) {
-      auto answer = run_detached([host, port = port_] { return ask(host, port); });
-      const bool answers = is_ready(answer, Seconds(30)) && answer.get() == name_;
+      auto answer = run_detached([host, port = concat(port_)] { return Channel(connect_to(host, port)).await(); });
+      const bool answers =
+          is_ready(answer, Seconds(30)) && answer.get().value_or(LaunchMessage()).text("name") == name_;
       if (!answers && (answered || since(start) > Seconds(10))) return;
       answered = answered || answers;
     }
   }
 
  private:
-  static std::string ask(const std::string& host, int port) {
-    const File socket = connect_to(host, concat(port));
-    pollfd ready{socket.descriptor(), POLLIN, 0};
-    if (socket) uninterrupted([&] { return ::poll(&ready, 1, 30'000); });
-    return receive_bytes(socket).value_or("");
-  }
-
   std::string name_;
   int port_;
 };

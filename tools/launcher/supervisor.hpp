@@ -34,7 +34,7 @@ class LinkedSupervisor final : public LaunchSupervisor {
   }
 
   void watch_ranks(int milliseconds) override {
-    listen(milliseconds);
+    link_.wait(milliseconds);
     note_absentees();
     note_problem();
     if (failures_have_settled()) note_failures(0);
@@ -44,7 +44,7 @@ class LinkedSupervisor final : public LaunchSupervisor {
 
   /// That of the rank that caused the end.
   std::optional<int> exit_code_of_ranks(int launcher_code) override {
-    for (int round = 0; round < 3; ++round) listen(0);  // a call, a report and the end of the connection
+    for (int round = 0; round < 3; ++round) link_.wait(0);  // a call, a report and the end of the connection
     note_failures(launcher_code);
     if (const auto failures = link_.failures();
         exit_codes_.empty() && launcher_code == killed_code && !failures.empty()) {
@@ -53,11 +53,6 @@ class LinkedSupervisor final : public LaunchSupervisor {
     if (exit_codes_.empty()) return has_ended_launcher_ ? std::optional(0) : std::nullopt;
     if (!link_.advice().empty()) log().write(LogLevel::error, link_.advice());
     return exit_codes_.front();
-  }
-
-  void listen(int milliseconds) {
-    link_.wait(milliseconds);
-    for (const auto& [level, text] : link_.take_records()) log().write(level, text);
   }
 
   void note_problem() {
@@ -121,7 +116,7 @@ class LinkedSupervisor final : public LaunchSupervisor {
   /// Once a rank has ended badly, the others are asked to stop. A launcher kills all ranks as soon as one keeper exits
   /// with a failure, so those keepers are held until no rank runs, or the grace time is over.
   void wind_down() {
-    if (is_released_ || (exit_codes_.empty() && (failed_at_ || !link_.has_dismissal()))) return;
+    if (is_released_ || (exit_codes_.empty() && (failed_at_ || !link_.has_terminated_rank()))) return;
     if (!winding_since_) winding_since_ = Clock::now();
     const int code = exit_codes_.empty() ? 128 + SIGTERM : exit_codes_.front();
     const bool is_planned = code == preempted_code || (is_stopping() && code == 128 + SIGTERM);
@@ -130,7 +125,7 @@ class LinkedSupervisor final : public LaunchSupervisor {
     if (code != preempted_code || since(*winding_since_) > usual_grace) ask_to_stop();
     if (!is_forcing() && !link_.running().empty()) return;
     is_released_ = true;
-    link_.signal(release_byte);
+    link_.release();
     end_within(Seconds(2));
   }
 

@@ -18,8 +18,8 @@ struct RunArguments {
   int max_restarts = 0;
   std::string stop_signals;
   StopRules stop;
-  std::string role;
-  OutputOptions output;
+  bool label = false;
+  std::map<std::string, std::string> for_keepers;  ///< texts that go into their orders as typed, by field
   std::optional<Seconds> stall_timeout;
 };
 
@@ -125,25 +125,22 @@ inline void add_rendezvous_options(CLI::App& command, Rendezvous& rendezvous) {
 }
 
 inline void add_output_options(CLI::App& command, RunArguments& arguments) {
-  OutputOptions& output = arguments.output;
-  const auto add = [&](const std::string& names, std::string& value, const char* type, const char* help) {
-    return command.add_option(names, value, help)->type_name(type)->group("Output");
+  const auto add = [&](const std::string& names, const char* field, const char* type, const char* help) {
+    return command.add_option(names, arguments.for_keepers[field], help)->type_name(type)->group("Output");
   };
   const CLI::Validator streams = accepted_by([](const std::string& text) { chosen_streams(text, 0); });
-  command.add_flag("--label", output.label, "Start each line with its time, host and rank, for `ddpnode logs`")
+  command.add_flag("--label", arguments.label, "Start each line with its time, host and rank, for `ddpnode logs`")
       ->group("Output");
-  add(both_spellings("log-dir"), output.log_folder, "FOLDER",
-      "Where --redirects and --tee write. Default: in each host's TMPDIR")
+  add(both_spellings("log-dir"), "logs", "FOLDER", "Where --redirects and --tee write. Default: in each host's TMPDIR")
       ->transform(typed_path());
-  add("-r,--redirects", output.redirects, "STREAMS",
-      "Send to files: 1 is stdout, 2 stderr, 3 both. By local rank: 0:1,1:3")
+  add("-r,--redirects", "redirects", "STREAMS", "Send to files: 1 is stdout, 2 stderr, 3 both. By local rank: 0:1,1:3")
       ->check(streams);
-  add("-t,--tee", output.tee, "STREAMS", "The same, but show them too")->check(streams);
-  add(both_spellings("local-ranks-filter"), output.shown_ranks, "LIST", "Show only these local ranks, such as 0,1")
+  add("-t,--tee", "tee", "STREAMS", "The same, but show them too")->check(streams);
+  add(both_spellings("local-ranks-filter"), "shown", "LIST", "Show only these local ranks, such as 0,1")
       ->check(accepted_by([](const std::string& text) { is_shown(text, 0); }));
-  add(both_spellings("log-line-prefix-template"), output.prefix_template, "TEXT",
+  add(both_spellings("log-line-prefix-template"), "prefix", "TEXT",
       "Starts the lines that --tee shows. Default: [${role_name}${local_rank}]:");
-  add("--role", arguments.role, "NAME", "ROLE_NAME. Default: default");
+  add("--role", "role", "NAME", "ROLE_NAME. Default: default");
 }
 
 inline constexpr std::string_view not_supported = "`ddpnode run` does not have this feature of torchrun's";
@@ -189,8 +186,8 @@ inline void complete_arguments(CLI::App& command, RunArguments& arguments, const
         return Seconds(parse_whole(text, 0, INT_MAX));
       });
     }
-    if (arguments.output.prefix_template.empty()) {
-      arguments.output.prefix_template = lookup(env, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE").value_or("");
+    if (std::string& prefix = arguments.for_keepers["prefix"]; prefix.empty()) {
+      prefix = lookup(env, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE").value_or("");
     }
     if (arguments.launch.standalone && arguments.launch.layout.least_nodes > 1) {
       fail("--standalone means this node alone, but --nnodes asks for more. Leave one of them out");

@@ -27,6 +27,16 @@ inline std::pair<File, File> make_pipe() {
   return {File(ends[0], "a pipe"), File(ends[1], "a pipe")};
 }
 
+/// What has arrived on a pipe or a socket, or "" at its end. Nothing if a signal comes first, or the time passes.
+inline std::optional<std::string> read_available(int descriptor, int milliseconds) {
+  pollfd ready{descriptor, POLLIN, 0};
+  if (::poll(&ready, 1, milliseconds) <= 0) return std::nullopt;
+  std::array<char, 1U << 16U> buffer;
+  const auto count = ::read(descriptor, buffer.data(), buffer.size());
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
+  return std::string(buffer.data(), count > 0 ? static_cast<std::size_t>(count) : 0);
+}
+
 struct ChildOptions {
   bool capture = false;          ///< stdout and stderr go to read_output(), and it inherits no other file
   bool own_group = false;        ///< signals to our process group miss it
@@ -94,14 +104,10 @@ class ChildProcess {
 
   /// What it has written next, "" at the end, or nothing if it stays silent for `timeout`.
   [[nodiscard]] std::optional<std::string> read_output(Seconds timeout) const {
-    pollfd ready{output_.descriptor(), POLLIN, 0};
-    const auto start = Clock::now();
-    while (::poll(&ready, 1, 50) <= 0) {
-      if (since(start) > timeout) return std::nullopt;
+    for (const auto start = Clock::now();;) {
+      auto piece = read_available(output_.descriptor(), 50);
+      if (piece || since(start) > timeout) return piece;
     }
-    std::array<char, 4096> buffer{};
-    const auto count = uninterrupted([&] { return ::read(ready.fd, buffer.data(), buffer.size()); });
-    return std::string(buffer.data(), count > 0 ? static_cast<std::size_t>(count) : 0);
   }
 
  private:
@@ -167,14 +173,14 @@ class SignalInbox {
       ::sigaction(number, nullptr, &action);
       if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // nohup
       action = {};
-      action.sa_handler = [](int caught) { arrived().fetch_or(std::uint64_t{1} << static_cast<unsigned>(caught)); };
+      action.sa_handler = [](int caught) { arrived_.fetch_or(std::uint64_t{1} << static_cast<unsigned>(caught)); };
       ::sigaction(number, &action, nullptr);
     }
   }
 
   /// Those that came since the last call.
   [[nodiscard]] std::vector<int> take() const {
-    const std::uint64_t bits = arrived().exchange(0);
+    const std::uint64_t bits = arrived_.exchange(0);
     std::vector<int> numbers;
     for (int number = 1; number < 64; ++number) {
       if (number != SIGCHLD && (bits >> static_cast<unsigned>(number) & 1U) != 0) numbers.push_back(number);
@@ -183,10 +189,7 @@ class SignalInbox {
   }
 
  private:
-  static std::atomic<std::uint64_t>& arrived() {
-    static constinit std::atomic<std::uint64_t> bits{0};
-    return bits;
-  }
+  static inline std::atomic<std::uint64_t> arrived_{0};  // a bit for each signal
 };
 
 }  // namespace ddpnode::detail

@@ -37,6 +37,7 @@ struct LauncherFacts {
   std::int64_t count = 1;  ///< of processes; blaunch does not say, and PALS need not
   bool gives_index = false;
   bool gives_count = false;
+  std::optional<std::int64_t> local_index{};  ///< among the processes of this host
 };
 
 inline std::optional<int> lookup_rank(const Environment& env, std::string_view name) {
@@ -47,19 +48,22 @@ inline std::optional<int> lookup_rank(const Environment& env, std::string_view n
 /// Launchers nest, as torchrun or mpiexec inside srun, and each leaves its variables to the processes below it.
 inline LauncherFacts read_launcher(const Environment& given) {
   const Environment env = without_other_jobs(given);
-  const auto start = [&](Launcher launcher, std::string name, const char* index, const char* count) {
+  const auto start = [&](Launcher launcher, std::string name, const char* index, const char* count,
+                         const char* local = "") {
     const std::optional<int> rank = lookup_rank(env, index);
-    return LauncherFacts{launcher,         std::move(name),
-                         rank.value_or(0), lookup_number(env, count).value_or(1),
-                         rank.has_value(), lookup_number(env, count).has_value()};
+    const std::optional<std::int64_t> size = lookup_number(env, count);
+    return LauncherFacts{launcher,         std::move(name),  rank.value_or(0),         size.value_or(1),
+                         rank.has_value(), size.has_value(), lookup_number(env, local)};
   };
   const bool wired = started_by_mpi_launcher(env);
   const char* const pmi_rank = lookup(env, "PMIX_RANK") ? "PMIX_RANK" : "PMI_RANK";
   if (started_by_torchrun(env)) return start(Launcher::torchrun, "torchrun", "RANK", "WORLD_SIZE");
   if (has_any(env, "OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE")) {
-    return start(Launcher::open_mpi, "Open MPI's mpiexec", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+    return start(Launcher::open_mpi, "Open MPI's mpiexec", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                 "OMPI_COMM_WORLD_LOCAL_RANK");
   }
-  if (lookup(env, "MPI_LOCALNRANKS")) return start(Launcher::hydra, "MPICH's mpiexec", "PMI_RANK", "PMI_SIZE");
+  if (lookup(env, "MPI_LOCALNRANKS"))
+    return start(Launcher::hydra, "MPICH's mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID");
   if (!wired && lookup(env, "RANK") && lookup(env, "LOCAL_RANK") && lookup(env, "WORLD_SIZE")) {
     return start(Launcher::torchrun, "torchrun", "RANK", "WORLD_SIZE");
   }
@@ -69,33 +73,18 @@ inline LauncherFacts read_launcher(const Environment& given) {
                        : wired                  ? "cray_shasta"
                                                 : "none";
     const char* const rank = has_foreign_pmi_rank(env) ? pmi_rank : "SLURM_PROCID";
-    return start(Launcher::srun, concat("srun --mpi=", type), rank, "SLURM_STEP_NUM_TASKS");
+    return start(Launcher::srun, concat("srun --mpi=", type), rank, "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID");
   }
   if (has_any(env, "JSM_NAMESPACE_RANK JSM_NAMESPACE_SIZE")) {
     return start(Launcher::other_mpi, "jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE");
   }
-  if (lookup(env, "PALS_RANKID")) return start(Launcher::pals, "Cray PALS", "PALS_RANKID", "PMI_SIZE");
+  if (lookup(env, "PALS_RANKID"))
+    return start(Launcher::pals, "Cray PALS", "PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID");
   if (wired) return start(Launcher::other_mpi, "an MPI launcher", pmi_rank, "PMI_SIZE");
   if (const auto task = lookup_rank(env, "LSF_PM_TASKID"); task > 0) {
     return {.launcher = Launcher::blaunch, .name = "blaunch", .index = *task - 1, .gives_index = true};
   }
   return {};
-}
-
-/// The variable in which a launcher numbers the processes of a host, or "".
-inline const char* local_rank_variable(Launcher launcher) {
-  switch (launcher) {
-    case Launcher::open_mpi:
-      return "OMPI_COMM_WORLD_LOCAL_RANK";
-    case Launcher::hydra:
-      return "MPI_LOCALRANKID";
-    case Launcher::srun:
-      return "SLURM_LOCALID";
-    case Launcher::pals:
-      return "PALS_LOCAL_RANKID";
-    default:
-      return "";
-  }
 }
 
 /// PBS gives every job an OMP_NUM_THREADS, with the value of its NCPUS. That is no choice of the user's.
