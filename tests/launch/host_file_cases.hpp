@@ -42,8 +42,7 @@ TEST_CASE("host files as people save them") {
   }
   CHECK(text_of(parse_host_file("n[1,3]:2\n10.0.0.1:4\n")) == "n1:2 n3:2 10.0.0.1:4");
   for (const std::string& text : {"\xff\xfe"s + "a\0\r\0\n\0b\0"s, "\xfe\xff\0#\0\n\0b"s, "#\0\n\0a\0"s}) {
-    CHECK(error_of([&] { parse_host_file(text); }) ==
-          "line 1: it has a zero byte, as UTF-16 text has. Save the file as UTF-8");
+    CHECK(error_of([&] { parse_host_file(text); }) == Containing{"is UTF-16: save it as UTF-8"});
   }
   CHECK(error_of([] { parse_host_file("# none\n"); }) == "it names no host");
   CHECK(same_host("Node1.site.org", "node1"));
@@ -121,7 +120,7 @@ TEST_CASE("no heading, column or alias becomes a host") {
                   {"-oProxyCommand@a", "is not a user's name"},
                   {"a user=$(id)", "is not a user's name"},
                   {"me@-a", "'-a' is not a host name"},
-                  {"::1\0x"s, "line 1: "},
+                  {"::1\0x"s, "it is no text"},
                   {"a port=0", "is not a whole number from 1"}});
 }
 

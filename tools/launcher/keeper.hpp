@@ -10,7 +10,8 @@
 
 namespace ddpnode::detail {
 
-/// Launchers and schedulers signal the program as well as its keeper, so the keeper only has to outlive their signals.
+/// Launchers and schedulers signal the program as well as its keeper, so the keeper only has to survive their signals.
+/// The threads of `watch_` and `output_` use `link_`, which is declared first to outlive them.
 class Keeper {
  public:
   /// `own` is the keeper's environment, and `env` the program's.
@@ -38,7 +39,6 @@ class Keeper {
  private:
   /// 0, or the exit code for a program that cannot start.
   int start_program() {
-    int refusal = 127;  // as a shell has it: 126 for a program that is there but cannot be run
     try {
       if (::chdir(env_.at("PWD").c_str()) != 0) fail_errno("cannot enter the working directory ", env_.at("PWD"));
       if (const auto failure = failure_of([&] { open_output(); })) {
@@ -50,9 +50,8 @@ class Keeper {
       return 0;
     } catch (const SystemError& error) {
       link_.say(LogLevel::error, without_secrets(error.what()));
-      if (error.code() == EACCES) refusal = 126;
+      return error.code() == EACCES ? 126 : 127;  // as a shell has it
     }
-    return refusal;
   }
 
   void open_output() {
@@ -96,7 +95,7 @@ class Keeper {
     signal_descendants(SIGKILL);
   }
 
-  /// Where the link does not confirm it, the report takes the launcher's way.
+  /// If `ddpnode run` does not confirm the report, a receipt in the launcher's stderr stands in for it.
   void report_success() {
     report_exit(0);
     while (link_.is_held() && !link_.is_confirmed()) link_.wait_for_signals();
@@ -132,7 +131,7 @@ class Keeper {
     return received_;
   }
 
-  /// The keeper itself may be what hangs, in the working directory or a log file, so the end needs no other thread.
+  /// Runs on the watch's thread, and ends the process from there: the keeper's other threads may be the ones that hang.
   void report_stall(const std::string& stall, bool expired) {
     if (!expired) return link_.say(LogLevel::warning, stall + "; still waiting");
     link_.say(LogLevel::error, stall + ". Ending the job, as --stall-timeout asks");

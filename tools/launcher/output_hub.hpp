@@ -29,7 +29,8 @@ inline bool write_all(int descriptor, std::string_view bytes) {
   return true;
 }
 
-/// A keeper's end. Where a firewall keeps it from the hub, the output takes the launcher's way.
+/// A keeper's end. Where a firewall blocks the connection, it writes to its own stdout and stderr, which the
+/// launcher forwards.
 class OutputSender {
  public:
   OutputSender(const std::string& address, int rank)
@@ -61,7 +62,8 @@ class OutputSender {
   std::array<LineJoiner, 2> joiners_;
 };
 
-/// Writes what the keepers send to this process's stdout and stderr, on a thread that may hang in those.
+/// Writes what the keepers send to this process's stdout and stderr. Its thread may hang in those, so it is never
+/// joined, and shares in the ownership of this object.
 class OutputCollector {
  public:
   explicit OutputCollector(bool local) : port_(local) {

@@ -1,4 +1,4 @@
-// The hosts of a user's or a scheduler's host file. Pure functions, whose errors start with the line's number.
+// The hosts of a user's or a scheduler's host file. Pure functions. An error about a line starts with its number.
 #pragma once
 
 #include <ddpnode/detail/base/plain_text.hpp>
@@ -14,12 +14,6 @@ struct HostFileSetting {
 
 /// The lines without their comments, which go from # or // to the line's end, and from /* to */.
 inline Words host_file_lines(const std::string& content) {
-  const auto line_at = [](std::string_view text, std::size_t at) {
-    return 1 + std::ranges::count(text.substr(0, at), '\n');
-  };
-  if (const auto zero = content.find('\0'); zero != std::string::npos) {
-    fail("line ", line_at(content, zero), ": it has a zero byte, as UTF-16 text has. Save the file as UTF-8");
-  }
   const std::string text = plain_text(content) + '\n';
   Words lines(1);
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -28,7 +22,7 @@ inline Words host_file_lines(const std::string& content) {
       const auto end = text.find("*/", at + 2);
       if (end == std::string::npos) fail("line ", lines.size(), ": a /* is not closed");
       lines.back() += ' ';
-      lines.resize(lines.size() - 1 + static_cast<std::size_t>(line_at(std::string_view(text).substr(at), end - at)));
+      lines.resize(lines.size() + static_cast<std::size_t>(std::count(&text[at], &text[end], '\n')));
       at = end + 1;
     } else {
       text[at] == '\n' ? lines.emplace_back() : lines.back() += text[at];

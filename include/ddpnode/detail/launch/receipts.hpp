@@ -1,4 +1,4 @@
-// Which ranks have succeeded, by their own word. A launcher's exit code cannot say so: Open MPI's mpiexec exits with 0
+// Each rank's own report of its success. A launcher's exit code cannot say so: Open MPI's mpiexec exits with 0
 // when it loses a node. A receipt is a line in a rank's stderr, so it arrives wherever the launcher itself works.
 #pragma once
 

@@ -18,7 +18,7 @@ struct StopRules {
 };
 
 /// srun and Open MPI's mpiexec kill their ranks on SIGTERM, and MPICH's dies of SIGUSR2. So warnings become SIGUSR1,
-/// which every launcher forwards, unless a subclass has its own way to the ranks.
+/// which every launcher forwards, unless a subclass has connections to the ranks. `log` must outlive it.
 class LaunchSupervisor {
  public:
   LaunchSupervisor(const LaunchPlan& plan, RankLayout layout, const LogSink& log, StopRules rules = {})
