@@ -37,9 +37,7 @@ class Channel {
 
   /// Reads once, as read_available() does. next() then gives the messages that are complete.
   void read(int milliseconds = 0) {
-    const auto bytes = read_available(descriptor(), milliseconds);
-    if (bytes) unread_ += *bytes;
-    if (bytes && bytes->empty()) file_ = File();
+    if (read_available(descriptor(), milliseconds, unread_) == 0U) file_ = File();
   }
 
   std::optional<LaunchMessage> next() { return take_message(unread_); }
@@ -116,7 +114,7 @@ class KeeperPort {
     while (auto message = caller.channel.next()) {
       if (message->kind == "hello" && message->text("secret") == secret_) caller.rank = message->number("rank");
       if (caller.rank) {
-        handle(caller, *message);
+        handle(caller, std::move(*message));
       } else {
         caller.channel = Channel();
       }

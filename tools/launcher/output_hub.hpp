@@ -99,11 +99,11 @@ class OutputCollector {
   }
 
  private:
-  void handle(KeeperPort::Caller& keeper, const LaunchMessage& message) {
+  void handle(KeeperPort::Caller& keeper, LaunchMessage message) {
     if (message.kind == "hello") keeper.channel.send({"welcome"});
     if (message.kind != "output") return;
     const auto stream = message.number<std::size_t>("stream");
-    const OutputPiece piece{stream, message.text("prefix"), message.text("label"), message.body};
+    const OutputPiece piece{stream, message.text("prefix"), message.text("label"), std::move(message.body)};
     const std::size_t source = 2 * static_cast<std::size_t>(*keeper.rank) + stream;
     std::unique_lock lock(mutex_);
     const std::string bytes = joiners_.at(stream == 0 ? 0 : error_joiner_).join(source, piece);

@@ -27,14 +27,17 @@ inline std::pair<File, File> make_pipe() {
   return {File(ends[0], "a pipe"), File(ends[1], "a pipe")};
 }
 
-/// What has arrived on a pipe or a socket, or "" at its end. Nothing if a signal comes first, or the time passes.
-inline std::optional<std::string> read_available(int descriptor, int milliseconds) {
+/// Appends what has arrived on a pipe or a socket to `bytes`, and returns its size, which is 0 at the end. Nothing if
+/// a signal comes first, or the time passes.
+inline std::optional<std::size_t> read_available(int descriptor, int milliseconds, std::string& bytes) {
   pollfd ready{descriptor, POLLIN, 0};
   if (::poll(&ready, 1, milliseconds) <= 0) return std::nullopt;
   std::array<char, 1U << 16U> buffer;
   const auto count = ::read(descriptor, buffer.data(), buffer.size());
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
-  return std::string(buffer.data(), count > 0 ? static_cast<std::size_t>(count) : 0);
+  const std::size_t size = count > 0 ? static_cast<std::size_t>(count) : 0;
+  bytes.append(buffer.data(), size);
+  return size;
 }
 
 struct ChildOptions {
@@ -104,10 +107,11 @@ class ChildProcess {
 
   /// What it has written next, "" at the end, or nothing if it stays silent for `timeout`.
   [[nodiscard]] std::optional<std::string> read_output(Seconds timeout) const {
-    for (const auto start = Clock::now();;) {
-      auto piece = read_available(output_.descriptor(), 50);
-      if (piece || since(start) > timeout) return piece;
+    std::string piece;
+    for (const auto start = Clock::now(); !read_available(output_.descriptor(), 50, piece);) {
+      if (since(start) > timeout) return std::nullopt;
     }
+    return piece;
   }
 
  private:
