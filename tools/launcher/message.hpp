@@ -2,7 +2,7 @@
 //
 //   exit code=3 time=1767225600000000
 //
-// In a value, % and two hexadecimal digits stand for a blank, a control character or a %. After a line with the field
+// In a value, % and two hexadecimal digits stand for a blank, a control character or a %. After a line that ends in
 // bytes=N come N raw bytes, so the ranks' output needs no escapes. A receiver passes over the kinds and the fields that
 // it does not ask for. Pure functions.
 #pragma once
@@ -48,6 +48,8 @@ struct LaunchMessage {
   [[nodiscard]] bool flag(std::string_view name) const { return text(name) == "true"; }
 };
 
+inline constexpr std::string_view size_field = " bytes=";
+
 /// The line, without its end. For a message without a body, that is all.
 inline std::string message_line(const LaunchMessage& message) {
   std::string line = message.kind;
@@ -58,15 +60,21 @@ inline std::string message_line(const LaunchMessage& message) {
       code <= ' ' || c == '%' ? line += '%' + hex(code).substr(14) : line += c;
     }
   }
-  return message.body.empty() ? line : concat(line, " bytes=", message.body.size());
+  return message.body.empty() ? line : concat(line, size_field, message.body.size());
 }
 
 /// Removes the first message from `unread`, if all of it is there. Never throws: any line is a message of some kind.
 inline std::optional<LaunchMessage> take_message(std::string& unread) {
   const auto end = unread.find('\n');
   if (end == std::string::npos) return std::nullopt;
+  const std::string_view line(unread.data(), end);
+  // The size comes first, so that a line is parsed only once, however many reads its body takes.
+  const auto size_at = line.rfind(size_field);
+  const std::size_t size =
+      size_at == line.npos ? 0 : parse_number<std::size_t>(line.substr(size_at + size_field.size())).value_or(0);
+  if (size > unread.size() - end - 1) return std::nullopt;
   LaunchMessage message;
-  for (const std::string& word : split_words(std::string_view(unread).substr(0, end), " ")) {
+  for (const std::string& word : split_words(line.substr(0, size_at), " ")) {
     const auto equals = word.find('=');
     if (equals != std::string::npos) {
       message.fields.emplace_back(word.substr(0, equals), percent_decoded(word.substr(equals + 1)));
@@ -74,8 +82,6 @@ inline std::optional<LaunchMessage> take_message(std::string& unread) {
       message.kind = word;
     }
   }
-  const auto size = message.number<std::size_t>("bytes");
-  if (size > unread.size() - end - 1) return std::nullopt;
   message.body = unread.substr(end + 1, size);
   unread.erase(0, end + 1 + size);
   return message;
