@@ -3,7 +3,6 @@
 
 #include <torch/data/example.h>
 
-#include <cstdint>
 #include <vector>
 
 namespace ddpnode {

@@ -4,7 +4,6 @@
 #include <ddpnode/detail/base/fail.hpp>
 #include <map>
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace ddpnode {

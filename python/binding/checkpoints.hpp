@@ -53,13 +53,13 @@ class Checkpoints {
   bool due(std::int64_t step) {
     bool is_due = false;
     call("Checkpointer.due", [&](const Call& all) {
-      Group::Numbers votes{};
+      Group::Numbers reasons{};
       const auto failure = failure_of([&] {
         store_->check_for_rivals();
-        votes = schedule_->vote(all.rank(), step, save_time(all));
+        reasons = schedule_->reasons_to_save(all.rank(), step, save_time(all));
       });
       all.agree(concat(all.name(), " at step ", step), failure);
-      is_due = schedule_->is_due(all.group().minimum(votes), step, all.topology(), all.log());
+      is_due = schedule_->is_due(all.group().minimum(reasons), step, all.topology(), all.log());
     });
     return is_due;
   }

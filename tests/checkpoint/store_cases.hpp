@@ -258,12 +258,12 @@ TEST_CASE("all ranks save and stop at the same steps") {
     Steps due;
     for (std::int64_t step = 1; step <= 7; ++step) {
       if (step == 7 && rank.call.rank() == 2) CHECK(std::raise(SIGUSR2) == 0);
-      const auto votes = rank.call.group().minimum(schedule.vote(rank.call.rank(), step, save_time));
-      if (schedule.is_due(votes, step, rank.call.topology(), rank.call.log())) due.push_back(step);
+      const auto reasons = rank.call.group().minimum(schedule.reasons_to_save(rank.call.rank(), step, save_time));
+      if (schedule.is_due(reasons, step, rank.call.topology(), rank.call.log())) due.push_back(step);
     }
     CHECK(due == Steps{3, 6, 7});
     SaveSchedule other(3, std::nullopt, false);
-    const auto early = other.vote(0, 3, SaveTime());
+    const auto early = other.reasons_to_save(0, 3, SaveTime());
     other.note_save(3);
     CHECK_FALSE(other.is_due(early, 3, rank.call.topology(), rank.call.log()));
     CHECK(schedule.take_stop_message().value_or("") == Containing{" got SIGUSR2"});
@@ -285,7 +285,8 @@ TEST_CASE("a run whose end is near saves once to measure how long that takes") {
     SaveSchedule schedule(0, std::nullopt, true);
     ::unsetenv("DDPNODE_END_TIME");
     const Topology alone(0, {{0, "host"}});
-    const bool due = schedule.is_due(schedule.vote(0, 1, SaveTime{.has_saved = has_saved}), 1, alone, LogSink());
+    const bool due =
+        schedule.is_due(schedule.reasons_to_save(0, 1, SaveTime{.has_saved = has_saved}), 1, alone, LogSink());
     CHECK_FALSE(schedule.take_stop_message());
     return due;
   };

@@ -68,7 +68,7 @@ inline void unpack_into(const TemporaryFolder& folder, const std::string& name, 
   using namespace ddpnode::detail;
   make_folders(folder / "tree");
   Activity activity;
-  Destination destination(folder / "tree", options.limits, UINT64_MAX, false, activity);
+  TreeDestination destination(folder / "tree", options.limits, UINT64_MAX, false, activity);
   MemoryStream stream(bytes, options.slice);
   Extractor extractor(destination, {options.unpack, false, options.threads, folder.path()});
   extractor.add_file({.name = name}, stream);

@@ -163,7 +163,7 @@ class Doctor {
   [[nodiscard]] Words gather(const std::string& text) const {
     const MpiCall call(job_.context(), "doctor");
     call.agree();
-    return gather_bytes(call, job_.context().world, text);
+    return call.all_gather(text);
   }
 
   [[nodiscard]] DiskTest test_on_master(const std::filesystem::path& folder) const {
@@ -187,7 +187,7 @@ class Doctor {
   /// find_disk_owners(), or nothing if the folder has a problem somewhere.
   std::vector<int> find_owners(const std::filesystem::path& folder, const DiskTest& test) {
     const MpiCall call(job_.context(), "doctor");
-    if (call.objection(call.name(), test.problem.empty() ? std::nullopt : std::optional(test.problem))) {
+    if (call.try_agree(call.name(), test.problem.empty() ? std::nullopt : std::optional(test.problem))) {
       return {};
     }
     try {

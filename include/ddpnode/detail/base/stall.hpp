@@ -7,7 +7,6 @@
 #include <ddpnode/detail/base/quantities.hpp>
 #include <ddpnode/detail/base/system.hpp>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>

@@ -4,16 +4,12 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
 #include <ddpnode/detail/base/text.hpp>
 #include <ddpnode/detail/base/variables.hpp>
 #include <ddpnode/seconds.hpp>
-#include <functional>
-#include <map>
-#include <optional>
 #include <random>
 #include <string>
 #include <vector>

@@ -25,7 +25,7 @@ class SaveSchedule {
 
   /// This rank's reasons to save `step`: a signal, the wall time, and the options. The lowest of all ranks' go to
   /// is_due(). The rank that saves passes how long that takes, and its clock counts.
-  Group::Numbers vote(int rank, std::int64_t step, std::optional<SaveTime> save_time) {
+  Group::Numbers reasons_to_save(int rank, std::int64_t step, std::optional<SaveTime> save_time) {
     return reasons_after(Seconds(0), rank, step, save_time);
   }
 

@@ -6,7 +6,6 @@
 #include <ddpnode/detail/base/system.hpp>
 #include <ddpnode/detail/base/words.hpp>
 #include <limits>
-#include <optional>
 #include <string>
 
 namespace ddpnode::detail {

@@ -19,7 +19,7 @@ inline std::vector<std::size_t> agree_on_sizes(Context& context, std::size_t siz
              options.shuffle ? ", shuffled, " : ", in order, ",
              std::array{"pad)", "drop)", "uneven)", "pad to train)"}.at(static_cast<std::size_t>(options.remainder))));
   if (!options.node_local) return {size};
-  call.agree(call.name(), call.node().objection(with_size));
+  call.agree(call.name(), call.node().try_agree(with_size));
   const std::vector<std::string> all = call.all_gather(encode_value(size));
   std::vector<std::size_t> sizes;
   for (const Place& place : context.topology.places()) {

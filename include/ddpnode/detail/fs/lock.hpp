@@ -11,7 +11,6 @@
 #include <memory>
 #include <optional>
 #include <set>
-#include <tuple>
 
 namespace ddpnode::detail {
 

@@ -3,7 +3,6 @@
 
 #include <sys/xattr.h>
 
-#include <array>
 #include <ddpnode/detail/fs/file_steps.hpp>
 
 namespace ddpnode::detail::watched {

@@ -52,13 +52,13 @@ class Call {
   /// its arguments that must be equal.
   void agree(const std::string& signature, const std::optional<std::string>& failure = std::nullopt) const {
     if (job_.topology == nullptr && failure) fail(log_->host(), ": ", name_, " failed: ", *failure);
-    if (const auto error = objection(signature, failure)) throw CollectiveError(*error);
+    if (const auto error = try_agree(signature, failure)) throw CollectiveError(*error);
     group_->require_in_step();
   }
   void agree() const { agree(name_); }
 
   /// What agree() would throw, if anything. Collective.
-  [[nodiscard]] std::optional<std::string> objection(const std::string& signature,
+  [[nodiscard]] std::optional<std::string> try_agree(const std::string& signature,
                                                      const std::optional<std::string>& failure = std::nullopt) const {
     const Group::Numbers headers = group_->minimum(call_header(rank(), signature, failure.has_value()));
     return collective_error(headers, *group_, topology(), name_, signature, failure);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ddpnode/detail/images/folder.hpp>
-#include <span>
 #include <unordered_map>
 
 namespace ddpnode::detail::images {

@@ -7,7 +7,6 @@
 #include <ddpnode/detail/launch/receipts.hpp>
 #include <ddpnode/detail/report/log_sink.hpp>
 #include <optional>
-#include <string>
 #include <vector>
 
 namespace ddpnode::detail {

@@ -143,13 +143,13 @@ class TrainingLoop {
     const Halt requested = stops_.begin_step();
     const bool asks_if_due = may_save && checkpoints_.can_piggyback();
     Piggyback piggyback{.name = concat("step ", state_.step + 1), .expected_samples = usual_samples()};
-    piggyback.vote = [&] {
+    piggyback.own_numbers = [&] {
       const auto [signal, seconds_left, regular] = asks_if_due ? checkpoints_.own_reasons() : Group::Numbers();
       const Halt halt = updater_.has_skipped() ? Halt::not_finite : requested;
       return std::array{signal, seconds_left, regular, static_cast<std::int64_t>(halt)};
     };
     const auto halt_of_all = [&] {
-      return static_cast<Halt>(std::min(piggyback.outcome.back(), static_cast<std::int64_t>(Halt::none)));
+      return static_cast<Halt>(std::min(piggyback.minima.back(), static_cast<std::int64_t>(Halt::none)));
     };
     StepOutcome outcome;
     updater_.begin_step();
@@ -166,7 +166,7 @@ class TrainingLoop {
       if (!is_stop(halt_of_all())) throw;  // else it is the failure of a step that does not count
     }
     outcome.halt = halt_of_all();
-    if (asks_if_due) outcome.reasons_to_save = {piggyback.outcome[0], piggyback.outcome[1], piggyback.outcome[2]};
+    if (asks_if_due) outcome.reasons_to_save = {piggyback.minima[0], piggyback.minima[1], piggyback.minima[2]};
     return outcome;
   }
 

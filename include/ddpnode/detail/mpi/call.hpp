@@ -35,7 +35,7 @@ class MpiCall : public MpiWait, public Call {
               MpiGroup::over(*this, own != nullptr ? own->masters : context.masters)}) {}
 };
 
-/// Call::objection(), which also replaces `message` with all ranks' combined. An error says that `name` has failed.
+/// Call::try_agree(), which also replaces `message` with all ranks' combined. An error says that `name` has failed.
 inline std::optional<std::string> exchange_control(const MpiCall& call, ControlMessage& message,
                                                    const std::string& name, const std::string& signature,
                                                    const std::optional<std::string>& failure,

@@ -16,13 +16,13 @@ namespace ddpnode::detail {
 struct ControlMessage {
   Group::Numbers header{};  ///< see call_header()
   /// The lowest at each position. What a position means is up to the call.
-  std::array<std::int64_t, 7> votes{no_value, no_value, no_value, no_value, no_value, no_value, no_value};
+  std::array<std::int64_t, 7> minima{no_value, no_value, no_value, no_value, no_value, no_value, no_value};
   std::array<std::int64_t, 2> counts{};  ///< added up
   std::bitset<2048> flags{};             ///< set if any rank has set them
 
   void combine(const ControlMessage& other) {
     for (std::size_t i = 0; i < header.size(); ++i) header[i] = std::min(header[i], other.header[i]);
-    for (std::size_t i = 0; i < votes.size(); ++i) votes[i] = std::min(votes[i], other.votes[i]);
+    for (std::size_t i = 0; i < minima.size(); ++i) minima[i] = std::min(minima[i], other.minima[i]);
     for (std::size_t i = 0; i < counts.size(); ++i) counts[i] += other.counts[i];
     flags |= other.flags;
   }

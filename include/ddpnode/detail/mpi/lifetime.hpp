@@ -42,7 +42,7 @@ inline void end_job(Context& context) noexcept {
   report([&] {
     if (context.broken) return;
     const MpiCall call(context, "the end of the job");
-    while (call.objection(call.name())) {
+    while (call.try_agree(call.name())) {
     }
     for (const auto& work : std::exchange(context.before_end, {})) work();
     if (const auto failure = failure_of([&] { write_timeline(call); })) {

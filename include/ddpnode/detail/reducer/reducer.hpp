@@ -350,12 +350,12 @@ class Reducer {
     if (const std::size_t bytes = model_.buffer_bytes(); bytes != agreed_buffer_bytes_)
       message.signature += concat(", with buffers now of ", bytes, " bytes");
     reducing_.write_to(control, call.rank());
-    if (!sharded_ || sharded_->needs_whole_gradients()) control.votes[whole_gradients] = 0;
+    if (!sharded_ || sharded_->needs_whole_gradients()) control.minima[whole_gradients] = 0;
     std::ranges::copy(take_followers(), std::back_inserter(message.used));
     auto error = message.exchange(call, piggyback, buckets_->transport());
 
     span.emplace("ddp", "wait for gradients");
-    const bool whole = control.votes[whole_gradients] != no_value;
+    const bool whole = control.minima[whole_gradients] != no_value;
     if (is_out_of_step()) buckets_->abandon();
     if (!error) error = SampleWeights::mismatch(control, call);
     buckets_->finish(call, message.used, SampleWeights::correction(control, estimate_, call.size()), whole);

@@ -35,8 +35,8 @@ class SampleWeights {
   /// It uses the message's counts, and the last two of its minima.
   void write_to(ControlMessage& control, int rank) const {
     control.counts = {samples_, counted_ ? 0 : 1};
-    control.votes[with_count] = samples_ > 0 ? rank : no_value;
-    control.votes[without_count] = counted_ ? no_value : rank;
+    control.minima[with_count] = samples_ > 0 ? rank : no_value;
+    control.minima[without_count] = counted_ ? no_value : rank;
   }
 
   /// From all ranks' messages: their samples, or 0 if they are not counted.
@@ -51,8 +51,8 @@ class SampleWeights {
 
   /// An error if one rank gives no count while another gives one above 0.
   static std::optional<std::string> mismatch(const ControlMessage& all, const MpiCall& call) {
-    if (all.votes[with_count] == no_value || all.votes[without_count] == no_value) return std::nullopt;
-    const auto name = [&](std::size_t at) { return call.topology().name_of(static_cast<int>(all.votes[at])); };
+    if (all.minima[with_count] == no_value || all.minima[without_count] == no_value) return std::nullopt;
+    const auto name = [&](std::size_t at) { return call.topology().name_of(static_cast<int>(all.minima[at])); };
     return concat("ranks disagree in ", call.name(), ": ", name(with_count), " gives a sample count, but ",
                   name(without_count), " does not");
   }

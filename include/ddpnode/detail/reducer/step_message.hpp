@@ -8,13 +8,14 @@ namespace ddpnode::detail {
 
 /// What a training loop adds to that message, so that it needs no message of its own.
 struct Piggyback {
-  using Votes = std::array<std::int64_t, 4>;
+  using Minima = std::array<std::int64_t, 4>;
 
   std::string name{};                    ///< of the loop's step
   std::optional<std::string> failure{};  ///< in that step, before backward. All ranks throw it
   double expected_samples = 0;           ///< of all ranks. If that is right, the sums need no correction
-  std::function<Votes()> vote{};  ///< this rank's numbers, read as late as possible. If it throws, that is a failure
-  Votes outcome{};                ///< the lowest of all ranks' numbers, at each position
+  std::function<Minima()>
+      own_numbers{};  ///< this rank's numbers, read as late as possible. If it throws, that is a failure
+  Minima minima{};    ///< the lowest of all ranks' numbers, at each position
 };
 
 struct StepMessage {
@@ -27,7 +28,8 @@ struct StepMessage {
   /// there is one, keeps working meanwhile. Collective.
   std::optional<std::string> exchange(const MpiCall& call, Piggyback* piggyback, Transport* transport) {
     if (piggyback != nullptr && !piggyback->failure) {
-      piggyback->failure = torch_failure_of([&] { std::ranges::copy(piggyback->vote(), control.votes.begin()); });
+      piggyback->failure =
+          torch_failure_of([&] { std::ranges::copy(piggyback->own_numbers(), control.minima.begin()); });
     }
     const bool loop_failed = piggyback != nullptr && piggyback->failure;
     const std::size_t room = control.flags.size();
@@ -41,7 +43,7 @@ struct StepMessage {
     auto error = exchange_control(call, control, loop_failed ? piggyback->name : call.name(), signature,
                                   loop_failed ? piggyback->failure : failure, waiter);
     if (!in_same_call(control.header)) return error;
-    if (piggyback != nullptr) std::copy_n(control.votes.begin(), piggyback->outcome.size(), piggyback->outcome.begin());
+    if (piggyback != nullptr) std::copy_n(control.minima.begin(), piggyback->minima.size(), piggyback->minima.begin());
     for (std::size_t first = 0; first < used.size(); first += room) {  // more flags than that take further messages
       ControlMessage own;
       if (first > 0) set_flags(own, first);

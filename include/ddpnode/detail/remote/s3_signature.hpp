@@ -2,7 +2,6 @@
 // for a listing's next page have one.
 #pragma once
 
-#include <bit>
 #include <cmath>
 #include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/remote/address.hpp>

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <chrono>
 #include <ddpnode/detail/base/system.hpp>
 #include <mutex>
 #include <string>

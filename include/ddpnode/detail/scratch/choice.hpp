@@ -5,7 +5,6 @@
 #include <ddpnode/detail/base/fail.hpp>
 #include <ddpnode/detail/base/system.hpp>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 

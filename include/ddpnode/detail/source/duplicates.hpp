@@ -11,7 +11,7 @@ namespace ddpnode::detail {
 template <class = WhenUsed>
 std::deque<std::pair<std::size_t, std::size_t>> find_duplicate_candidates(const Listing& listing, Unpack unpack) {
   std::vector<std::pair<std::uint64_t, std::size_t>> files;  // inode and index
-  for_each_item(listing, unpack, [&](const Item& item) {
+  for_each_item(listing, unpack, [&](const SourceItem& item) {
     const ListedFile& file = listing.files()[item.first];
     if (item.size == 0 || item.name != file.path || !can_be_linked(listing, item)) return;
     if (unpack != Unpack::nested || whole_of(item.name).empty()) files.emplace_back(file.identity.inode, item.first);

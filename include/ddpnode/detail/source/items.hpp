@@ -5,7 +5,7 @@
 
 namespace ddpnode::detail {
 
-struct Item {
+struct SourceItem {
   std::string_view name;  ///< in the tree, unless it is unpacked. Valid during the visit
   std::size_t first = 0;  ///< of its files in the listing
   std::size_t end = 0;
@@ -17,12 +17,12 @@ struct Item {
 };
 
 template <class = WhenUsed>
-void for_each_item(const Listing& listing, Unpack unpack, const std::function<void(const Item&)>& visit) {
+void for_each_item(const Listing& listing, Unpack unpack, const std::function<void(const SourceItem&)>& visit) {
   const auto& files = listing.files();
   for (std::size_t first = 0; first < files.size();) {
     const Origin& origin = listing.origin_of(files[first]);
     const auto cut = origin.is_folder() && unpack == Unpack::nested ? cut_archive_at(listing, first) : std::nullopt;
-    Item item{files[first].path, first, first + 1};
+    SourceItem item{files[first].path, first, first + 1};
     if (!origin.is_folder()) {
       item.name = origin.file_name;
       while (item.end < files.size() && files[item.end].origin == files[first].origin) ++item.end;
@@ -41,7 +41,7 @@ void for_each_item(const Listing& listing, Unpack unpack, const std::function<vo
 }
 
 /// Whether a link can stand for it: it is one file on a file system, which will be in the tree as it is.
-inline bool can_be_linked(const Listing& listing, const Item& item) {
+inline bool can_be_linked(const Listing& listing, const SourceItem& item) {
   const ListedFile& file = listing.files()[item.first];
   return !item.is_unpacked && item.end == item.first + 1 && file.kind() == EntryKind::file &&
          listing.origin_of(file).access == Access::file && !is_macos_clutter(item.name) &&

@@ -7,7 +7,6 @@
 #include <ddpnode/detail/unpack/naming.hpp>
 #include <ddpnode/detail/unpack/tree/index.hpp>
 #include <deque>
-#include <map>
 #include <string>
 #include <vector>
 

@@ -77,7 +77,7 @@ Words sources_in(const Call& call, const std::string& given) {
   return sources;
 }
 
-struct Request {
+struct SourceRequest {
   Words sources;            ///< absolute paths, patterns for them, and URLs, which may hold secrets
   bool is_several = false;  ///< for certain. A pattern for paths may yet turn out to be one
 
@@ -127,7 +127,7 @@ inline Words sources_in_list(const std::string& content) {
 
 /// `given`, and what the file `list` names, if there is one. Rank 0 reads that. Collective.
 template <class = WhenUsed>
-Request make_request(const Call& call, const std::vector<fs::path>& given, const fs::path& list) {
+SourceRequest make_request(const Call& call, const std::vector<fs::path>& given, const fs::path& list) {
   std::string listed;
   if (!list.empty()) {
     listed = call.from_rank_0([&] {
@@ -145,7 +145,7 @@ Request make_request(const Call& call, const std::vector<fs::path>& given, const
       return names;
     });
   }
-  Request request{{}, !list.empty()};
+  SourceRequest request{{}, !list.empty()};
   const auto failure = failure_of([&] {
     for (const fs::path& one : given) {
       for (const std::string& source : sources_in(call, one)) request.add(source);

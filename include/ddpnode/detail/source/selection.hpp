@@ -8,7 +8,7 @@
 
 namespace ddpnode::detail {
 
-inline void mark(std::vector<bool>& files, const Item& item) {
+inline void mark(std::vector<bool>& files, const SourceItem& item) {
   for (std::size_t index = item.first; index < item.end; ++index) files[index] = true;
 }
 
@@ -16,7 +16,7 @@ inline void mark(std::vector<bool>& files, const Item& item) {
 template <class = WhenUsed>
 Listing filtered(const Listing& whole, Unpack unpack, const NameFilter& filter) {
   std::vector<bool> kept(whole.files().size());
-  for_each_item(whole, unpack, [&](const Item& item) {
+  for_each_item(whole, unpack, [&](const SourceItem& item) {
     const Inclusion wanted = filter.wants_inside(item.name, item.unpacked_name());
     if (wanted == Inclusion::whole || (wanted == Inclusion::partial && item.is_unpacked)) mark(kept, item);
   });
@@ -30,12 +30,12 @@ Listing share_of(const Listing& whole, int node, int nodes, Unpack unpack = Unpa
                  const Patterns& everywhere = {}) {
   if (!whole.is_folder())
     fail("only a folder or several sources can be sharded: unpack it into a folder of shards first");
-  std::vector<Item> items;
+  std::vector<SourceItem> items;
   std::vector<bool> kept(whole.files().size());
   std::unordered_set<std::string_view> parents;
   for (const ListedFile& file : whole.files()) parents.insert(folder_of(file.path));
   int data_files = 0;
-  for_each_item(whole, unpack, [&](const Item& item) {
+  for_each_item(whole, unpack, [&](const SourceItem& item) {
     if (whole.files()[item.first].kind() == EntryKind::folder && !parents.contains(item.name)) mark(kept, item);
     if (whole.files()[item.first].kind() != EntryKind::file) return;
     if (everywhere.match(item.name) || (item.is_unpacked && everywhere.match(concat(item.unpacked_name(), '/')))) {
@@ -53,8 +53,8 @@ Listing share_of(const Listing& whole, int node, int nodes, Unpack unpack = Unpa
   using Load = std::pair<std::uint64_t, int>;  // bytes and node
   std::priority_queue<Load, std::vector<Load>, std::greater<>> lightest_nodes;
   for (int each = 0; each < nodes; ++each) lightest_nodes.emplace(0, each);
-  std::ranges::stable_sort(items, std::greater(), &Item::size);
-  for (const Item& item : items) {
+  std::ranges::stable_sort(items, std::greater(), &SourceItem::size);
+  for (const SourceItem& item : items) {
     const auto [bytes, lightest] = lightest_nodes.top();
     lightest_nodes.pop();
     lightest_nodes.emplace(bytes + item.size + 1, lightest);  // + 1 spreads empty files too
@@ -72,7 +72,7 @@ inline std::uint64_t in_whole_blocks(std::uint64_t size) { return size + -size %
 template <class = WhenUsed>
 Listing linking_overflow(const Listing& whole, Unpack unpack, std::uint64_t room) {
   std::vector<std::size_t> candidates;
-  for_each_item(whole, unpack, [&](const Item& item) {
+  for_each_item(whole, unpack, [&](const SourceItem& item) {
     if (can_be_linked(whole, item)) candidates.push_back(item.first);
   });
   // A short link fits in its inode, on any file system.

@@ -11,7 +11,7 @@ namespace ddpnode::detail {
 
 /// The request's sources by their shown names, with its patterns expanded by rank 0. Collective.
 template <class = WhenUsed>
-Request expand_patterns(const Call& call, const SourceHandle& source, Request request) {
+SourceRequest expand_patterns(const Call& call, const SourceHandle& source, SourceRequest request) {
   for (std::string& name : request.sources) name = shown_name(name);
   if (std::ranges::none_of(request.sources, may_be_pattern)) return request;
   const std::string bytes = call.from_rank_0([&] {
@@ -121,10 +121,10 @@ Listing list_several(const Call& call, const SourceHandle& source, const Words& 
 /// The files of all sources that the filter keeps. `join` is StageOptions::join. Collective; every member gets the
 /// same.
 template <class = WhenUsed>
-Listing list_request(const Call& call, const SourceHandle& source, const Request& given, const std::string& join,
+Listing list_request(const Call& call, const SourceHandle& source, const SourceRequest& given, const std::string& join,
                      const ListOptions& options) {
   const Span span("staging", "list");
-  const Request request = expand_patterns(call, source, given);
+  const SourceRequest request = expand_patterns(call, source, given);
   if (!join.empty()) return list_joined(call, source, request.sources, join);
   Listing listing = request.is_several ? list_several(call, source, request.sources, options)
                                        : list_source(call, source, request.sources.front(), options);

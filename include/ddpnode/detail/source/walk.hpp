@@ -9,7 +9,6 @@
 #include <ddpnode/detail/unpack/name_filter.hpp>
 #include <ddpnode/stage_options.hpp>
 #include <deque>
-#include <memory>
 #include <set>
 
 namespace ddpnode::detail {

@@ -53,7 +53,7 @@ void extract_listing(Extractor<>& extractor, const BuildOrder& order, ByteStream
                  size,        {},   file.leads_to_file};
   };
   Reader reader(bytes);
-  for_each_item(listing, order.options.unpack, [&](const Item& item) {
+  for_each_item(listing, order.options.unpack, [&](const SourceItem& item) {
     const Entry entry = entry_for(listing.files()[item.first], item.name, item.size);
     if (entry.kind == EntryKind::hard_link) return;
     PartStream content(reader, listing.is_folder() ? item.size : order.preview->bytes_to_read(listing), item.name);
@@ -83,7 +83,7 @@ void build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) 
   run_on_cores(order.cores);
   const fs::path tree = order.folder / "tree";
   activity.step("mkdir", tree.native(), [&] { make_folders(tree, 0755); });
-  Destination destination(tree, order.options.limits, order.place.free_bytes, order.place.memory_limited, activity);
+  TreeDestination destination(tree, order.options.limits, order.place.free_bytes, order.place.memory_limited, activity);
   try {
     Extractor extractor(destination, {order.options.unpack, order.options.allow_unterminated, order.options.threads,
                                       order.folder, order.filter, order.listing->bytes(), spare_bytes_for(order)});

@@ -45,7 +45,7 @@ inline std::string decode_extent(const Location& location, std::string bytes, st
 /// Immutable, and so thread-safe.
 class Catalog {
  public:
-  using Named = std::pair<std::string_view, Location>;
+  using NamedLocation = std::pair<std::string_view, Location>;
   struct SourceFile {
     std::string_view path;
     Identity identity;
@@ -53,7 +53,7 @@ class Catalog {
   };
 
   /// `files` are sorted by name. `folders` is a put_text() of each.
-  static std::string encode(const std::deque<Named>& files, std::string_view folders, const Listing& listing) {
+  static std::string encode(const std::deque<NamedLocation>& files, std::string_view folders, const Listing& listing) {
     std::string bytes;
     put(bytes, Header{files.size(), listing.files().size(), folders.size()});
     std::uint64_t text_at =
@@ -74,7 +74,7 @@ class Catalog {
 
   [[nodiscard]] std::size_t size() const { return header_.files; }
 
-  [[nodiscard]] Named operator[](std::size_t index) const {
+  [[nodiscard]] NamedLocation operator[](std::size_t index) const {
     const auto record = at<FileRecord>(sizeof(Header) + index * sizeof(FileRecord));
     return {file_.bytes.substr(record.name.at, record.name.size), record.location};
   }

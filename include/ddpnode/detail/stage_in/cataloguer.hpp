@@ -31,10 +31,10 @@ class Cataloguer {
   /// The bytes of a Catalog. Throws NoRandomAccess.
   std::string run() {
     if (listing_.access == Access::stream) give_up("its server sends only whole files");
-    for_each_item(listing_, options_.unpack, [&](const Item& item) { add_item(item); });
+    for_each_item(listing_, options_.unpack, [&](const SourceItem& item) { add_item(item); });
     resolve_links();
-    std::erase_if(files_, [](const Catalog::Named& file) { return file.first.empty(); });
-    std::ranges::sort(files_, {}, &Catalog::Named::first);
+    std::erase_if(files_, [](const Catalog::NamedLocation& file) { return file.first.empty(); });
+    std::ranges::sort(files_, {}, &Catalog::NamedLocation::first);
     return Catalog::encode(files_, folders_, listing_);
   }
 
@@ -44,7 +44,7 @@ class Cataloguer {
     throw NoRandomAccess(concat(parts...));
   }
 
-  void add_item(const Item& item) {
+  void add_item(const SourceItem& item) {
     const ListedFile& file = listing_.files()[item.first];
     const EntryPlan plan = item.is_source ? plan_source(item.name, listing_.is_folder(), options_.unpack, filter_)
                                           : plan_entry(file.kind(), item.name, {}, options_.unpack, filter_);
@@ -64,7 +64,7 @@ class Cataloguer {
     give_up(item.name, " can be read only from its start");
   }
 
-  void add_tar(const Item& item, const ArchiveScope& top) {
+  void add_tar(const SourceItem& item, const ArchiveScope& top) {
     const ListedFile& tar = listing_.files()[item.first];
     const std::string path = listing_.path_of(tar);
     if (item.end > item.first + 1 || is_url(path))
@@ -94,7 +94,7 @@ class Cataloguer {
     }
   }
 
-  void add_zip(const Item& item, const ZipDirectory& zip, const ArchiveScope& scope) {
+  void add_zip(const SourceItem& item, const ZipDirectory& zip, const ArchiveScope& scope) {
     for (std::size_t at = 0; at < zip.members.size(); ++at) {
       const ZipMember& member = zip.members[at];
       if (zip.name_of(member).find('\\') != std::string_view::npos) give_up(item.name, " has names with backslashes");
@@ -183,7 +183,7 @@ class Cataloguer {
   Activity& activity_;
   TreeIndex names_;
   std::string folders_;
-  std::deque<Catalog::Named> files_;                       // one that was replaced has no name
+  std::deque<Catalog::NamedLocation> files_;               // one that was replaced has no name
   std::map<std::string, std::string, std::less<>> links_;  // symbolic ones, with paths in the tree
 };
 

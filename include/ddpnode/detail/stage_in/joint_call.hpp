@@ -17,7 +17,7 @@ template <class = WhenUsed>
 class JointCall {
  public:
   /// `call` is of this process alone. `options` are completed().
-  JointCall(const Call& call, Request request, StageOptions options)
+  JointCall(const Call& call, SourceRequest request, StageOptions options)
       : call_(call), request_(std::move(request)), options_(std::move(options)) {}
 
   Staged run() {
@@ -106,7 +106,7 @@ class JointCall {
   }
 
   const Call& call_;
-  Request request_;
+  SourceRequest request_;
   std::string label_ = request_.label();
   StageOptions options_;
   Clock::time_point start_ = Clock::now();

@@ -23,7 +23,7 @@ struct Preview {
   /// The directories of the zips that can be unpacked as a stream. The key is the index of the zip's first file.
   std::map<std::size_t, ZipDirectory> zips{};
 
-  [[nodiscard]] const ZipDirectory* zip_of(const Item& item) const {
+  [[nodiscard]] const ZipDirectory* zip_of(const SourceItem& item) const {
     const auto found = zips.find(item.first);
     return found == zips.end() ? nullptr : &found->second;
   }
@@ -65,7 +65,7 @@ struct Preview {
   }
 };
 
-inline ReadAt reading_of(const Item& item, ChunkReader& reader, Activity& activity) {
+inline ReadAt reading_of(const SourceItem& item, ChunkReader& reader, Activity& activity) {
   return [&, first = item.first](std::uint64_t offset, std::size_t count) {
     std::string bytes(count, '\0');
     reader.read({first, offset, count}, bytes, activity);
@@ -76,7 +76,8 @@ inline ReadAt reading_of(const Item& item, ChunkReader& reader, Activity& activi
 /// For a source that is unpacked. Improves the guess at its `room`. Returns its directory if it is a zip that can be
 /// unpacked by that.
 template <class = WhenUsed>
-std::optional<ZipDirectory> look_into(const Item& item, const ReadAt& read_at, const StageLimits& limits, Room& room) {
+std::optional<ZipDirectory> look_into(const SourceItem& item, const ReadAt& read_at, const StageLimits& limits,
+                                      Room& room) {
   const std::uint64_t size = item.size;
   const std::string head = read_at(0, std::min<std::uint64_t>(size, sniff_bytes));
   const Format format = sniff(head);
@@ -112,7 +113,7 @@ Preview preview_source(ChunkReader& reader, const StageOptions& options, Activit
   const Listing& listing = reader.listing();
   const bool is_filtered = !options.include.empty() || !options.exclude.empty();
   Preview preview;
-  for_each_item(listing, options.unpack, [&](const Item& item) {
+  for_each_item(listing, options.unpack, [&](const SourceItem& item) {
     const bool grows = item.is_unpacked && (options.unpack == Unpack::nested || !has_suffix(item.name, {".tar"}));
     Room room{item.size, in_whole_blocks(grows ? 2 * item.size : item.size)};
     const bool looks = listing.several.empty() || has_suffix(item.name, {".zip"});

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/source/duplicates.hpp>
-#include <ddpnode/detail/source/mixed.hpp>
+#include <ddpnode/detail/source/open_sources.hpp>
 #include <ddpnode/detail/source/several.hpp>
 #include <ddpnode/detail/stage_in/cataloguer.hpp>
 #include <ddpnode/detail/stage_in/placement.hpp>
@@ -14,7 +14,7 @@ template <class = WhenUsed>
 class Sources {
  public:
   /// Collective. The node masters list, and all ranks learn the name of the entry.
-  Sources(const Call& all, const Request& request, const StageOptions& options, Shard shard)
+  Sources(const Call& all, const SourceRequest& request, const StageOptions& options, Shard shard)
       : all_(all), options_(options) {
     all.together([&] { source = open_sources(request.sources, all.log(), all.timeout()); });
     const Call masters = all.masters();
@@ -88,7 +88,8 @@ class Sources {
     if (filter.empty()) return;
     bool is_unsure = tree_is_reused && listing && !listing->is_folder();
     if (tree_is_reused && listing) {
-      for_each_item(*listing, options_.unpack, [&](const Item& item) { is_unsure = is_unsure || item.is_unpacked; });
+      for_each_item(*listing, options_.unpack,
+                    [&](const SourceItem& item) { is_unsure = is_unsure || item.is_unpacked; });
     }
     for (const auto& [flag, patterns] : {std::pair("--include ", filter.include), {"--exclude ", filter.exclude}}) {
       for (const auto& [text, has_matched] : patterns.outcomes()) {

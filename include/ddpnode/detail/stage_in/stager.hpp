@@ -29,7 +29,7 @@ template <class = WhenUsed>
 class Stager {
  public:
   /// `options` are completed(). All ranks pass a `handoff`, or none does.
-  Stager(const Call& all, Request request, StageOptions options, ReaderHandoff* handoff = nullptr)
+  Stager(const Call& all, SourceRequest request, StageOptions options, ReaderHandoff* handoff = nullptr)
       : all_(all), request_(std::move(request)), options_(std::move(options)), handoff_(handoff) {}
 
   /// Collective.
@@ -273,7 +273,7 @@ class Stager {
   }
 
   const Call& all_;
-  Request request_;
+  SourceRequest request_;
   StageOptions options_;
   ReaderHandoff* handoff_;
   std::string label_ = request_.label();

@@ -1,4 +1,4 @@
-// Where the members of a plain tar are, in a file of its own. docs/background.md gives the format.
+// Where the members of a plain tar are, in a file of its own. docs/formats.md gives the format.
 #pragma once
 
 #include <ddpnode/detail/source/one_source.hpp>

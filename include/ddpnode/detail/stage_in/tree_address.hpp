@@ -14,7 +14,7 @@ struct Shard {
 
 /// What a call asks for. With the state of the source, it decides what is in the tree.
 struct Recipe {
-  Request request{};
+  SourceRequest request{};
   StageOptions options{};
   Shard shard{};
 

@@ -57,9 +57,9 @@ class CheckpointManager {
   bool due(std::int64_t step) {
     const MpiCall call = call_of("Checkpointer::due");
     ControlMessage own;
-    const auto failure = failure_of([&] { std::ranges::copy(reasons_to_save(step), own.votes.begin()); });
+    const auto failure = failure_of([&] { std::ranges::copy(reasons_to_save(step), own.minima.begin()); });
     const ControlMessage all = agree_and_combine(call, concat(call.name(), " at step ", step), own, failure);
-    return is_due({all.votes[0], all.votes[1], all.votes[2]}, step);
+    return is_due({all.minima[0], all.minima[1], all.minima[2]}, step);
   }
 
   void save(std::int64_t step, std::optional<double> score) {
@@ -98,7 +98,7 @@ class CheckpointManager {
   Group::Numbers reasons_to_save(std::int64_t step) {
     store_->check_for_rivals();
     if (!std::exchange(has_stepped_, true)) reserve_memory();  // an optimiser has its state only now
-    return schedule_.vote(job_.topology().rank(), step, save_time());
+    return schedule_.reasons_to_save(job_.topology().rank(), step, save_time());
   }
   bool is_due(const Group::Numbers& reasons, std::int64_t step) {
     return schedule_.is_due(reasons, step, job_.topology(), job_.context().log);

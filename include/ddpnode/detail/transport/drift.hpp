@@ -41,10 +41,10 @@ inline std::optional<std::vector<std::string>> find_drift(const MpiCall& call, c
   for (const auto& named : digests) put(values, named.second);
   const auto total = static_cast<std::int64_t>(hash_bytes(values) >> 1U);
   ControlMessage own;
-  own.votes[0] = total;
-  own.votes[1] = -total;  // its minimum gives the maximum
+  own.minima[0] = total;
+  own.minima[1] = -total;  // its minimum gives the maximum
   const ControlMessage all = agree_and_combine(call, signature, own, failure);
-  if (all.votes[0] == -all.votes[1]) return std::nullopt;
+  if (all.minima[0] == -all.minima[1]) return std::nullopt;
 
   const auto of_rank_0 = decode_value<Digests>(call.broadcast(encode_value(digests)));
   std::map<std::string, std::uint64_t> unmatched(of_rank_0.begin(), of_rank_0.end());

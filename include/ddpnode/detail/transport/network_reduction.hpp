@@ -8,7 +8,6 @@
 
 #include <ddpnode/detail/mpi/comm.hpp>
 #include <ddpnode/detail/transport/combine.hpp>
-#include <functional>
 #include <numeric>
 #include <vector>
 

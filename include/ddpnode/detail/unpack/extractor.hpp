@@ -33,7 +33,7 @@ struct ExtractOptions {
 template <class = WhenUsed>
 class Extractor {
  public:
-  Extractor(Destination& destination, ExtractOptions options)
+  Extractor(TreeDestination& destination, ExtractOptions options)
       : destination_(destination), options_(std::move(options)), tree_(destination, options_.threads, 1) {}
 
   /// A source that is one file. `zip` is its directory, if that has been read. Then `content` may end where that
@@ -282,7 +282,7 @@ class Extractor {
     if (count != directory->members.size()) refuse_zip_directory();
   }
 
-  Destination& destination_;
+  TreeDestination& destination_;
   ExtractOptions options_;
   bool is_side_job_ = false;
   BufferPool buffers_{1U << 20U};

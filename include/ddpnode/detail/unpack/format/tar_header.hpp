@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ddpnode/detail/unpack/bytes.hpp>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>

@@ -7,7 +7,6 @@
 #include <ddpnode/detail/unpack/codec/gzip.hpp>
 #include <ddpnode/detail/unpack/entry.hpp>
 #include <ddpnode/detail/unpack/format/zip_names.hpp>
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>

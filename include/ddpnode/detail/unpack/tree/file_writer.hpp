@@ -7,18 +7,16 @@
 #include <ddpnode/detail/fs/watched.hpp>
 #include <ddpnode/detail/unpack/format/zip.hpp>
 #include <ddpnode/detail/unpack/tree/index.hpp>
-#include <limits>
-#include <memory>
 
 namespace ddpnode::detail {
 
 /// Where a tree is built, and what it may take there. Shared by the threads that build it.
-class Destination {
+class TreeDestination {
  public:
   /// `room` is the free space. With `room_is_binding` it is enforced here, as the kernel will not say when a tmpfs
   /// passes the job's memory limit: it kills the job.
-  Destination(const fs::path& folder, const StageLimits& limits, std::uint64_t room, bool room_is_binding,
-              Activity& activity)
+  TreeDestination(const fs::path& folder, const StageLimits& limits, std::uint64_t room, bool room_is_binding,
+                  Activity& activity)
       : root_(folder, O_PATH | O_DIRECTORY),
         limits_(limits),
         room_(room),
@@ -81,7 +79,7 @@ struct FileTask {
 template <class = WhenUsed>
 class FileWriter {
  public:
-  explicit FileWriter(Destination& destination) : destination_(destination) {}
+  explicit FileWriter(TreeDestination& destination) : destination_(destination) {}
 
   /// Fills in the record's size and hash.
   void write(FileTask& task) {
@@ -153,7 +151,7 @@ class FileWriter {
     return {descriptor, join_path(folder_.path(), name)};
   }
 
-  Destination& destination_;
+  TreeDestination& destination_;
   BufferPool buffers_{512U << 10U};
   Hasher hasher_;
   File folder_;

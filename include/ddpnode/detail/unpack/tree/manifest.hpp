@@ -1,4 +1,4 @@
-// The list of a staged tree's entries, made to be mapped. docs/staging.md gives the format.
+// The list of a staged tree's entries, made to be mapped. docs/formats.md gives the format.
 #pragma once
 
 #include <algorithm>

@@ -17,7 +17,7 @@ template <class = WhenUsed>
 class TreeBuilder {
  public:
   /// The arguments are those of WriterPool.
-  TreeBuilder(Destination& destination, std::size_t threads, double share)
+  TreeBuilder(TreeDestination& destination, std::size_t threads, double share)
       : destination_(destination), writers_(destination, threads, share) {}
 
   /// Makes `folder`, and lets `part`, a new builder for the same destination, add entries to it that this one lacks.
@@ -186,7 +186,7 @@ class TreeBuilder {
     symlinks_.emplace(record.path, target);
   }
 
-  Destination& destination_;
+  TreeDestination& destination_;
   TreeIndex index_;
   std::map<std::string_view, std::string> symlinks_;
   std::vector<std::string_view> broken_links_;

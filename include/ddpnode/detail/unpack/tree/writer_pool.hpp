@@ -20,7 +20,7 @@ template <class = WhenUsed>
 class WriterPool {
  public:
   /// Without threads, write() does the writing itself. `share` is this pool's fraction of a tree's memory for writers.
-  WriterPool(Destination& destination, std::size_t threads, double share)
+  WriterPool(TreeDestination& destination, std::size_t threads, double share)
       : destination_(destination),
         thread_limit_(threads),
         memory_limit_(static_cast<std::size_t>(share * (48U << 20U))) {}
@@ -175,7 +175,7 @@ class WriterPool {
     written_.notify_all();
   }
 
-  Destination& destination_;
+  TreeDestination& destination_;
   std::size_t thread_limit_;
   std::size_t memory_limit_;
   FileWriter<> own_writer_{destination_};
