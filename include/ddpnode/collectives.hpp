@@ -6,7 +6,6 @@
 
 #include <torch/torch.h>
 
-#include <ddpnode/detail/base/file.hpp>  // benchmarks/checkpoint_pause.cpp gets it from here
 #include <ddpnode/detail/group/values.hpp>
 #include <ddpnode/device.hpp>
 #include <ddpnode/job.hpp>

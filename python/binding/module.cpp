@@ -27,7 +27,7 @@ void bind_process(nb::module_& module) {
   module.def(
       "close_records",
       [] {
-        Records::instance().flush(StandardError::exit_patience);
+        Records::instance().flush(StandardError::exit_timeout);
         Records::instance().close();
       },
       nb::call_guard<WithoutGil>());

@@ -155,7 +155,7 @@ class OutputHub {
   int finish(int exit_code) {
     collector_->is_ending = true;
     const SignalInbox signals;
-    ActivityClock reader_clock(StandardError::exit_patience);
+    ActivityClock reader_clock(StandardError::exit_timeout);
     bool hurried = exit_code != 0;
     while (!is_ready(served_, Seconds(0.05))) {
       for (const int number : signals.take())

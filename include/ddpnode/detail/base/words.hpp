@@ -51,23 +51,6 @@ inline std::string shell_line(Words words) {
   return join_words(words);
 }
 
-/// The words of a line that shell_line() wrote.
-inline Words parse_shell_line(std::string_view line) {
-  Words words(1);
-  bool quoted = false;
-  for (std::size_t i = 0; i < line.size(); ++i) {
-    if (line[i] == '\'') {
-      quoted = !quoted;
-    } else if (!quoted && line[i] == ' ') {
-      words.emplace_back();
-    } else {
-      if (!quoted && line[i] == '\\' && i + 1 < line.size()) ++i;
-      words.back() += line[i];
-    }
-  }
-  return words;
-}
-
 inline void add_words(Words& words, const Words& more) { words.insert(words.end(), more.begin(), more.end()); }
 
 /// Whether `name` is one of the space-separated `patterns`, in which a final * stands for any text.

@@ -1,4 +1,4 @@
-// manifest.json, which says what a whole checkpoint holds. See docs/checkpoints.md.
+// manifest.json, which says what a whole checkpoint holds. See docs/formats.md.
 #pragma once
 
 #include <ddpnode/detail/fs/hash.hpp>

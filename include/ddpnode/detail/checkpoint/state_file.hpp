@@ -1,4 +1,4 @@
-// state.json, which holds the tracked values that are no tensors. See docs/checkpoints.md.
+// state.json, which holds the tracked values that are no tensors. See docs/formats.md.
 #pragma once
 
 #include <cmath>

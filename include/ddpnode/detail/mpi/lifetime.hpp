@@ -116,7 +116,7 @@ void on_uncaught(std::function<void(const Failure&)> handle) {
 }
 
 [[noreturn]] inline void flush_and_exit(int exit_code) {
-  is_ready(flush_in_background(), StandardError::exit_patience);
+  is_ready(flush_in_background(), StandardError::exit_timeout);
   exit_at_once(exit_code);
 }
 

@@ -20,13 +20,13 @@ namespace ddpnode::detail {
 class StandardError {
  public:
   /// How long the end of the process waits for a write that stands still.
-  static constexpr Seconds exit_patience{10};
+  static constexpr Seconds exit_timeout{10};
 
   static StandardError& instance() {
     static StandardError* current = [] {
       // The child of a fork has neither the thread nor a mutex that it could trust.
       ::pthread_atfork(nullptr, nullptr, [] { current = new StandardError; });
-      static_cast<void>(std::atexit([] { current->flush(exit_patience); }));
+      static_cast<void>(std::atexit([] { current->flush(exit_timeout); }));
       return new StandardError;
     }();
     return *current;
@@ -104,7 +104,7 @@ inline void write_to_stderr(std::string text) { StandardError::instance().write(
 
 /// Ends the process without its exit handlers, but with its last records.
 [[noreturn]] inline void exit_at_once(int exit_code) {
-  StandardError::instance().flush(StandardError::exit_patience);
+  StandardError::instance().flush(StandardError::exit_timeout);
   ::_exit(exit_code);
 }
 

@@ -1,4 +1,4 @@
-// All that a Checkpointer saves, as the files of a checkpoint and back. See docs/checkpoints.md for the format.
+// All that a Checkpointer saves, as the files of a checkpoint and back. See docs/formats.md for the format.
 #pragma once
 
 #include <ddpnode/collectives.hpp>
