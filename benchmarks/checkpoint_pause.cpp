@@ -1,6 +1,7 @@
 // How long training pauses for 400 MB of state. Run by checkpoint.sh.     checkpoint_pause SHARED_FOLDER
 #include <cstdio>
 #include <ddpnode/checkpoint.hpp>
+#include <ddpnode/detail/base/file.hpp>
 #include <ddpnode/once.hpp>
 #include <vector>
 
