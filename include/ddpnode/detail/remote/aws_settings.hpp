@@ -7,7 +7,7 @@
 
 namespace ddpnode::detail::remote {
 
-/// The settings under [`section`]. One that is indented below "s3 =" is called "s3.NAME".
+/// The settings under [`section`], if the file has it. One that is indented below "s3 =" is called "s3.NAME".
 inline std::optional<Environment> profile_section(std::string_view file, std::string_view section) {
   if (file.starts_with("\xef\xbb\xbf")) file.remove_prefix(3);
   std::optional<Environment> settings;
@@ -56,65 +56,50 @@ struct AwsSettings {
   std::string addressing_style;  ///< path, virtual, or else the usual one
 };
 
-/// What the two files say about the chosen profile.
-class AwsProfile {
- public:
-  explicit AwsProfile(const Environment& env)
-      : name_(lookup(env, "AWS_PROFILE").value_or(lookup(env, "AWS_DEFAULT_PROFILE").value_or("default"))) {
-    const std::string config = read(env, "AWS_CONFIG_FILE", "~/.aws/config");
-    add(profile_section(read(env, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"), name_));
-    add(profile_section(config, "profile " + name_));
-    add(profile_section(config, name_));
-    if (!get("services").empty()) add(profile_section(config, "services " + get("services")));
-  }
-
-  [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] std::string get(std::string_view setting) const { return lookup(settings_, setting).value_or(""); }
-
-  /// Anonymous access, or the keys that were only meant to assume a role, would fail later and less clearly.
-  void check_gives_keys() const {
-    if (!exists_ && name_ != "default")
-      fail("the AWS profile '", name_, "' is in neither the credentials file nor the config file");
-    for (const std::string_view setting :
-         {"role_arn", "sso_session", "sso_start_url", "credential_process", "login_session"}) {
-      if (get(setting).empty() || (setting != "role_arn" && !get("aws_access_key_id").empty())) continue;
-      fail("the AWS profile '", name_, "' gets its keys through ", setting, ", which is not supported. Put them into ",
-           "the environment: eval \"$(aws configure export-credentials --format env)\"");
-    }
-  }
-
- private:
-  static std::string read(const Environment& env, std::string_view variable, const std::string& usual) {
+/// What the two files say about the profile `name`. Nothing if neither has it.
+inline std::optional<Environment> read_profile(const Environment& env, const std::string& name) {
+  const auto read = [&](std::string_view variable, const std::string& usual) {
     std::string path = lookup(env, variable).value_or(usual);
     if (path.starts_with("~/")) {
       const auto home = lookup(env, "HOME");
-      if (!home) return "";
+      if (!home) return std::string();
       path.replace(0, 1, *home);
     }
     return status_of(path) ? read_file(path) : "";
-  }
+  };
+  const std::string config = read("AWS_CONFIG_FILE", "~/.aws/config");
+  auto profile = profile_section(read("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"), name);
+  const auto add = [&](const std::string& title) {  // what came earlier wins
+    if (auto section = profile_section(config, title)) (profile ? *profile : profile.emplace()).merge(*section);
+  };
+  add("profile " + name);
+  add(name);
+  if (const auto services = profile ? lookup(*profile, "services") : std::nullopt) add("services " + *services);
+  return profile;
+}
 
-  /// What came earlier wins.
-  void add(const std::optional<Environment>& section) {
-    if (!section) return;
-    exists_ = true;
-    settings_.insert(section->begin(), section->end());
+/// Anonymous access, or the keys that were only meant to assume a role, would fail later and less clearly.
+inline void check_gives_keys(const Environment& profile, std::string_view name) {
+  for (const std::string_view setting :
+       {"role_arn", "sso_session", "sso_start_url", "credential_process", "login_session"}) {
+    if (!lookup(profile, setting) || (setting != "role_arn" && lookup(profile, "aws_access_key_id"))) continue;
+    fail("the AWS profile '", name, "' gets its keys through ", setting, ", which is not supported. Put them into ",
+         "the environment: eval \"$(aws configure export-credentials --format env)\"");
   }
-
-  std::string name_;
-  bool exists_ = false;
-  Environment settings_;
-};
+}
 
 /// Variables come before the profile. The three keys are taken from one place together.
 inline AwsSettings aws_settings(const Environment& env) {
-  const AwsProfile profile(env);
+  const std::string profile_name =
+      lookup(env, "AWS_PROFILE").value_or(lookup(env, "AWS_DEFAULT_PROFILE").value_or("default"));
+  const auto found = read_profile(env, profile_name);
+  const Environment profile = found.value_or(Environment());
   const auto first_of = [&](std::string_view variables, std::string_view settings) {
     for (const std::string& name : split_words(variables)) {
       if (const auto value = lookup(env, name)) return header_text(*value, name);
     }
     for (const std::string& name : split_words(settings)) {
-      if (!profile.get(name).empty()) return header_text(profile.get(name), name);
+      if (const auto value = lookup(profile, name)) return header_text(*value, name);
     }
     return std::string();
   };
@@ -124,7 +109,11 @@ inline AwsSettings aws_settings(const Environment& env) {
     return false;
   });
   const bool in_variables = !first_of("AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY", "").empty();
-  if (!in_variables && !is_anonymous) profile.check_gives_keys();
+  if (!in_variables && !is_anonymous) {
+    if (!found && profile_name != "default")
+      fail("the AWS profile '", profile_name, "' is in neither the credentials file nor the config file");
+    check_gives_keys(profile, profile_name);
+  }
   const auto key = [&](std::string_view names) {
     if (is_anonymous) return std::string();
     return in_variables ? first_of(names, "") : first_of("", lower_case(names));
@@ -132,14 +121,14 @@ inline AwsSettings aws_settings(const Environment& env) {
   AwsSettings settings{key("AWS_ACCESS_KEY_ID"),
                        key("AWS_SECRET_ACCESS_KEY"),
                        key("AWS_SESSION_TOKEN AWS_SECURITY_TOKEN"),
-                       in_variables ? "the environment" : concat("the AWS profile '", profile.name(), "'"),
+                       in_variables ? "the environment" : concat("the AWS profile '", profile_name, "'"),
                        first_of("AWS_REGION AWS_DEFAULT_REGION", "region"),
                        first_of("AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL", "s3.endpoint_url endpoint_url"),
                        first_of("AWS_CA_BUNDLE", "ca_bundle"),
                        lower_case(first_of("", "s3.addressing_style addressing_style"))};
   if (is_anonymous) settings.keys_origin.clear();
   if (!settings.addressing_style.empty() && !matches_any(settings.addressing_style, "auto path virtual")) {
-    fail("addressing_style in the AWS profile '", profile.name(), "' must be auto, path or virtual");
+    fail("addressing_style in the AWS profile '", profile_name, "' must be auto, path or virtual");
   }
   if (settings.key_id.empty() != settings.secret.empty()) {
     const std::string missing = settings.secret.empty() ? "AWS_SECRET_ACCESS_KEY" : "AWS_ACCESS_KEY_ID";

@@ -87,11 +87,22 @@ class S3Folders {
   }
 
   /// Until `take` returns false. Each request is a step of `activity`. False if there is no such bucket.
+  /// `options` are those that sort between the token and the prefix.
   bool for_each_page(const std::string& folder, std::string_view options, Activity& activity,
                      const std::function<bool(const KeyPage&)>& take) const {
     std::set<std::uint64_t> tokens;
     for (std::string token;;) {
-      const auto page = activity.step("listing", folder, [&] { return page_of(folder, token, options); });
+      const std::string start = token.empty() ? "" : "&continuation-token=" + percent_encoded(token);
+      const auto fetch = [&]() -> std::optional<KeyPage> {
+        const S3Path path = S3Path::of(folder);
+        const S3Object listing(service_, {path.bucket, ""},
+                               concat(start, options, "&prefix=", percent_encoded(path.prefix())).substr(1));
+        const ResponseHandle response = listing.get({});
+        if (response->status() == 404) return std::nullopt;
+        if (response->status() != 200) throw_refusal(*response, listing);
+        return parse_key_page(response->text(std::size_t{32} << 20U));
+      };
+      const auto page = activity.step("listing", folder, [&] { return retries_.run(folder, fetch); });
       if (!page && token.empty()) return false;
       if (!page) fail("cannot read ", folder, ": the server has lost a page of the listing");
       if (!take(*page) || page->next.empty()) return true;
@@ -99,21 +110,6 @@ class S3Folders {
       if (!tokens.insert(hash_bytes(token)).second)
         fail("cannot read ", folder, ": the server gives the same page of the listing again");
     }
-  }
-
-  /// Nothing if there is no such bucket. `options` are those that sort between the token and the prefix.
-  [[nodiscard]] std::optional<KeyPage> page_of(const std::string& folder, const std::string& token,
-                                               std::string_view options) const {
-    return retries_.run(folder, [&]() -> std::optional<KeyPage> {
-      const S3Path path = S3Path::of(folder);
-      const std::string start = token.empty() ? "" : "&continuation-token=" + percent_encoded(token);
-      const S3Object listing(service_, {path.bucket, ""},
-                             concat(start, options, "&prefix=", percent_encoded(path.prefix())).substr(1));
-      const ResponseHandle response = listing.get({});
-      if (response->status() == 404) return std::nullopt;
-      if (response->status() != 200) throw_refusal(*response, listing);
-      return parse_key_page(response->text(std::size_t{32} << 20U));
-    });
   }
 
   const S3Service& service_;
