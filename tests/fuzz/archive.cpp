@@ -102,8 +102,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   test::MemoryStream stream(bytes, 1 + size % 700);
   Reader reader(stream);
   try {
-    if (bytes.starts_with(SevenZipHeader::plain_header) && SevenZipHeader(bytes).find_names().size() > size)
-      std::abort();
+    if (seven_zip::find_names(bytes).size() > size) std::abort();
     const auto directory = read_zip_directory(read_at, size, limits);
     if (directory && !directory->is_plain()) return 0;
     std::vector<ParsedEntry> ours;

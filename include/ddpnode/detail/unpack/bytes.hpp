@@ -148,22 +148,15 @@ class Reader final : public ByteStream {
 
   /// Passes over all that comes before the next `byte`. False if the stream ends first.
   [[nodiscard]] bool skip_to(char byte) {
-    for (std::string_view bytes = peek(1); !bytes.empty(); bytes = peek(1)) {
-      const std::size_t count = bytes.find(byte);
-      consume(std::min(count, bytes.size()));
-      if (count != std::string_view::npos) return true;
-    }
-    return false;
+    while (!peek(1).empty() && front_.bytes.front() != byte) consume(std::min(front_.bytes.find(byte), front_.size()));
+    return !front_.empty();
   }
 
   /// Passes over padding_bytes. False if the stream ends there.
   [[nodiscard]] bool skip_padding() {
-    for (std::string_view bytes = peek(1); !bytes.empty(); bytes = peek(1)) {
-      const std::size_t count = bytes.find_first_not_of(padding_bytes);
-      consume(std::min(count, bytes.size()));
-      if (count != std::string_view::npos) return true;
-    }
-    return false;
+    while (!peek(1).empty() && padding_bytes.find(front_.bytes.front()) != std::string_view::npos)
+      consume(std::min(front_.bytes.find_first_not_of(padding_bytes), front_.size()));
+    return !front_.empty();
   }
 
  private:

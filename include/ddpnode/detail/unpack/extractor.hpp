@@ -13,7 +13,7 @@
 #include <ddpnode/detail/unpack/spool.hpp>
 #include <ddpnode/detail/unpack/threaded_stream.hpp>
 #include <ddpnode/detail/unpack/tree/tree_builder.hpp>
-#include <ddpnode/detail/unpack/warning_tally.hpp>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -54,11 +54,17 @@ class Extractor {
     side_jobs_.finish();
     inner_links_.add_held_links();
     TreeIndex index = tree_.finish();
-    for (const std::string_view link : tree_.broken_links()) warnings_.add("symbolic links that lead nowhere", link);
+    for (const std::string_view link : tree_.broken_links()) warn("symbolic links that lead nowhere", link);
     return index;
   }
 
-  [[nodiscard]] std::vector<std::string> warnings() const { return warnings_.lines(); }
+  /// What was staged, but may not be what the user meant: one line for each kind, however many files it is about.
+  [[nodiscard]] Words warnings() const {
+    Words lines;
+    for (const auto& [kind, cases] : warnings_)
+      lines.push_back(concat(kind, ": ", cases.count, ", such as ", abridged(cases.first)));
+    return lines;
+  }
 
   /// Devices, FIFOs and macOS metadata.
   [[nodiscard]] std::uint64_t skipped() const { return skipped_; }
@@ -67,6 +73,11 @@ class Extractor {
   static constexpr int compression_layers = 4;
   static constexpr std::uint64_t threaded_decoding_bytes = 256U << 10U;  // less is decoded before a thread would start
   static constexpr std::uint64_t side_job_bytes = 64U << 10U;
+
+  struct WarningCases {
+    std::uint64_t count = 0;
+    std::string first;
+  };
 
   /// For a side job of `whole`. With one thread it does all on that, which leaves the data in one core's cache.
   Extractor(const Extractor& whole, std::size_t threads)
@@ -86,8 +97,7 @@ class Extractor {
     if (is_lfs_pointer(head) || (is_data_name(file.name) && !(head.empty() && is_one_of_several))) {
       naming_errors(is_one_of_several ? file.name : "", [&] { refuse_failed_download(head); });
     }
-    if (has_suffix(file.name, {".rar", ".lzo", ".br"}))
-      warnings_.add("files in a format that is not unpacked", file.name);
+    if (has_suffix(file.name, {".rar", ".lzo", ".br"})) warn("files in a format that is not unpacked", file.name);
     add_if_wanted(file, reader, {});
   }
 
@@ -102,8 +112,15 @@ class Extractor {
     if (options_.filter.wants(entry.name, scope.is_included)) tree_.add(entry, content, scope.origin);
   }
 
+  /// `kind` is a literal that can follow "it has".
+  void warn(std::string_view kind, std::string_view path, std::uint64_t count = 1) {
+    WarningCases& cases = warnings_[kind];
+    if (cases.count == 0) cases.first = path;
+    cases.count += count;
+  }
+
   void warn_of_extra_bytes(std::string_view name) {
-    warnings_.add("files with extra bytes after their end, which are ignored", name);
+    warn("files with extra bytes after their end, which are ignored", name);
   }
 
   /// `scope` must outlive it.
@@ -124,7 +141,7 @@ class Extractor {
     const bool nested = plan.action == EntryPlan::unpack;
     entry.name = path;
     if (entry.kind == EntryKind::folder && entry.size > 0U)
-      warnings_.add("folder entries with content, which is left out", path);
+      warn("folder entries with content, which is left out", path);
     const std::string target = entry.kind == EntryKind::hard_link ? path_below(scope.folder, entry.target) : "";
     if (entry.kind == EntryKind::hard_link) entry.target = target;
     side_jobs_.wait_for_path(path);
@@ -157,7 +174,7 @@ class Extractor {
     if (options_.unpack != Unpack::never) {
       fail(abridged(path), " is a Git LFS pointer, not the data: run git lfs pull, or leave it out with --exclude");
     }
-    warnings_.add("Git LFS pointers in place of data (run git lfs pull)", path);
+    warn("Git LFS pointers in place of data (run git lfs pull)", path);
   }
 
   /// For a hard link whose file is not in the tree.
@@ -201,7 +218,7 @@ class Extractor {
   void absorb(Extractor& part) {
     tree_.absorb(part.tree_);
     inner_links_.absorb(part.inner_links_);
-    warnings_.absorb(part.warnings_);
+    for (const auto& [kind, cases] : part.warnings_) warn(kind, cases.first, cases.count);
     skipped_ += part.skipped_;
   }
 
@@ -234,7 +251,7 @@ class Extractor {
     }
     if (is_refusal(head))
       fail("it is not the data but a message, so download it again: ", without_secrets(abridged(head)));
-    warnings_.add("files that are not compressed, whatever their names say", name);
+    warn("files that are not compressed, whatever their names say", name);
   }
 
   std::unique_ptr<ByteStream> decoder(Format format, Reader& in, std::optional<std::uint64_t> size) {
@@ -262,11 +279,8 @@ class Extractor {
     const ReadAt read_at = [&](std::uint64_t offset, std::size_t size) { return spool.read_at(offset, size); };
     const std::string_view own_name = base_name(file.name).substr(0, base_name(file.name).rfind('.'));
     if (format == Format::seven_zip) {
-      SevenZip seven_zip(read_at, buffers_);
-      SeekableArchive(fs::path(spool.path()), buffers_).read(visitor(scope), own_name, [&](std::size_t entry) {
-        return seven_zip.name_of(entry);
-      });
-      if (spool.cut_at(seven_zip.end())) warn_of_extra_bytes(file.name);
+      const std::uint64_t end = seven_zip::read(spool.path(), read_at, buffers_, visitor(scope), own_name);
+      if (spool.cut_at(end)) warn_of_extra_bytes(file.name);
       return;
     }
     const auto directory = read_zip_directory(read_at, spool.size(), destination_.limits());
@@ -288,7 +302,7 @@ class Extractor {
   BufferPool buffers_{1U << 20U};
   BufferPool small_buffers_{256U << 10U};
   std::uint64_t skipped_ = 0;
-  WarningTally warnings_;
+  std::map<std::string_view, WarningCases> warnings_;
   TreeBuilder<> tree_;
   InnerLinks<> inner_links_{tree_, options_.filter};
   SideJobs<> side_jobs_{options_.threads, options_.spool_folder, options_.spare_bytes, buffers_,

@@ -74,12 +74,7 @@ class LibarchiveReader : public ByteStream {
 /// Gives this thread UTF-8 for a while. In the C locale, libarchive drops names that are not ASCII.
 class Utf8Locale {
  public:
-  Utf8Locale() {
-    for (const char* name : {"C.UTF-8", "en_US.UTF-8"}) {
-      if (locale_ == nullptr) locale_ = ::newlocale(LC_CTYPE_MASK, name, nullptr);
-    }
-    previous_ = ::uselocale(locale_);
-  }
+  Utf8Locale() = default;
   Utf8Locale(const Utf8Locale&) = delete;
   Utf8Locale& operator=(const Utf8Locale&) = delete;
   ~Utf8Locale() {
@@ -88,8 +83,8 @@ class Utf8Locale {
   }
 
  private:
-  locale_t locale_ = nullptr;
-  locale_t previous_ = nullptr;
+  locale_t locale_ = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  locale_t previous_ = ::uselocale(locale_);
 };
 
 /// A 7z or zip, in a local file or in memory.

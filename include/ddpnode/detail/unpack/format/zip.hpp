@@ -34,13 +34,9 @@ class ZipContentStream final : public ByteStream {
     }
     const Buffer buffer = buffers_.get();
     std::span<char> out = buffer.space;
-    try {
+    naming_errors(name_, [&] {
       if (inflate_into(*inflater_, stored_, out)) inflater_.reset();
-    } catch (const SystemError&) {
-      throw;
-    } catch (const Error& error) {
-      fail(error.what(), ", in ", name_);
-    }
+    });
     return buffer.first(buffer.space.size() - out.size());
   }
 

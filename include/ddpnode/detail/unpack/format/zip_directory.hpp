@@ -116,14 +116,6 @@ inline std::size_t add_zip_member(ZipDirectory& directory, std::string_view reco
   return length;
 }
 
-/// Does for names in a code page what add_zip_member() did for the others. This needs to see them all first.
-inline void turn_backslashes_in_code_page(ZipDirectory& directory, const CodePageEvidence& evidence) {
-  for (ZipMember& member : directory.members) {
-    if (!member.in_code_page) continue;
-    turn_backslashes(std::span(directory.names).subspan(member.name_at, member.name_size), evidence.has_pairs());
-  }
-}
-
 /// What the record at a zip's end says.
 struct ZipEnd {
   std::uint64_t position, count, directory_size, directory_offset;
@@ -198,11 +190,12 @@ std::optional<ZipDirectory> read_zip_directory(const ReadAt& read, std::uint64_t
     }
     used += add_zip_member(directory, std::string_view(window).substr(used), evidence);
   }
-  turn_backslashes_in_code_page(directory, evidence);
   if (directory.members.size() % 65536 != end->count % 65536) refuse_zip_directory();  // some writers let it wrap
   for (ZipMember& member : directory.members) {
     if (member.offset >= end->directory_offset || member.size >> 62U != 0) refuse_zip_directory();
     member.offset += prefix;
+    if (member.in_code_page)  // only all names together tell which of its backslashes stand between folders
+      turn_backslashes(std::span(directory.names).subspan(member.name_at, member.name_size), evidence.has_pairs());
   }
   std::sort(directory.members.begin(), directory.members.end(),
             [](const ZipMember& a, const ZipMember& b) { return a.offset < b.offset; });
