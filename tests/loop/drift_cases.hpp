@@ -324,7 +324,8 @@ TEST_CASE("a metric has one direction, which must be stated for anything but a l
   const ddpnode::TrainerOptions unstated{.best_metric = "f1"};
   const ddpnode::TrainerOptions higher{.checkpoints = {.higher_is_better = true}, .best_metric = "f1"};
   CHECK(best_step(higher, Early{.metric = "f1", .patience = 1}) == "step-000000002");
-  CHECK(best_step(unstated, Early{.metric = "f1", .higher_is_better = true}) == "step-000000002");
+  CHECK(error_of([&] { best_step(unstated, Early{.metric = "f1", .higher_is_better = true}); }) ==
+        Containing{"Set checkpoints.higher_is_better"});
   CHECK(best_step({.checkpoints = {.higher_is_better = false}, .best_metric = "f1"}, {}) == "step-000000001");
   CHECK(error_of([&] { best_step(unstated, {}); }) == Containing{"is a higher or a lower 'f1' better?"});
   CHECK(error_of([&] { best_step({}, Early{.metric = "f1"}); }) == Containing{"is a higher or a lower 'f1' better?"});

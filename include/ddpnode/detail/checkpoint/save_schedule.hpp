@@ -25,8 +25,19 @@ class SaveSchedule {
 
   /// This rank's reasons to save `step`: a signal, the wall time, and the options. The lowest of all ranks' go to
   /// is_due(). The rank that saves passes how long that takes, and its clock counts.
-  Group::Numbers reasons_to_save(int rank, std::int64_t step, std::optional<SaveTime> save_time) {
-    return reasons_after(Seconds(0), rank, step, save_time);
+  /// `first_step` counts as a step's time just this once: it includes the program's start.
+  Group::Numbers reasons_to_save(int rank, std::int64_t step, std::optional<SaveTime> save_time,
+                                 Seconds first_step = Seconds(0)) {
+    if (last_call_) longest_step_ = std::max(longest_step_, since(*last_call_));
+    last_call_ = Clock::now();
+    const int signal = signals_ ? StopSignals::Catcher::take() : 0;
+    const Seconds left = end_time_ ? std::max(*end_time_ - Seconds(since_epoch()), Seconds(0)) : Seconds::max();
+    const bool is_late =
+        save_time && left < time_needed_to_go_on(std::max(longest_step_, first_step), save_time->expected);
+    const bool must_measure = save_time && !save_time->has_saved && left < measure_save_within;
+    return {signal != 0 ? std::int64_t{rank} * NSIG + signal : none,
+            is_late ? static_cast<std::int64_t>(left.count()) : none,
+            must_measure || (save_time && is_regular(step)) ? 0 : none};
   }
 
   bool is_due(const Group::Numbers& reasons, std::int64_t step, const Topology& job, const LogSink& log) {
@@ -60,26 +71,12 @@ class SaveSchedule {
   std::optional<std::string> after_save(const Call& call, std::int64_t step, std::optional<SaveTime> save_time) {
     const Seconds first_step = last_call_ ? Seconds(0) : since(last_save_);
     note_save(step);
-    const Group::Numbers own = reasons_after(first_step, call.rank(), step, save_time);
+    const Group::Numbers own = reasons_to_save(call.rank(), step, save_time, first_step);
     is_due(call.group().minimum(own), step, call.topology(), call.log());
     return take_stop_message();
   }
 
  private:
-  /// `first_step` counts this once: it includes the program's start.
-  Group::Numbers reasons_after(Seconds first_step, int rank, std::int64_t step, std::optional<SaveTime> save_time) {
-    if (last_call_) longest_step_ = std::max(longest_step_, since(*last_call_));
-    last_call_ = Clock::now();
-    const int signal = signals_ ? StopSignals::Catcher::take() : 0;
-    const Seconds left = end_time_ ? std::max(*end_time_ - Seconds(since_epoch()), Seconds(0)) : Seconds::max();
-    const bool is_late =
-        save_time && left < time_needed_to_go_on(std::max(longest_step_, first_step), save_time->expected);
-    const bool must_measure = save_time && !save_time->has_saved && left < measure_save_within;
-    return {signal != 0 ? std::int64_t{rank} * NSIG + signal : none,
-            is_late ? static_cast<std::int64_t>(left.count()) : none,
-            must_measure || (save_time && is_regular(step)) ? 0 : none};
-  }
-
   [[nodiscard]] bool is_regular(std::int64_t step) const {
     if (step == last_step_) return false;
     return (every_steps_ > 0 && step % every_steps_ == 0) || (every_ && since(last_save_) >= *every_);

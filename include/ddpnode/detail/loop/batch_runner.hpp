@@ -13,10 +13,12 @@ namespace ddpnode::detail {
 class BatchRunner {
  public:
   /// `step` takes an ErasedBatch::typed of this data set. Collective.
-  BatchRunner(const Job& job, const ErasedDataset& dataset, const LoaderOptions& options,
-              std::function<StepResult(void*)> step, bool bf16)
-      : loader(job, dataset, options), context_(job.context()), step_(std::move(step)) {
-    if (bf16) autocast_device_ = options.device.type();
+  BatchRunner(const Job& job, const ErasedDataset& dataset, std::function<StepResult(void*)> step,
+              const TrainerOptions& options, torch::Device device, bool trains)
+      : loader(job, dataset, loading(dataset, options, device, trains)),
+        context_(job.context()),
+        step_(std::move(step)) {
+    if (options.bf16) autocast_device_ = device.type();
   }
 
   /// Begins an epoch at `position`, and returns how many batches it has left.
@@ -86,6 +88,17 @@ class BatchRunner {
   const ErasedLoader loader;
 
  private:
+  static LoaderOptions loading(const ErasedDataset& dataset, const TrainerOptions& options, torch::Device device,
+                               bool trains) {
+    OptionalFlag node_local = !trains && dataset.is_shard ? OptionalFlag() : options.node_local;
+    if (!trains && options.validation_node_local) node_local = *options.validation_node_local;
+    return {.batch_size = options.batch_size,
+            .sampler = {trains && options.shuffle, options.seed, Remainder::uneven, node_local},
+            .drop_last = trains && options.drop_last,
+            .workers = options.workers,
+            .device = device};
+  }
+
   /// False if the batch has no samples on this rank.
   bool take_batch() {
     batch_ = {};  // frees the last one's memory before the wait
@@ -105,54 +118,6 @@ class BatchRunner {
   std::optional<torch::DeviceType> autocast_device_;
   std::function<ErasedBatch()> next_;
   ErasedBatch batch_;  // lives until the next is taken, as backward may use its memory
-};
-
-/// Sets up the loading of each data set by a Trainer's options, which must outlive this. Its calls are collective.
-class BatchRunnerFactory {
- public:
-  using StepFunction = std::function<StepResult(void*)>;
-
-  BatchRunnerFactory(const Job& job, const TrainerOptions& options, torch::Device device)
-      : job_(job), options_(options), device_(device) {}
-
-  [[nodiscard]] BatchRunner for_training(const ErasedDataset& dataset, const StepFunction& step) const {
-    return {job_, dataset, loading(options_.shuffle, options_.node_local, options_.drop_last), step, options_.bf16};
-  }
-
-  [[nodiscard]] BatchRunner for_evaluation(const ErasedDataset& dataset, const StepFunction& step) {
-    OptionalFlag node_local = dataset.is_shard ? OptionalFlag() : options_.node_local;
-    if (options_.validation_node_local) node_local = *options_.validation_node_local;
-    BatchRunner runner(job_, dataset, loading(/*shuffle=*/false, node_local, /*drop_last=*/false), step, options_.bf16);
-    warn_of_copies(runner.loader.sampler);
-    return runner;
-  }
-
- private:
-  [[nodiscard]] LoaderOptions loading(bool shuffle, OptionalFlag node_local, bool drop_last) const {
-    return {.batch_size = options_.batch_size,
-            .sampler = {shuffle, options_.seed, Remainder::uneven, node_local},
-            .drop_last = drop_last,
-            .workers = options_.workers,
-            .device = device_};
-  }
-
-  /// Only the user knows whether the nodes' validation sets are shards or copies, but equal sizes are a hint.
-  void warn_of_copies(const DistributedSampler& sampler) {
-    const int nodes = job_.topology().node_count();
-    if (!options_.node_local || !sampler.is_node_local() || options_.validation_node_local || nodes == 1) return;
-    if (std::exchange(has_compared_, true)) return;
-    const std::vector<std::size_t> sizes = all_gather_object(job_, sampler.size());
-    if (std::ranges::min(sizes) != std::ranges::max(sizes) || !job_.topology().is_global_master()) return;
-    job_.log().warning(
-        "each node evaluates ", counted(sizes.front(), "sample"),
-        " of its own. If those are the same on all nodes, set validation_node_local to false, or each counts ", nodes,
-        " times. If not, set it to true");
-  }
-
-  const Job& job_;
-  const TrainerOptions& options_;
-  torch::Device device_;
-  bool has_compared_ = false;  // the sizes of the nodes' validation sets
 };
 
 }  // namespace ddpnode::detail

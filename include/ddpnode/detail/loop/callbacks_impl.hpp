@@ -22,9 +22,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Improvement, epoch, value, epochs_since)
 DDPNODE_INLINE void stop_early(Trainer& trainer, const EarlyStoppingOptions& options) {
   if (options.patience < 1) detail::fail("patience must be at least 1, not ", options.patience);
   if (!(options.min_delta >= 0)) detail::fail("min_delta must be at least 0, not ", options.min_delta);
-  detail::Directions& directions = trainer.loop().checkpoints().directions;
-  directions.state(options.metric, options.higher_is_better);
-  const bool higher_is_better = directions.is_higher_better(options.metric);
+  const bool higher_is_better = trainer.loop().checkpoints().direction_of(options.metric, options.higher_is_better);
   const auto last = std::make_shared<detail::Improvement>();
   if (trainer.has_checkpoints()) trainer.checkpoints().track("early_stopping", *last);
   trainer.on_epoch([&trainer, options, higher_is_better, last](const Progress& progress, const Metrics& metrics) {

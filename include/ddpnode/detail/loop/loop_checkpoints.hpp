@@ -8,6 +8,14 @@
 
 namespace ddpnode::detail {
 
+/// Throws unless it is `given`, or the metric is a loss. Bits per byte, or per token, are one.
+inline bool is_higher_better(const std::string& metric, OptionalFlag given, const char* option) {
+  const std::string name = lower_case(metric);
+  if (given.stated() || name.find("loss") != std::string::npos || name.find("bits_per_") != std::string::npos)
+    return given;
+  throw CollectiveError(concat("is a higher or a lower '", metric, "' better? Set ", option, " to true or false"));
+}
+
 /// Without a checkpoint directory, nothing is ever due.
 class LoopCheckpoints {
  public:
@@ -15,13 +23,14 @@ class LoopCheckpoints {
   LoopCheckpoints(const Job& job, const TrainerOptions& options, torch::nn::Module& model,
                   torch::optim::Optimizer& optimizer, LoopState& state)
       : options_(options), model_(model), state_(state) {
-    if (!options.best_metric.empty()) directions.state(options.best_metric, options.checkpoints.higher_is_better);
     if (options.checkpoint_directory.empty()) return;
     CheckpointOptions saving = options.checkpoints;
     saving.preemption = saving.preemption.value_or(true);
+    if (!options.best_metric.empty())
+      saving.higher_is_better =
+          is_higher_better(options.best_metric, saving.higher_is_better, "checkpoints.higher_is_better");
     CheckpointManager& manager = checkpointer.emplace(job, options.checkpoint_directory, saving).manager();
     manager.leave_stopping_to_due();  // though a run of one step never asks
-    if (!options.best_metric.empty()) manager.score_by(options.best_metric, directions);
     checkpointer->track("model", model);
     checkpointer->track("optimizer", optimizer);
     ErasedValue loop(&state);
@@ -31,6 +40,15 @@ class LoopCheckpoints {
       return saved;
     };
     manager.track("trainer", loop, /*per_rank=*/false);
+  }
+
+  /// The direction of a metric that a callback watches. That of best_metric is the checkpoints', if they have one.
+  [[nodiscard]] bool direction_of(const std::string& metric, OptionalFlag given) const {
+    const OptionalFlag own = options_.checkpoints.higher_is_better;
+    if (metric != options_.best_metric || !(checkpointer || own.stated()))
+      return is_higher_better(metric, given, "higher_is_better");
+    if (given.stated().value_or(own) != own) fail("higher_is_better is both true and false for '", metric, "'");
+    return own;
   }
 
   /// For a fit() with a validation set.
@@ -75,7 +93,6 @@ class LoopCheckpoints {
     return checkpointer && ((goes_on && is_due()) || has_score || !has_interval);
   }
 
-  Directions directions;        ///< before the Checkpointer, which refers to it
   bool scores_average = false;  ///< validation runs on the weights that are tracked as "ema"
   std::optional<Checkpointer> checkpointer;
 

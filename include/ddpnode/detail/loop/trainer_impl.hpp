@@ -20,6 +20,13 @@ class TrainingLoop {
                TrainerOptions options)
       : job_(job), options_(std::move(options)), model_(std::move(model)), optimizer_(optimizer) {}
 
+  /// Collective.
+  BatchRunner load(const ErasedDataset& dataset, std::function<StepResult(void*)> step, bool trains) {
+    BatchRunner runner(job_, dataset, std::move(step), options_, device_, trains);
+    if (!trains) warn_of_copies(runner.loader.sampler);
+    return runner;
+  }
+
   Metrics fit(BatchRunner& training, std::optional<BatchRunner>& validation) {
     const auto unoptimised = scripts_as_written(*model_);
     if (validation) checkpoints_.check_direction();
@@ -50,7 +57,6 @@ class TrainingLoop {
 
   [[nodiscard]] const Job& job() const { return job_; }
   [[nodiscard]] torch::nn::Module& model() const { return *model_; }
-  BatchRunnerFactory& runners() { return runners_; }
   StopRequests& stops() { return stops_; }
   LoopCheckpoints& checkpoints() { return checkpoints_; }
 
@@ -63,6 +69,19 @@ class TrainingLoop {
     Halt halt = Halt::none;
     std::optional<Group::Numbers> reasons_to_save{};  ///< if the step's message has carried them
   };
+
+  /// Only the user knows whether the nodes' validation sets are shards or copies, but equal sizes are a hint.
+  void warn_of_copies(const DistributedSampler& sampler) {
+    const int nodes = job_.topology().node_count();
+    if (!options_.node_local || !sampler.is_node_local() || options_.validation_node_local || nodes == 1) return;
+    if (std::exchange(has_compared_sizes_, true)) return;
+    const std::vector<std::size_t> sizes = all_gather_object(job_, sampler.size());
+    if (std::ranges::min(sizes) != std::ranges::max(sizes) || !job_.topology().is_global_master()) return;
+    job_.log().warning(
+        "each node evaluates ", counted(sizes.front(), "sample"),
+        " of its own. If those are the same on all nodes, set validation_node_local to false, or each counts ", nodes,
+        " times. If not, set it to true");
+  }
 
   void begin_fit(const ErasedLoader& training) {
     follow_model();
@@ -293,10 +312,10 @@ class TrainingLoop {
   torch::Device device_ = model_->parameters().empty() ? torch::kCPU : model_->parameters().front().device();
   LoopState state_;
   std::optional<std::int64_t> first_step_;  // once a fit() has begun
+  bool has_compared_sizes_ = false;         // of the nodes' validation sets
 
   // Each refers to those above it.
   std::shared_ptr<Reducer> reducer_ = make_reducer(job_, model_, options_.ddp);
-  BatchRunnerFactory runners_{job_, options_, device_};
   Reporter reporter_{job_.context(), options_.metrics_file, reducer_->timer, state_};
   WeightUpdater updater_{job_.context(), options_, *reducer_, optimizer_, device_, state_};
   StopRequests stops_{job_.context(), *model_, device_, state_};
@@ -313,14 +332,14 @@ DDPNODE_INLINE Trainer::Trainer(const Job& job, std::shared_ptr<torch::nn::Modul
 DDPNODE_INLINE Trainer::~Trainer() = default;
 
 DDPNODE_INLINE Metrics Trainer::run_fit(const Workload& training, const std::optional<Workload>& validation) {
-  detail::BatchRunner training_batches = loop_->runners().for_training(training.dataset, training.step);
+  detail::BatchRunner training_batches = loop_->load(training.dataset, training.step, /*trains=*/true);
   std::optional<detail::BatchRunner> validation_batches;
-  if (validation) validation_batches.emplace(loop_->runners().for_evaluation(validation->dataset, validation->step));
+  if (validation) validation_batches.emplace(loop_->load(validation->dataset, validation->step, /*trains=*/false));
   return loop_->fit(training_batches, validation_batches);
 }
 
 DDPNODE_INLINE Metrics Trainer::run_evaluation(const Workload& workload) {
-  return loop_->evaluate(loop_->runners().for_evaluation(workload.dataset, workload.step));
+  return loop_->evaluate(loop_->load(workload.dataset, workload.step, /*trains=*/false));
 }
 
 DDPNODE_INLINE void Trainer::on_step(std::function<void(const Progress&)> callback) {

@@ -6,7 +6,6 @@
 #include <ddpnode/detail/checkpoint/save_schedule.hpp>
 #include <ddpnode/detail/mpi/lifetime.hpp>
 #include <ddpnode/detail/optim/queued_steps.hpp>
-#include <ddpnode/detail/state/directions.hpp>
 #include <ddpnode/detail/state/tracked_state.hpp>
 
 namespace ddpnode {
@@ -20,13 +19,17 @@ class CheckpointManager {
         timeout_(options.stall_timeout),
         schedule_(options.every_steps, options.every, options.preemption.value_or(false)),
         tracked_(job.log()),
-        directories_{directory},
-        retention_{options.keep, options.higher_is_better},
         stops_without_due_(options.preemption.value_or(false)) {
-    check_store_arguments(directories_, retention_);
-    if (!options.second_directory.empty()) directories_.push_back(options.second_directory);
-    job.context().takes_checkpoints = true;
-    open();
+    std::vector<fs::path> directories{directory};
+    if (!options.second_directory.empty()) directories.push_back(options.second_directory);
+    const Retention retention{options.keep, options.higher_is_better};
+    check_store_arguments(directories, retention);
+    Context& context = job.context();
+    context.takes_checkpoints = true;
+    store_ = std::make_shared<CheckpointStore>(call_of("Checkpointer"), directories, retention, context.scratch_option);
+    context.at_end.emplace_back([weak = std::weak_ptr(store_)] {  // an uncaught exception runs no destructor
+      if (const auto alive = weak.lock()) close(*alive);
+    });
   }
 
   ~CheckpointManager() {
@@ -41,7 +44,6 @@ class CheckpointManager {
 
   std::optional<std::int64_t> resume() {
     if (store_->needs_wait()) wait();
-    follow_direction();
     const Span span("checkpoint", "resume");
     const MpiCall call = call_of("Checkpointer::resume");
     call.agree(concat(call.name(), " of ", tracked_.signature()));
@@ -78,7 +80,6 @@ class CheckpointManager {
 
   std::optional<fs::path> find(bool best) {
     wait();
-    if (best) follow_direction();
     return store_->find(call_of(best ? "Checkpointer::best" : "Checkpointer::newest"), best);
   }
 
@@ -86,12 +87,6 @@ class CheckpointManager {
 
   /// Promises to ask due(), so that no save needs to look for a reason to stop.
   void leave_stopping_to_due() { stops_without_due_ = false; }
-
-  /// Scores are values of `metric`. Its direction may be stated until resume(). `directions` must outlive this.
-  void score_by(const std::string& metric, const Directions& directions) {
-    metric_ = metric;
-    directions_ = &directions;
-  }
 
   /// due() in two halves, for a loop that takes the lowest of all ranks' reasons in a message of its own. The first
   /// half throws what all ranks must. It may come before the step's update once has_stepped(), that is, after a due().
@@ -109,28 +104,11 @@ class CheckpointManager {
   [[nodiscard]] MpiCall call_of(const char* name) const { return {job_.context(), name, timeout_}; }
   [[nodiscard]] bool is_saver() const { return job_.topology().is_global_master(); }
 
-  /// Takes the directories for this job. Collective.
-  void open() {
-    store_ = std::make_shared<CheckpointStore>(call_of("Checkpointer"), directories_, retention_,
-                                               job_.context().scratch_option);
-    job_.context().at_end.emplace_back([weak = std::weak_ptr(store_)] {  // an uncaught exception runs no destructor
-      if (const auto alive = weak.lock()) close(*alive);
-    });
-  }
-
   static void close(CheckpointStore& store) {
     const auto failure = store.close();
     if (!failure) return;
     forbid_exit_code_0();
     fail(*failure);
-  }
-
-  /// Opens the store anew if the metric's direction is not the one that it was opened with. Collective.
-  void follow_direction() {
-    if (directions_ == nullptr || directions_->is_higher_better(metric_) == retention_.higher_is_better) return;
-    call_of("Checkpointer").together([&] { close(*store_); });
-    retention_.higher_is_better = !retention_.higher_is_better;
-    open();
   }
 
   /// Also finds out early, not at the first save, what cannot be saved.
@@ -172,11 +150,7 @@ class CheckpointManager {
   std::optional<Seconds> timeout_;
   SaveSchedule schedule_;
   TrackedState tracked_;
-  std::vector<fs::path> directories_;
-  Retention retention_;
   std::shared_ptr<CheckpointStore> store_;
-  std::string metric_;
-  const Directions* directions_ = nullptr;
   bool stops_without_due_;
   bool has_begun_ = false;  // to resume or to save
   bool has_stepped_ = false;
