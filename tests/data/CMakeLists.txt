@@ -1,4 +1,4 @@
-ddpnode_add_test(prefetcher SOURCES prefetcher.cpp LINK ddpnode::local)
+ddpnode_add_test(ordered_pool SOURCES ordered_pool.cpp LINK ddpnode::local)
 
 # batch_cases.hpp and loader_cases.hpp are part of test_training: see ../reducer.
 if(TARGET train_resnet)

@@ -5,7 +5,7 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/util/Type.h>
 
-#include <ddpnode/detail/data/prefetcher.hpp>
+#include <ddpnode/detail/base/ordered_pool.hpp>
 #include <ddpnode/detail/data/shards.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/detail/transport/device_clock.hpp>
@@ -123,19 +123,27 @@ DDPNODE_INLINE std::function<ErasedBatch()> ErasedLoader::epoch(std::int64_t num
     move_to_device(batch, options_.device);
     return batch;
   };
-  const auto batches = std::make_shared<Prefetcher<ErasedBatch>>(std::move(load), count, options_.workers,
-                                                                 std::int64_t{options_.workers} * options_.prefetch);
-  return [batches, context = context_, device = options_.device, warned = warned_, count,
+  const auto batches =
+      std::make_shared<OrderedPool<ErasedBatch>>(static_cast<std::size_t>(options_.workers), AtEnd::join);
+  const auto shared_load = std::make_shared<const decltype(load)>(std::move(load));
+  const auto load_another = [shared_load, batches, count, asked = std::make_shared<std::int64_t>(0)] {
+    if (*asked < count) batches->submit([shared_load, step = (*asked)++] { return (*shared_load)(step); });
+  };
+  const std::int64_t ahead = std::max<std::int64_t>(std::int64_t{options_.workers} * options_.prefetch, 1);
+  for (std::int64_t step = 0; step < std::min(ahead, count); ++step) load_another();
+  return [load_another, batches, context = context_, device = options_.device, warned = warned_, count,
           taken = std::int64_t{0}]() mutable {
     const Span span("loader", "wait for batch");
     ++taken;
     StallClock clock(context->stall_timeout);
-    ErasedBatch batch = batches->next([&] {
+    while (!batches->ready(Seconds(0.1))) {
       clock.observe(0);
-      if (!clock.warning_is_due()) return;
+      if (!clock.warning_is_due()) continue;
       context->log.write(LogLevel::warning, concat("has waited ", human_seconds(clock.idle().count()),
                                                    " for the data set to give batch ", taken, " of ", count));
-    });
+    }
+    load_another();
+    ErasedBatch batch = batches->take();
     finish_move(batch, device);
     if (batch.parts.closed != nullptr && context->topology.is_global_master() && !warned->exchange(true)) {
       context->log.write(LogLevel::warning,
