@@ -148,9 +148,9 @@ TEST_CASE("names meet with and without a prefix, under an alias, and in old form
     CHECK(match.missing == Names{"head", "new"});
     CHECK(match.unused == Names{"extra", "fc", "head"});
     CHECK(match.other_shape == Names{"head"});
-    CHECK(first_differences(match.differences) ==
-          "'head' was saved as U8 [7] but is F32 [2] in the model; 'fc' was saved both with and without the prefix; "
-          "the model has no 'extra'; 'new' was not saved");
+    CHECK(join_some(match.differences) ==
+          "'head' was saved as U8 [7] but is F32 [2] in the model, 'fc' was saved both with and without the prefix, "
+          "the model has no 'extra', 'new' was not saved");
   }
   CHECK(likely_prefix(file, match_weights(file, model, "").missing) == "body.");
   CHECK(likely_prefix(file, {"new"}).empty());

@@ -62,33 +62,34 @@ inline NamedTensors state_dict(const torch::nn::Module& module) {
   return tensors;
 }
 
-/// The module's tensor for each entry. Throws, with the first few differences, unless the two match.
-/// A tensor with several names needs only one of them.
+/// Tensors are tied if they are the same view of the same memory, as after set_data().
+inline std::vector<ModelWeight> model_weights(const NamedTensors& tensors) {
+  using View = std::tuple<const void*, torch::ScalarType, std::vector<std::int64_t>, std::vector<std::int64_t>>;
+  std::map<View, std::size_t> views;
+  std::vector<ModelWeight> weights;
+  for (const auto& [name, tensor] : tensors) {
+    const TensorEntry entry = entry_of(name, tensor);
+    const void* const memory = tensor.numel() > 0 ? tensor.data_ptr() : tensor.unsafeGetTensorImpl();
+    const View view(memory, tensor.scalar_type(), entry.shape, tensor.strides().vec());
+    weights.push_back({entry, views.try_emplace(view, weights.size()).first->second});
+  }
+  return weights;
+}
+
+/// The module's tensor for each entry. Throws, with the first few differences, unless the two match. Unlike
+/// load_weights(), a resume converts nothing.
 inline std::vector<torch::Tensor> match_state_dict(const torch::nn::Module& module,
                                                    const std::vector<TensorEntry>& entries) {
   const NamedTensors tensors = state_dict(module);
-  const std::map<std::string, torch::Tensor> by_name(tensors.begin(), tensors.end());
-  std::vector<std::string> differences;
-  std::vector<torch::Tensor> targets;
-  std::set<const void*> covered;
-  for (const TensorEntry& entry : entries) {
-    const auto found = by_name.find(entry.name);
-    if (found == by_name.end()) {
-      differences.push_back(concat("the model has no '", entry.name, "'"));
-      continue;
-    }
-    const TensorEntry own = entry_of(entry.name, found->second);
-    if (own.shape != entry.shape || own.dtype != entry.dtype) {
-      differences.push_back(concat("'", entry.name, "' was saved as ", describe_entry(entry), " but is ",
-                                   describe_entry(own), " in the model"));
-    }
-    targets.push_back(found->second);
-    covered.insert(found->second.unsafeGetTensorImpl());
+  const std::vector<ModelWeight> own = model_weights(tensors);
+  WeightMatch match = match_weights(c10::fmap(entries, [](const auto& entry) { return SavedWeight{entry}; }), own, "");
+  std::vector<torch::Tensor> targets(entries.size());
+  for (const auto& [from, to] : match.copies) {
+    targets[from] = tensors[to].second;
+    if (describe_entry(entries[from]) != describe_entry(own[to].entry))
+      match.differences.push_back(describe_mismatch(entries[from], own[to].entry));
   }
-  for (const auto& [name, tensor] : tensors) {
-    if (!covered.contains(tensor.unsafeGetTensorImpl())) differences.push_back(concat("'", name, "' was not saved"));
-  }
-  if (!differences.empty()) fail("the model differs: ", first_differences(differences));
+  if (!match.differences.empty()) fail("the model differs: ", join_some(match.differences));
   return targets;
 }
 
@@ -178,12 +179,12 @@ inline Tracked tracked(const torch::Generator& generator) {
           [generator](const nlohmann::json&, const std::vector<TensorEntry>& entries) {
             const std::string own = describe_entry(entry_of("state", generator_state(generator)));
             if (entries.size() != 1 || entries[0].name != "state") fail("it was not saved as a generator");
+            const torch::Tensor state = empty_for(entries[0], torch::kCPU);
             if (describe_entry(entries[0]) != own) {  // CUDA's, for one, changed its size in LibTorch 2.1
               return Restoration{
-                  .targets = {empty_for(entries[0], torch::kCPU)},
+                  .targets = {state},
                   .warning = "stays as it is: it is from another kind of generator, or another LibTorch"};
             }
-            const torch::Tensor state = empty_for(entries[0], torch::kCPU);
             return Restoration{{state}, [generator, state] { set_generator_state(generator, state); }};
           },
           false};

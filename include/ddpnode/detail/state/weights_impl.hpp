@@ -9,20 +9,6 @@
 namespace ddpnode {
 namespace detail {
 
-/// Tensors are tied if they are the same view of the same memory, as after set_data().
-inline std::vector<ModelWeight> model_weights(const NamedTensors& tensors) {
-  using View = std::tuple<const void*, torch::ScalarType, std::vector<std::int64_t>, std::vector<std::int64_t>>;
-  std::map<View, std::size_t> views;
-  std::vector<ModelWeight> weights;
-  for (const auto& [name, tensor] : tensors) {
-    const TensorEntry entry = entry_of(name, tensor);
-    const void* const memory = tensor.numel() > 0 ? tensor.data_ptr() : tensor.unsafeGetTensorImpl();
-    const View view(memory, tensor.scalar_type(), entry.shape, tensor.strides().vec());
-    weights.push_back({entry, views.try_emplace(view, weights.size()).first->second});
-  }
-  return weights;
-}
-
 inline std::set<std::string> unreadable_dtypes(const std::vector<SavedWeight>& saved) {
   std::set<std::string> dtypes;
   for (const SavedWeight& one : saved) dtypes.insert(one.entry.dtype);
@@ -40,7 +26,7 @@ inline void log_left_out(const Log& log, const fs::path& file, const std::vector
   if (match.differences.empty()) return;
   log.write(match.copies.empty() ? LogLevel::warning : LogLevel::info, "loaded ",
             counted(match.copies.size(), "tensor"), " from ", file, ", with ", match.missing.size(), " missing and ",
-            match.unused.size(), " unused: ", first_differences(match.differences), advice_on_prefix(saved, match));
+            match.unused.size(), " unused: ", join_some(match.differences), advice_on_prefix(saved, match));
 }
 
 }  // namespace detail
@@ -65,7 +51,7 @@ DDPNODE_INLINE LoadedWeights load_weights(const Job& job, const torch::nn::Modul
         match_weights(saved.tensors, model_weights(targets), options.strip_prefix, unreadable_dtypes(saved.tensors));
     if (options.strict && !match.differences.empty()) {
       const std::string advice = advice_on_prefix(saved.tensors, match);
-      fail("the model differs: ", first_differences(match.differences),
+      fail("the model differs: ", join_some(match.differences),
            advice.empty() ? ". To load what fits, pass {.strict = false}" : advice);
     }
   });

@@ -7,52 +7,38 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace ddpnode::detail {
 
-/// Refuses what nlohmann::json lets through: a name that an object has twice, and nesting without end. The parser's
-/// callback could do that too, but takes quadratic time for an object of objects.
-class JsonShapeCheck : public nlohmann::json_sax<nlohmann::json> {
- public:
-  explicit JsonShapeCheck(std::size_t max_depth) : max_depth_(max_depth) {}
-
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
-  bool start_object(std::size_t size) override { return start_array(size); }
-  bool end_object() override { return end_array(); }
-  bool start_array(std::size_t) override {
-    if (names_.size() == max_depth_) fail("its JSON is nested more than ", max_depth_, " deep");
-    names_.emplace_back();
-    return true;
-  }
-  bool end_array() override {
-    names_.pop_back();
-    return true;
-  }
-  bool key(string_t& name) override {
-    if (!names_.back().insert(name).second) fail("its JSON has the name '", cut_to(name, 200), "' twice");
-    return true;
-  }
-  bool parse_error(std::size_t position, const std::string&, const nlohmann::json::exception&) override {
-    fail("its JSON is malformed at byte ", position);
-  }
-
- private:
-  std::size_t max_depth_;
-  std::vector<std::set<std::string>> names_;  // for each object or array that is open
-};
+/// Refuses what nlohmann::json lets through: a name that an object has twice, and nesting without end. This pass keeps
+/// no value: with a callback, the parser searches all that it has kept of an object whenever a member ends.
+inline void check_json_shape(std::string_view text, std::size_t max_depth) {
+  using Event = nlohmann::json::parse_event_t;
+  std::vector<std::set<std::string>> names;  // for each object or array that is open
+  std::ignore = nlohmann::json::parse(text, [&](int depth, Event event, nlohmann::json& parsed) {
+    if (event == Event::object_start || event == Event::array_start) {
+      if (std::cmp_equal(depth, max_depth)) fail("its JSON is nested more than ", max_depth, " deep");
+      names.resize(static_cast<std::size_t>(depth));
+      names.emplace_back();
+      return true;
+    }
+    if (event == Event::key && !names[static_cast<std::size_t>(depth) - 1].insert(parsed.get<std::string>()).second)
+      fail("its JSON has the name '", cut_to(parsed.get<std::string>(), 200), "' twice");
+    return event == Event::key;
+  });
+}
 
 /// The result can take 35 times the size of `text` in memory, so limit that first.
 inline nlohmann::json parse_json_object(std::string_view text, std::size_t max_depth) {
   if (text.find('\0') != std::string_view::npos) fail("its JSON holds a zero byte");  // the parser would stop there
-  JsonShapeCheck check(max_depth);
-  nlohmann::json::sax_parse(text, &check);
+  try {
+    check_json_shape(text, max_depth);
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view cause = error.what();  // its end quotes the file, which need not be UTF-8
+    fail("its JSON is malformed: ", cut_to(cause.substr(0, cause.find("; last read")), 200));
+  }
   nlohmann::json object = nlohmann::json::parse(text);
   if (!object.is_object()) fail("its JSON is not an object");
   return object;

@@ -1,6 +1,7 @@
 // Which saved tensor goes into which of a model's. Pure functions.
 #pragma once
 
+#include <ddpnode/detail/base/words.hpp>
 #include <ddpnode/detail/weights/safetensors.hpp>
 #include <map>
 #include <set>
@@ -28,12 +29,9 @@ struct WeightMatch {
   std::vector<std::string> differences{};  ///< the same, in words
 };
 
-/// "a; b; c; d; and 7 more"
-inline std::string first_differences(const std::vector<std::string>& differences) {
-  constexpr std::size_t shown = 4;
-  std::string text;
-  for (std::size_t i = 0; i < std::min(shown, differences.size()); ++i) text += (i > 0 ? "; " : "") + differences[i];
-  return differences.size() > shown ? concat(text, "; and ", differences.size() - shown, " more") : text;
+inline std::string describe_mismatch(const TensorEntry& saved, const TensorEntry& own) {
+  return concat("'", own.name, "' was saved as ", describe_entry(saved), " but is ", describe_entry(own),
+                " in the model");
 }
 
 /// "module" serves as well as "module.".
@@ -92,8 +90,7 @@ inline WeightMatch match_weights(const std::vector<SavedWeight>& saved, const st
       filled.insert(model[own].memory);
     } else if (!source.is_alias) {
       match.other_shape.insert(target.name);
-      match.differences.push_back(concat("'", target.name, "' was saved as ", describe_entry(source.entry), " but is ",
-                                         describe_entry(target), " in the model"));
+      match.differences.push_back(describe_mismatch(source.entry, target));
     }
   }
   for (std::size_t i = 0; i < saved.size(); ++i) {
