@@ -72,12 +72,12 @@ inline nb::bytes read_for_python(const Readable& readable, const nb::bytes& name
 inline void bind_background(nb::module_& module) {
   using namespace nb::literals;
   const auto reopen = [](Readable* readable, const nb::bytes& encoded) {
-    TreeAddress address = TreeAddress::decode(view_of(encoded));
+    auto address = WireReader(view_of(encoded)).get<TreeAddress>();
     const WithoutGil released;  // it lists the source if the catalog and the manifest are both gone
     address.is_local = probe_scratch({address.tree.parent_path().parent_path()}).medium != Medium::network;
     new (readable) Readable{std::make_shared<const TreeReader<>>(address, Records::log())};
   };
-  const auto address_of = [](const Readable& readable) { return bytes_to_python(readable.reader->address().encode()); };
+  const auto address_of = [](const Readable& readable) { return bytes_to_python(to_wire(readable.reader->address())); };
   nb::class_<Readable>(module, "Reader")
       .def("__init__", reopen)
       .def_prop_ro("address", address_of)

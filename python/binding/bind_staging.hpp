@@ -94,7 +94,7 @@ inline void bind_staged_trees(nb::module_& module) {
 
   const auto address_of = [](const Tree& tree) {
     const StagedData& data = tree.data.value();
-    return bytes_to_python(TreeAddress{.tree = data.path(), .is_shard = data.is_shard()}.encode());
+    return bytes_to_python(to_wire(TreeAddress{.tree = data.path(), .is_shard = data.is_shard()}));
   };
   nb::class_<Tree>(module, "Tree")
       .def_prop_ro("path", [](const Tree& tree) { return tree.data.value().path(); })

@@ -172,3 +172,23 @@ TEST_CASE("a message cannot be read past its end") {
   bytes.pop_back();
   CHECK(error_of([&] { WireReader(bytes).text(); }) == Containing{"cut short"});
 }
+
+namespace {
+struct WireRecord {
+  std::uint16_t number = 0;
+  std::string_view name{};
+  std::vector<std::filesystem::path> paths{};
+
+  static auto fields(auto& self) { return std::tie(self.number, self.name, self.paths); }
+};
+}  // namespace
+
+TEST_CASE("a struct travels as its fields, without padding") {
+  const std::string bytes = to_wire(WireRecord{7, "ab", {"/c", ""}});
+  CHECK(bytes.size() == 2 + (8 + 2) + 8 + (8 + 2) + 8);
+  const auto record = WireReader(bytes).get<WireRecord>();
+  CHECK(record.number == 7);
+  CHECK(record.name == "ab");
+  CHECK(record.paths == std::vector<std::filesystem::path>{"/c", ""});
+  CHECK(error_of([&] { WireReader(bytes.substr(0, bytes.size() - 1)).get<WireRecord>(); }) == Containing{"cut short"});
+}

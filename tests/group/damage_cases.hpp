@@ -120,7 +120,7 @@ TEST_CASE("read gives the right bytes from a damaged tree: cold, warm, and in an
       const Finished call(cluster, cluster.folder / name);
       REQUIRE(call.staged->reused == is_warm);
       run_shell(call.staged->tree(), ": >cut && rm gone && echo OTHER >other && ln -sfn cut moved");
-      const TreeAddress address = TreeAddress::decode(call.reader->address().encode());
+      const auto address = WireReader(to_wire(call.reader->address())).get<TreeAddress>();
       const auto check = [&](const TreeReader<>& reader) {
         REQUIRE(reader.size() == 7);
         for (std::size_t index = 0; index < reader.size(); ++index)

@@ -115,15 +115,9 @@ for use in 'exec 8<$tree/a/aaaa' 'cd $tree' 'export DATA=$tree'; do
   equal "$(trees_of_set)" 2
 done
 
-step "an entry of a release that staged Git LFS pointers is not reused"
-mkdir lfs
-printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%064d\nsize 12345\n' 1 >lfs/pointer
-succeeds ddpnode stage lfs --unpack never
-rm -r "$(dirname "$tree")"
-mv "$(dirname "$(<out)")" "$(dirname "$tree")"
-rm "$tree"/../{request,warnings,checked}
-is staged set
-contains err 'warning: staging .* anew: .* pointer is a Git LFS pointer'
+step "an entry without the optional files is reused"
+rm "$tree"/../{request,checked}
+is reused set
 
 step "a warning of unpacking is repeated on reuse"
 mkdir broken

@@ -40,13 +40,13 @@ fails stage /mnt/shared/set.tgz
 all_say 'node1.*no space on scratch for 8.0 MB: /mnt/scratch .*has 5.2 MB free'
 has_read 200000
 fails stage /mnt/shared/zeros.tar.zst
-all_say 'node1.*/mnt/scratch/.*No space left on device. Scratch is full: it had 5.2 MB free.*cache list'
+all_say 'node1.*/mnt/scratch/.*No space left on device. Scratch is full, or out of inodes: it had 5.2 MB free.*cache list'
 ddpnode pack zeros "$BACKING/packed.tar.zst"
 fails stage /mnt/shared/packed.tar.zst
 all_say 'node1.*no space on scratch for 31.5 MB'
 on node1 mount -o remount,size=100m,nr_inodes=30 /mnt/scratch
 fails stage /mnt/shared/set.tgz
-all_say 'node1.*Scratch is out of inodes.*cache list'
+all_say 'node1.*Scratch is full, or out of inodes.*cache list'
 on node1 mount -o remount,nr_inodes=9999 /mnt/scratch
 
 step "scratch in memory counts against the job's memory limit"

@@ -327,7 +327,7 @@ TEST_CASE("an index of version 1 opens") {  // never make this fixture again
   REQUIRE(index.problem == "");
   std::string members;
   for (WireReader wire(index.members); !wire.empty();) {
-    const IndexedMember one = IndexedMember::take_from(wire);
+    const auto one = wire.get<IndexedMember>();
     members += concat(int{one.depth}, ' ', one.name, one.content == Content::tar ? "/" : "", one.target, ' ', one.size,
                       '@', one.offset, ';');
   }

@@ -76,7 +76,7 @@ CASES = {
         {"s/d.tgz.md5": b"x", **{f"s/d/{name}": data for name, data in TREE.items()}},
         flags=NESTED,
     ),
-    "the name of the whole": lambda: Case(folder({"d.tgz.aa": GZ}) + "/d.tgz", says=r"name one of them: d\.tgz\.aa"),
+    "the name of the whole": lambda: Case(folder({"d.tgz.aa": GZ}) + "/d.tgz", says=r"d\.tgz: No such file"),
     "copies by wget": lambda: Case(folder({f"a.gz.{n}": pipe("gzip", TEXT) for n in (1, 2)}) + "/a.gz.2", {"a": TEXT}),
     "the last of a stated total missing": partial(
         parts, GZ, [f"d.tgz.part{n}of3" for n in (1, 2, 3)], 0, 2, r"d\.tgz\.part3of3 is missing"

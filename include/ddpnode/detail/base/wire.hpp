@@ -1,27 +1,54 @@
-// Plain values and strings in a row of bytes, for messages between the ranks of one job.
+// Values in a row of bytes, for messages between the ranks of one job and for stored records.
+//
+// Text and containers start with a 64-bit count. A struct with `static auto fields(auto& self)`, which returns a
+// std::tie of its members, is those in that order. Any other value is the bytes that it has in memory.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
 #include <ddpnode/detail/base/fail.hpp>
+#include <filesystem>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 
 namespace ddpnode::detail {
 
 template <class T>
-  requires std::is_trivially_copyable_v<T>
-void put(std::string& out, const T& value) {
-  out.append(reinterpret_cast<const char*>(&value), sizeof value);
+concept HasFields = requires(T& value) { T::fields(value); };
+
+template <class T>
+concept WireText = std::is_same_v<T, std::string> || std::is_same_v<T, std::string_view>;
+
+template <class T, class... More>
+void put(std::string& out, const T& value, const More&... more) {
+  if constexpr (HasFields<T>) {
+    std::apply([&](const auto&... field) { put(out, field...); }, T::fields(value));
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    put(out, value.native());
+  } else if constexpr (WireText<T>) {
+    put(out, std::uint64_t{value.size()});
+    out += value;
+  } else if constexpr (std::is_trivially_copyable_v<T>) {
+    out.append(reinterpret_cast<const char*>(&value), sizeof value);
+  } else {
+    put(out, std::uint64_t{value.size()});
+    for (const auto& element : value) put(out, element);
+  }
+  (put(out, more), ...);
 }
 
-inline void put_text(std::string& out, std::string_view text) {
-  put(out, std::uint64_t{text.size()});
-  out += text;
+inline void put_text(std::string& out, std::string_view text) { put(out, text); }
+
+template <class... Values>
+std::string to_wire(const Values&... values) {
+  std::string bytes;
+  put(bytes, values...);
+  return bytes;
 }
 
-/// Reads back what put() and put_text() wrote. Throws rather than read past the end.
+/// Reads back what put() wrote. A std::string_view points into the bytes. Throws rather than read past the end.
 class WireReader {
  public:
   explicit WireReader(std::string_view bytes) : rest_(bytes) {}
@@ -37,11 +64,17 @@ class WireReader {
   }
 
   template <class T>
-    requires std::is_trivially_copyable_v<T>
   T get() {
     T value{};
-    const std::string_view stored = bytes(sizeof value);
-    std::memcpy(&value, stored.data(), stored.size());
+    if constexpr (HasFields<T>) {
+      std::apply([&](auto&... field) { ((field = get<std::decay_t<decltype(field)>>()), ...); }, T::fields(value));
+    } else if constexpr (WireText<T> || std::is_same_v<T, std::filesystem::path>) {
+      value = text();
+    } else if constexpr (std::is_trivially_copyable_v<T>) {
+      std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
+    } else {
+      for (auto count = get<std::uint64_t>(); count > 0; --count) value.push_back(get<typename T::value_type>());
+    }
     return value;
   }
 

@@ -45,13 +45,9 @@ struct Baseline {
   }
 
   void write(const fs::path& entry) const {
-    std::string body;
-    put(body, time);
-    put(body, folders);
+    std::string body = to_wire(time, folders);
     for (const std::string& path : added) put_text(body, path);
-    std::string checksum;
-    put(checksum, hash_bytes(body));
-    write_file(entry / "checked", checksum + body);
+    write_file(entry / "checked", to_wire(hash_bytes(body)) + body);
     write_file(entry / "boot", boot_id());
   }
 

@@ -12,7 +12,6 @@
 #include <ddpnode/detail/scratch/claims.hpp>
 #include <ddpnode/detail/scratch/open_trees.hpp>
 #include <ddpnode/detail/scratch/probe.hpp>
-#include <ddpnode/detail/unpack/sniff.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -142,24 +141,6 @@ class Cache {
     }
   }
 
-  /// An entry without a `request` file was stored by a release that accepted Git LFS pointers. Names one, if it has
-  /// any. Else it writes that file, so that the entry is searched only once. Needs the build lock.
-  [[nodiscard]] std::optional<std::string> find_lfs_pointer(const std::string& name, const std::string& request,
-                                                            Activity& activity) const {
-    const fs::path file = folder_of(name) / "request";
-    if (watched::symlink_status(activity, file)) return std::nullopt;
-    const Manifest manifest = activity.step("read", file.native(), [&] { return manifest_of(name); });
-    for (std::size_t index = 0; index < manifest.header().files; ++index) {
-      const TreeRecord record = manifest[index];
-      if (record.kind != EntryKind::file || !has_size_of_lfs_pointer(record.size)) continue;
-      const fs::path path = tree_of(name) / record.path;
-      if (is_lfs_pointer(activity.step("read", path.native(), [&] { return read_if_possible(path); })))
-        return concat(record.path, " is a Git LFS pointer");
-    }
-    failure_of([&] { activity.step("write", file.native(), [&] { write_file(file, request); }); });  // on a full disk
-    return std::nullopt;
-  }
-
   void mark_used(const std::string& name) const { ::utimensat(AT_FDCWD, folder_of(name).c_str(), nullptr, 0); }
 
   /// It renames the entry first, so that nobody finds a part of it. Needs the build lock.
@@ -189,11 +170,10 @@ class Cache {
         ManifestHeader header;
         failure_of([&] { header = manifest_of(name).header(); });  // a damaged entry is listed as empty
         const Seconds idle = age_of(folder_of(name));
-        const auto later =
-            std::find_if(found.begin(), found.end(), [&](const CacheEntry& other) { return other.idle < idle; });
-        found.insert(later, {name, read_if_possible(folder_of(name) / "source"), header.files, header.bytes, idle});
+        found.push_back({name, read_if_possible(folder_of(name) / "source"), header.files, header.bytes, idle});
       });
     }
+    std::ranges::stable_sort(found, std::greater(), &CacheEntry::idle);
     return found;
   }
 
@@ -262,8 +242,7 @@ std::vector<Cache> find_caches(const std::vector<ScratchPlace>& places, Activity
   std::vector<Cache> caches;
   for (const ScratchPlace& place : places) {
     const Cache cache(place);
-    const bool known =
-        std::any_of(caches.begin(), caches.end(), [&](const Cache& other) { return other.root() == cache.root(); });
+    const bool known = std::ranges::count(caches, cache.root(), &Cache::root) > 0;
     if (known || !is_usable(place) || !activity.step("stat", place.path.native(), [&] { return cache.exists(); }))
       continue;
     activity.step("mkdir", cache.root().native(), [&] { cache.create(); });

@@ -86,12 +86,14 @@ inline ScratchPlace probe_scratch(ScratchPlace place) {
   return place;
 }
 
+inline ScratchPlace probe_scratch(const ScratchPlace& place, Activity& activity) {
+  return activity.step("statfs", place.path.native(), [&] { return probe_scratch(place); });
+}
+
 /// This node's candidates, probed.
 inline std::vector<ScratchPlace> find_scratch_places(const fs::path& option, Activity& activity) {
   std::vector<ScratchPlace> places = scratch_candidates(option, current_environment());
-  for (ScratchPlace& place : places) {
-    place = activity.step("statfs", place.path.native(), [&] { return probe_scratch(place); });
-  }
+  for (ScratchPlace& place : places) place = probe_scratch(place, activity);
   return places;
 }
 

@@ -44,13 +44,12 @@ void link_duplicates(const Call& call, const SourceHandle& source, Unpack unpack
   if (questions.empty()) return;
   const auto compare = [source](const std::string& paths, Activity& activity) {
     const std::string one = paths.substr(0, paths.find('\0'));
-    return std::string(
-        activity.step("stat", one, [&] { return source->is_same(one, paths.substr(one.size() + 1)); }) ? "same" : "");
+    return activity.step("stat", one, [&] { return source->is_same(one, paths.substr(one.size() + 1)); });
   };
-  ask_in_shares(call, questions, questions.size(), compare, [&](const std::string&, std::string_view answer) {
+  ask_in_shares(call, questions, questions.size(), compare, [&](const std::string&, bool is_same) {
     const auto [later, first] = pairs.front();
     pairs.pop_front();
-    if (!answer.empty()) listing.link(later, EntryKind::hard_link, listing.files()[first].path);
+    if (is_same) listing.link(later, EntryKind::hard_link, listing.files()[first].path);
   });
 }
 

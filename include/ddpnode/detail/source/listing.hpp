@@ -19,6 +19,10 @@ struct ListedFile {
   std::uint32_t origin = 0;    ///< among several
   bool leads_to_file = false;  ///< as in Entry
 
+  static auto fields(auto& self) {
+    return std::tie(self.path, self.identity, self.target, self.origin, self.leads_to_file);
+  }
+
   [[nodiscard]] EntryKind kind() const {
     if (!target.empty()) return S_ISLNK(identity.mode) ? EntryKind::symlink : EntryKind::hard_link;
     return S_ISREG(identity.mode) ? EntryKind::file : S_ISDIR(identity.mode) ? EntryKind::folder : EntryKind::special;
@@ -32,12 +36,21 @@ struct Origin {
   Access access = Access::file;
   std::string top{};  ///< of a folder among several: its name, which starts its paths
 
+  static auto fields(auto& self) { return std::tie(self.root, self.file_name, self.access, self.top); }
+
   /// Of the source as a whole.
   [[nodiscard]] std::string path() const { return path_of(file_name + top); }
   [[nodiscard]] bool is_folder() const { return file_name.empty(); }
   [[nodiscard]] std::string path_of(std::string_view path) const {
     return root == "/" ? concat(root, path) : join_path(root, path);
   }
+};
+
+/// A file of a source, as it was listed.
+struct SourceVersion {
+  std::string path;
+  Identity identity;
+  Access access;
 };
 
 /// The sources' bytes are those of its files, in this order. With several sources it counts as a folder that holds them
@@ -52,6 +65,9 @@ class Listing : public Origin {
     return several.empty() ? *this : several[file.origin];
   }
   [[nodiscard]] std::string path_of(const ListedFile& file) const { return origin_of(file).path_of(file.path); }
+  [[nodiscard]] SourceVersion version_of(const ListedFile& file) const {
+    return {path_of(file), file.identity, origin_of(file).access};
+  }
 
   const ListedFile& add(ListedFile file) {
     if (file.kind() != EntryKind::file) file.identity = {.mode = file.identity.mode & S_IFMT};
@@ -104,39 +120,15 @@ class Listing : public Origin {
     std::ranges::stable_sort(at(first), at(end), {}, key);
   }
 
-  [[nodiscard]] std::string encode() const {
-    std::string bytes;
-    const auto put_origin = [&](const Origin& origin) {
-      put_text(bytes, origin.root);
-      put_text(bytes, origin.file_name);
-      put(bytes, origin.access);
-      put_text(bytes, origin.top);
-    };
-    put_origin(*this);
-    put(bytes, several.size());
-    for (const Origin& origin : several) put_origin(origin);
-    for (const ListedFile& file : files_) {
-      put_text(bytes, file.path);
-      put(bytes, file.identity);
-      put_text(bytes, file.target);
-      put(bytes, file.origin);
-      put(bytes, file.leads_to_file);
-    }
-    return bytes;
-  }
+  /// put() would write only the Origin.
+  [[nodiscard]] std::string encode() const { return to_wire(static_cast<const Origin&>(*this), several, files_); }
 
   static Listing decode(std::string_view bytes) {
     WireReader wire(bytes);
-    const auto get_origin = [&] {
-      return Origin{std::string(wire.text()), std::string(wire.text()), wire.get<Access>(), std::string(wire.text())};
-    };
     Listing listing;
-    static_cast<Origin&>(listing) = get_origin();
-    listing.several.resize(wire.get<std::size_t>());
-    std::ranges::generate(listing.several, get_origin);
-    while (!wire.empty()) {
-      listing.add({wire.text(), wire.get<Identity>(), wire.text(), wire.get<std::uint32_t>(), wire.get<bool>()});
-    }
+    static_cast<Origin&>(listing) = wire.get<Origin>();
+    listing.several = wire.get<std::vector<Origin>>();
+    for (auto count = wire.get<std::uint64_t>(); count > 0; --count) listing.add(wire.get<ListedFile>());
     return listing;
   }
 

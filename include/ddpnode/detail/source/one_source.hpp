@@ -9,22 +9,7 @@
 
 namespace ddpnode::detail {
 
-[[noreturn]] inline void refuse_missing(const fs::path& path, std::string_view advice = "") {
-  fail(path, ": No such file or directory", advice);
-}
-
-/// For a source that is missing: throws if its parts are there, and names one.
-template <class = WhenUsed>
-void point_to_parts(const Source& source, const fs::path& path) {
-  if (classify_name(path.native()).packing == Packing::none) return;
-  Words names;
-  failure_of([&] { names = source.list(path.parent_path()); });
-  for (const std::string& name : names) {
-    const auto part = name.starts_with(path.filename().native()) ? parse_part_name(name) : std::nullopt;
-    if (!part || part->whole != path.filename() || find_parts(*part, names).empty()) continue;
-    refuse_missing(path, ". To stage its parts, name one of them: " + name);
-  }
-}
+[[noreturn]] inline void refuse_missing(const fs::path& path) { fail(path, ": No such file or directory"); }
 
 /// One file, or all the parts that it is one of.
 template <class = WhenUsed>
@@ -121,10 +106,7 @@ Listing list_source(const Call& call, const SourceHandle& source, const std::str
         return std::string();
       }
       const auto listing = look_at(*source, path, options.unpack, activity);
-      if (!listing) {
-        if (!is_url(path)) activity.step("listing", folder_of(path), [&] { point_to_parts(*source, path); });
-        refuse_missing(path);
-      }
+      if (!listing) refuse_missing(path);
       const bool is_plain_file = !listing->is_folder() && classify_name(listing->file_name).packing == Packing::none;
       if (options.unpack != Unpack::never && is_plain_file) check_is_whole(*source, path, activity);
       return listing->encode();

@@ -60,7 +60,7 @@ inline void write_archive(const std::shared_ptr<ChunkReader>& reader, const fs::
   write_new_file(*activity, log, archive, [&](File& file) {
     SyncingWriter writer(*activity, timeout, false);  // progress is measured in bytes read
     writer.begin(file, listing.bytes());
-    Fetcher bytes(reader, cut_into_chunks(listing, listing.bytes(), 4U << 20U), 0, 1, 8, allowed_cores(), activity);
+    Fetcher bytes(reader, cut_into_chunks(listing, listing.bytes(), 4U << 20U), {}, 8, allowed_cores(), activity);
     SeekableZstdWriter out([&](std::string_view frame) { writer.write(file, frame); }, options.level, options.threads);
     write_tar(listing, bytes, out);
     reader->check_unchanged(*activity);

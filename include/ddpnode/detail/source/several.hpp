@@ -16,20 +16,16 @@ SourceRequest expand_patterns(const Call& call, const SourceHandle& source, Sour
   if (std::ranges::none_of(request.sources, may_be_pattern)) return request;
   const std::string bytes = call.from_rank_0([&] {
     return call.run_io([source, patterns = request.sources](Activity& activity) {
-      std::string paths;
+      Words paths;
       Globber globber(*source, activity);
-      std::size_t count = 0;
       for (const std::string& pattern : patterns) {
-        for (const std::string& path : globber.expand(pattern)) {
-          check_source_count(++count);
-          put_text(paths, path);
-        }
+        add_words(paths, globber.expand(pattern));
+        check_source_count(paths.size());
       }
-      return paths;
+      return to_wire(paths);
     });
   });
-  Words paths;
-  for (WireReader wire(bytes); !wire.empty();) paths.emplace_back(wire.text());
+  const auto paths = WireReader(bytes).get<Words>();
   const std::string_view only = request.sources.front();
   const bool is_as_named = paths.size() == 1 && paths.front() == only.substr(0, only.find_last_not_of('/') + 1);
   return {paths, request.is_several || !is_as_named};

@@ -33,17 +33,18 @@ void ask_in_shares(const Call& call, std::deque<std::string>& queue, std::size_t
   std::string own;
   call.together([&] {
     own = call.run_io([ask, paths = std::vector(bound(call.rank()), bound(call.rank() + 1))](Activity& activity) {
-      std::vector<std::string> answers(paths.size());
-      for_each_in_runs(paths.size(), [&](std::size_t i) { answers[i] = ask(paths[i], activity); });
+      Words answers(paths.size());
+      for_each_in_runs(paths.size(), [&](std::size_t i) { answers[i] = to_wire(ask(paths[i], activity)); });
       std::string joined;
-      for (const std::string& answer : answers) put_text(joined, answer);
+      for (const std::string& answer : answers) joined += answer;
       return joined;
     });
   });
   const std::vector<std::string> parts = call.all_gather(std::move(own));
   call.together([&] {
     for (const std::string& part : parts) {
-      for (WireReader answers(part); !answers.empty(); queue.pop_front()) take(queue.front(), answers.text());
+      using Result = std::invoke_result_t<Ask&, const std::string&, Activity&>;
+      for (WireReader wire(part); !wire.empty(); queue.pop_front()) take(queue.front(), wire.get<Result>());
     }
   });
 }
@@ -76,11 +77,7 @@ void walk_folder(const Call& call, const SourceHandle& source, const ListOptions
   const Origin origin = static_cast<const Origin&>(listing);
   const auto list = [source, origin](const std::string& folder, Activity& activity) {
     const std::string path = origin.path_of(folder);
-    std::string names;
-    for (const std::string& name : activity.step("listing", path, [&] { return source->list(path); })) {
-      put_text(names, name);
-    }
-    return names;
+    return activity.step("listing", path, [&] { return source->list(path); });
   };
   const auto identify = [source, origin, options](const std::string& name, Activity& activity) {
     const std::string path = origin.path_of(name);
@@ -93,9 +90,7 @@ void walk_folder(const Call& call, const SourceHandle& source, const ListOptions
         fail(path, " is a symbolic link to a folder that holds it, a loop");
       }
     }
-    std::string answer;
-    put(answer, *identity);
-    return answer;
+    return *identity;
   };
 
   constexpr std::size_t folders_per_round = 256;
@@ -104,17 +99,16 @@ void walk_folder(const Call& call, const SourceHandle& source, const ListOptions
   std::deque<std::string> names;
   FanOutGuard guard;
   while (!folders.empty()) {  // in rounds of bounded size, so that only the listing grows with the source
-    ask_in_shares(call, folders, folders_per_round, list, [&](const std::string& folder, std::string_view answer) {
-      for (WireReader found(answer); !found.empty();) {
-        std::string name = join_path(folder, found.text());
+    ask_in_shares(call, folders, folders_per_round, list, [&](const std::string& folder, const Words& found) {
+      for (const std::string& inside : found) {
+        std::string name = join_path(folder, inside);
         if (name.ends_with(index_suffix) || options.filter.exclude.match(name)) continue;
         check_path(names.emplace_back(std::move(name)), options.limits);
       }
       check_entry_count(listing.files().size() + names.size(), options.limits);
     });
     while (!names.empty()) {
-      ask_in_shares(call, names, names_per_round, identify, [&](const std::string& name, std::string_view answer) {
-        const auto identity = WireReader(answer).get<Identity>();
+      ask_in_shares(call, names, names_per_round, identify, [&](const std::string& name, const Identity& identity) {
         guard.add(name, identity);
         const bool is_folder = listing.add(name, identity).kind() == EntryKind::folder;
         if (is_folder && options.filter.wants_inside(name, name) != Inclusion::none) folders.push_back(name);
@@ -132,8 +126,7 @@ void page_through_folder(const Call& call, const SourceHandle& source, const Sta
       std::uint64_t count = 0;
       const Source::Visitor take = [&](std::string_view name, const Identity& identity) {
         check_entry_count(++count, limits);
-        put_text(bytes, name);
-        put(bytes, identity);
+        put(bytes, name, identity);
       };
       source->list_below(path, activity, take);
       return bytes;

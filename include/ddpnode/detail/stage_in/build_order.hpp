@@ -1,8 +1,6 @@
 // From a source's bytes, in the order of its listing, to a tree and its manifest.
 #pragma once
 
-#include <sys/vfs.h>
-
 #include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/scratch/choice.hpp>
 #include <ddpnode/detail/stage_in/preview.hpp>
@@ -106,14 +104,10 @@ void build_tree(const BuildOrder& order, ByteStream& bytes, Activity& activity) 
     });
   } catch (const SystemError& error) {
     if (error.code() != ENOSPC && error.code() != EDQUOT) throw;
-    struct statfs info{};
-    const std::string cause =
-        ::statfs(tree.c_str(), &info) == 0 && info.f_files > 0 && info.f_ffree == 0
-            ? concat("Scratch is out of inodes: it holds at most ", info.f_files, " files")
-            : concat("Scratch is full: it had ", human_bytes(order.place.free_bytes), " free, and ",
-                     human_bytes(destination.bytes_out()), " of files came from the first ",
-                     human_bytes(activity.bytes()), " of the source's ", human_bytes(order.listing->bytes()));
-    throw ScratchFull(concat(error.what(), ". ", cause, ". See what else is there with `ddpnode cache list`"),
+    throw ScratchFull(concat(error.what(), ". Scratch is full, or out of inodes: it had ",
+                             human_bytes(order.place.free_bytes), " free, and ", human_bytes(destination.bytes_out()),
+                             " of files came from the first ", human_bytes(activity.bytes()), " of the source's ",
+                             human_bytes(order.listing->bytes()), ". See what else is there with `ddpnode cache list`"),
                       destination.bytes_out());
   } catch (const Error& error) {
     if (destination.refused_bytes() > 0) throw ScratchFull(error.what(), destination.refused_bytes());

@@ -46,16 +46,10 @@ inline std::string decode_extent(const Location& location, std::string bytes, st
 class Catalog {
  public:
   using NamedLocation = std::pair<std::string_view, Location>;
-  struct SourceFile {
-    std::string_view path;
-    Identity identity;
-    Access access;
-  };
 
   /// `files` are sorted by name. `folders` is a put_text() of each.
   static std::string encode(const std::deque<NamedLocation>& files, std::string_view folders, const Listing& listing) {
-    std::string bytes;
-    put(bytes, Header{files.size(), listing.files().size(), folders.size()});
+    std::string bytes = to_wire(Header{files.size(), folders.size()});
     std::uint64_t text_at =
         sizeof(Header) + files.size() * sizeof(FileRecord) + listing.files().size() * sizeof(SourceRecord);
     const auto place = [&](std::size_t size) { return Text{std::exchange(text_at, text_at + size), size}; };
@@ -86,14 +80,14 @@ class Catalog {
     return paths;
   }
 
-  [[nodiscard]] SourceFile source_file(std::size_t index) const {
+  [[nodiscard]] SourceVersion source_file(std::size_t index) const {
     const auto record = at<SourceRecord>(sizeof(Header) + size() * sizeof(FileRecord) + index * sizeof(SourceRecord));
-    return {file_.bytes.substr(record.path.at, record.path.size), record.identity, record.access};
+    return {std::string(file_.bytes.substr(record.path.at, record.path.size)), record.identity, record.access};
   }
 
  private:
   struct Header {
-    std::uint64_t files, source_files, folder_bytes;
+    std::uint64_t files, folder_bytes;
   };
   struct Text {
     std::uint64_t at, size;

@@ -74,7 +74,7 @@ class Cataloguer {
 
     std::vector<ArchiveScope> scopes{top};  // of the tars that are open, by depth
     for (WireReader wire(index.members); !wire.empty();) {
-      const IndexedMember member = IndexedMember::take_from(wire);
+      const auto member = wire.get<IndexedMember>();
       if (member.depth >= scopes.size()) continue;
       scopes.resize(member.depth + 1U);
       const EntryPlan plan = plan_entry(member.kind, member.name, scopes.back(), options_.unpack, filter_);

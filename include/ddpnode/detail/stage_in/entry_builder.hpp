@@ -122,12 +122,9 @@ class EntryBuilder {
     static_cast<void>(evict_for(needed));
     return all_.run_io(
         [cache = cache_, name = sources_.name, needed, limit = order_.options.cache_limit](Activity& activity) {
-          const auto probe = [&] {
-            return activity.step("statfs", cache.root().native(), [&] { return probe_scratch(cache.place()); });
-          };
-          if (limit && probe().free_bytes >= needed.least)
+          if (limit && probe_scratch(cache.place(), activity).free_bytes >= needed.least)
             cache.evict(*limit - std::min(*limit, needed.least), name, activity);
-          return choose_scratch({probe()}, needed.least);
+          return choose_scratch({probe_scratch(cache.place(), activity)}, needed.least);
         });
   }
 
@@ -250,11 +247,11 @@ class EntryBuilder {
       bytes = all_.run_io([order, cache = cache_, name = sources_.name](Activity& activity) {
         run_on_cores(order.cores);
         const Manifest manifest = activity.step("read", cache.root().native(), [&] { return cache.manifest_of(name); });
-        std::string described;
-        put(described, std::array{manifest.checksum(), manifest.header().skipped});
-        put_text(described, activity.step("read", cache.root().native(), [&] { return cache.warnings_of(name); }));
-        return described +
-               list_warm_tree(*order.source, cache.tree_of(name), manifest, order.options.threads, activity).encode();
+        const std::string warnings =
+            activity.step("read", cache.root().native(), [&] { return cache.warnings_of(name); });
+        const Listing files =
+            list_warm_tree(*order.source, cache.tree_of(name), manifest, order.options.threads, activity);
+        return to_wire(manifest.checksum(), manifest.header().skipped, warnings) + files.encode();
       });
     });
     bytes = members.broadcast(std::move(bytes), sender_in_group_);

@@ -38,29 +38,13 @@ class Inbox final : public ByteStream {
   std::shared_ptr<Activity> activity_;
 };
 
-/// The chunks that one member reads.
-struct OwnChunks {
-  std::size_t first = 0;
-  std::size_t stride = 1;
-};
-
-inline OwnChunks own_chunks(const Call& call, std::optional<int> only_reader) {
-  if (only_reader) return {call.rank() == *only_reader ? 0 : SIZE_MAX, 1};
-  return {static_cast<std::size_t>(call.rank()), static_cast<std::size_t>(call.size())};
-}
-
 /// Talks to the group on the calling thread only. Nothing else may send in that group meanwhile.
 template <class = WhenUsed>
 class Exchange {
  public:
-  /// `fetcher` reads the chunks that are `own`.
-  Exchange(const Call& call, std::optional<int> only_reader, OwnChunks own, Fetcher<>& fetcher, Inbox& inbox)
-      : call_(call),
-        only_reader_(only_reader),
-        stride_(own.stride),
-        fetcher_(fetcher),
-        inbox_(inbox),
-        next_own_(own.first) {}
+  /// `fetcher` reads this member's chunks.
+  Exchange(const Call& call, std::optional<int> only_reader, Fetcher<>& fetcher, Inbox& inbox)
+      : call_(call), only_reader_(only_reader), fetcher_(fetcher), inbox_(inbox) {}
 
   /// Collective. `check` is polled, and throws if this member's own work has failed. That, or a failed read, is
   /// rethrown once all members have stopped. False if another member failed.
@@ -124,7 +108,7 @@ class Exchange {
     Buffer buffer;
     attempt([&] { buffer = fetcher_.take(); });
     begin(next_own_, buffer);
-    next_own_ += stride_;
+    next_own_ += fetcher_.own.stride;
   }
 
   void begin_others() {
@@ -163,14 +147,13 @@ class Exchange {
 
   const Call& call_;
   std::optional<int> only_reader_;
-  std::size_t stride_;
   Fetcher<>& fetcher_;
   Inbox& inbox_;
   std::size_t members_ = static_cast<std::size_t>(call_.size());
   std::map<std::size_t, Relay> relays_;  // by chunk
   std::size_t done_ = 0;
   std::size_t next_ = 0;
-  std::size_t next_own_;
+  std::size_t next_own_ = fetcher_.own.first;
   std::size_t end_ = fetcher_.chunks().size();
   bool stopping_ = false;
   std::exception_ptr failure_;

@@ -17,7 +17,7 @@ template <class = WhenUsed>
 bool write_index(const std::shared_ptr<ChunkReader>& reader, const fs::path& target, bool needs_end_marker,
                  const LogSink& log, Seconds timeout, const std::shared_ptr<Activity>& activity) {
   const Listing& listing = reader->listing();
-  Fetcher bytes(reader, cut_into_chunks(listing, listing.bytes(), 1U << 20U), 0, 1, 2, allowed_cores(), activity);
+  Fetcher bytes(reader, cut_into_chunks(listing, listing.bytes(), 1U << 20U), {}, 2, allowed_cores(), activity);
   Reader tar(bytes);
   if (!is_plain_tar(listing.files().front().path, tar.peek(sniff_bytes))) return false;
   const PendingPath part(target);
@@ -44,17 +44,11 @@ bool write_index(const std::shared_ptr<ChunkReader>& reader, const fs::path& tar
     writer.finish(file);
     activity->step("close", target.native(), [&] { file.close(); });
   };
-  const auto remove_note = [&] {
+  const std::shared_ptr<void> remove_note(nullptr, [&](void*) {
     const Activity::Uncancellable to_the_end;
     activity->step("unlink", target.native(), [&] { ::unlink(note.c_str()); });
-  };
-  try {
-    part.fill_and_publish(*activity, write);
-  } catch (...) {
-    remove_note();
-    throw;
-  }
-  remove_note();
+  });
+  part.fill_and_publish(*activity, write);
   return true;
 }
 

@@ -36,19 +36,12 @@ class JointCall {
   }
 
  private:
-  static constexpr std::string_view success = "staged ";
-  static constexpr std::string_view failure = "failed ";
-
   [[nodiscard]] Staged stage() const { return Stager(call_, request_, options_).run(); }
 
   /// In the best scratch place. Nothing if that cannot hold locks: staging will then find another, or say why not.
   [[nodiscard]] std::optional<fs::path> lock_path() const {
-    std::string request = Recipe{request_, options_}.encode();
-    put_text(request, own_scheduler_job());
-    put_text(request, options_.link.native());
-    put(request, options_.verify);
-    put(request, options_.cache_limit.value_or(UINT64_MAX));
-    put(request, call_.timeout());
+    const std::string request = to_wire(Recipe{request_, options_}, own_scheduler_job(), options_.link, options_.verify,
+                                        options_.cache_limit.value_or(UINT64_MAX), call_.timeout());
     std::optional<fs::path> path;
     call_.together([&] {
       path = call_.run_io([request, scratch = options_.scratch, sources = request_.sources](Activity& activity) {
@@ -66,17 +59,17 @@ class JointCall {
     return path;
   }
 
+  /// It leaves in the lock when it began, whether it has staged, and the name of the entry or the error.
   Staged lead(FileLock& lock) const {
-    std::string outcome;
-    put(outcome, Clock::now());  // the same clock in all processes of a host
+    const auto start = Clock::now();  // the same clock in all processes of a host
     lock.start_pulse();
     try {
       Staged staged = stage();
-      lock.end_with(concat(outcome, success, staged.name));
+      lock.end_with(to_wire(start, true) + staged.name);
       return staged;
     } catch (const Error& error) {
       // Followers share the error, or each would wait for the same time-out. A cancel is this process's alone.
-      lock.end_with(options_.stop.stop_requested() ? "" : concat(outcome, failure, error.what()));
+      lock.end_with(options_.stop.stop_requested() ? "" : to_wire(start, false) + error.what());
       throw;
     }
   }
@@ -89,9 +82,9 @@ class JointCall {
     });
     WireReader wire(*outcome);
     if (wire.empty() || wire.get<Clock::time_point>() < start_) return std::nullopt;
-    if (wire.rest().starts_with(failure)) fail(wire.rest().substr(failure.size()));
+    if (!wire.get<bool>()) fail(wire.rest());
 
-    const std::string name(wire.rest().substr(success.size()));
+    const std::string name(wire.rest());
     const auto place = call_.run_io([name, scratch = options_.scratch](Activity& activity) {
       return find_entry(find_scratch_places(scratch, activity), name, activity);
     });

@@ -47,7 +47,7 @@ class Pipeline {
     }
     const ReadPlan plan = plan_reads(order, total_, call.size());
     fetcher_ = std::make_shared<Fetcher<>>(reader_, cut_into_chunks(*order.listing, total_, plan.chunk_bytes),
-                                           own_.first, own_.stride, plan.threads, order.cores, activity_);
+                                           own_share(), plan.threads, order.cores, activity_);
     std::shared_ptr<ByteStream> bytes = inbox_;
     if (call.size() == 1) bytes = fetcher_;
     std::thread(Task([order, bytes, activity = activity_, builder = builder_] {
@@ -73,7 +73,7 @@ class Pipeline {
   void run() {
     std::exception_ptr failure;
     try {
-      if (call_.size() > 1 && !Exchange(call_, only_reader_, own_, *fetcher_, *inbox_).run([&] { check(); })) return;
+      if (call_.size() > 1 && !Exchange(call_, only_reader_, *fetcher_, *inbox_).run([&] { check(); })) return;
       inbox_->chunks.close();
       while (builder_) check(Seconds(0.02));
     } catch (...) {
@@ -82,15 +82,18 @@ class Pipeline {
     }
     // A changed source is the better error, since it explains any damage. Only readers check: other nodes may lack it.
     if (only_reader_.value_or(call_.rank()) == call_.rank()) {
-      call_.run_io([reader = reader_, member = only_reader_ ? 0 : call_.rank(),
-                    members = only_reader_ ? 1 : call_.size()](Activity& activity) {
-        reader->check_unchanged(activity, member, members);
-      });
+      call_.run_io(
+          [reader = reader_, own = own_share()](Activity& activity) { reader->check_unchanged(activity, own); });
     }
     if (failure) std::rethrow_exception(failure);
   }
 
  private:
+  [[nodiscard]] ReaderShare own_share() const {
+    if (only_reader_) return {call_.rank() == *only_reader_ ? 0 : SIZE_MAX, 1};
+    return {static_cast<std::size_t>(call_.rank()), static_cast<std::size_t>(call_.size())};
+  }
+
   void check(Seconds wait = Seconds(0)) {
     if (builder_ && builder_->wait_for(wait)) std::exchange(builder_, nullptr)->wait();
     stalled_ = true;
@@ -110,7 +113,6 @@ class Pipeline {
   const Call& call_;
   std::uint64_t total_;
   std::optional<int> only_reader_;
-  OwnChunks own_ = own_chunks(call_, only_reader_);
   std::shared_ptr<Activity> activity_ = std::make_shared<Activity>();
   std::shared_ptr<ChunkReader> reader_;
   std::shared_ptr<Fetcher<>> fetcher_;

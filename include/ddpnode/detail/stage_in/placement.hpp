@@ -24,20 +24,15 @@ inline std::string describe_choice(const StageOptions& options) {
 inline std::string entry_name(const Listing& listing, const StageOptions& options) {
   constexpr std::uint32_t format_version = 1;
   Hasher hasher;
-  std::string bytes;
-  put(bytes, format_version);
-  put(bytes, options.unpack);
-  put(bytes, options.allow_unterminated);
-  put_text(bytes, listing.root);
-  put_text(bytes, listing.file_name);
+  std::string bytes =
+      to_wire(format_version, options.unpack, options.allow_unterminated, listing.root, listing.file_name);
   // An option that is not set adds nothing to the hash, so the entries of all releases keep their names.
   for (const Origin& origin : listing.several) put_text(bytes, concat(origin.root, '\0', origin.file_name));
   for (const std::string& pattern : options.include) put_text(bytes, '+' + pattern);
   for (const std::string& pattern : options.exclude) put_text(bytes, '-' + pattern);
   if (options.overflow != Overflow::fail) put(bytes, options.cache_limit.value_or(UINT64_MAX));
   for (const ListedFile& file : listing.files()) {
-    put_text(bytes, file.path);
-    put(bytes, file.identity);
+    put(bytes, file.path, file.identity);
     if (!listing.several.empty()) put(bytes, file.origin);
     hasher.add(bytes);
     bytes.clear();
@@ -75,11 +70,8 @@ ScratchPlace choose_for(const std::vector<ScratchPlace>& places, Room room) {
 template <class = WhenUsed>
 bool make_room(std::vector<ScratchPlace> places, const std::string& keep, Room needed, const LogSink& log,
                Activity& activity) {
-  const auto probe = [&](const ScratchPlace& place) {
-    return activity.step("statfs", place.path.native(), [&] { return probe_scratch(place); });
-  };
   const std::uint64_t wanted = std::max(needed.least, needed.likely);
-  if (probe(choose_scratch(places, 0)).free_bytes >= wanted) return false;
+  if (probe_scratch(choose_scratch(places, 0), activity).free_bytes >= wanted) return false;
   std::vector<Cache> caches = find_caches(places, activity);
   std::erase_if(caches, [](const Cache& cache) { return !cache.is_local(); });
   if (caches.empty()) return false;
@@ -98,16 +90,15 @@ bool make_room(std::vector<ScratchPlace> places, const std::string& keep, Room n
     }
   }
   for (ScratchPlace& place : places) {
-    place = probe(place);
-    constexpr std::uint64_t block = 4096;
+    place = probe_scratch(place, activity);
     for (const CacheEntry& entry : idle[place.path])
-      place.free_bytes += std::min(entry.bytes + entry.files * block, unlimited_bytes - place.free_bytes);
+      place.free_bytes += std::min(entry.bytes + entry.files * block_bytes, unlimited_bytes - place.free_bytes);
   }
   ScratchPlace chosen;
   if (failure_of([&] { chosen = choose_for(places, needed); })) return false;
   bool has_removed = false;
   for (const CacheEntry& entry : idle[chosen.path]) {
-    if (probe(chosen).free_bytes >= wanted) break;
+    if (probe_scratch(chosen, activity).free_bytes >= wanted) break;
     if (Cache(chosen).remove_unless_used(entry.name, activity)) continue;
     log.write(LogLevel::info, concat("removed the idle tree of ", entry.source, " to make room"));
     has_removed = true;

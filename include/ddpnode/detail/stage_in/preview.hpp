@@ -17,51 +17,30 @@ struct Room {
   std::uint64_t likely = 0;  ///< a place with this much is preferred
 };
 
+/// The directory of a zip that can be unpacked as a stream.
+struct StreamedZip : ZipDirectory {
+  std::size_t first_file = 0;  ///< in the listing
+
+  static auto fields(auto& self) {
+    return std::tie(self.first_file, self.members, self.names, self.start, self.end, self.is_followed);
+  }
+};
+
 struct Preview {
   Room room{};
-  std::uint64_t linkable = 0;  ///< how much of the likely room is for files that a link could stand for
-  /// The directories of the zips that can be unpacked as a stream. The key is the index of the zip's first file.
-  std::map<std::size_t, ZipDirectory> zips{};
+  std::uint64_t linkable = 0;       ///< how much of the likely room is for files that a link could stand for
+  std::vector<StreamedZip> zips{};  ///< in the order of the listing
+
+  static auto fields(auto& self) { return std::tie(self.room, self.linkable, self.zips); }
 
   [[nodiscard]] const ZipDirectory* zip_of(const SourceItem& item) const {
-    const auto found = zips.find(item.first);
-    return found == zips.end() ? nullptr : &found->second;
+    const auto found = std::ranges::lower_bound(zips, item.first, {}, &StreamedZip::first_file);
+    return found == zips.end() || found->first_file != item.first ? nullptr : &*found;
   }
 
   /// Of a zip that is the only source, the directory is known already, and is not read again.
   [[nodiscard]] std::uint64_t bytes_to_read(const Listing& listing) const {
-    return listing.is_folder() || zips.empty() ? listing.bytes() : zips.at(0).start;
-  }
-
-  [[nodiscard]] std::string encode() const {
-    std::string bytes;
-    put(bytes, room);
-    put(bytes, linkable);
-    for (const auto& [first, zip] : zips) {
-      put(bytes, first);
-      put(bytes, zip.start);
-      put(bytes, zip.end);
-      put(bytes, zip.is_followed);
-      put_text(bytes, zip.names);
-      put(bytes, zip.members.size());
-      for (const ZipMember& member : zip.members) put(bytes, member);
-    }
-    return bytes;
-  }
-
-  static Preview decode(std::string_view bytes) {
-    WireReader wire(bytes);
-    Preview preview{wire.get<Room>(), wire.get<std::uint64_t>()};
-    while (!wire.empty()) {
-      ZipDirectory& zip = preview.zips[wire.get<std::size_t>()];
-      zip.start = wire.get<std::uint64_t>();
-      zip.end = wire.get<std::uint64_t>();
-      zip.is_followed = wire.get<bool>();
-      zip.names = wire.text();
-      zip.members.resize(wire.get<std::size_t>());
-      for (ZipMember& member : zip.members) member = wire.get<ZipMember>();
-    }
-    return preview;
+    return listing.is_folder() || zips.empty() ? listing.bytes() : zips.front().start;
   }
 };
 
@@ -120,7 +99,7 @@ Preview preview_source(ChunkReader& reader, const StageOptions& options, Activit
     if (item.is_source && item.is_unpacked && looks && listing.access != Access::stream) {
       naming_errors(listing.several.empty() ? "" : item.name, [&] {
         auto zip = look_into(item, reading_of(item, reader, activity), options.limits, room);
-        if (zip) preview.zips.emplace(item.first, std::move(*zip));
+        if (zip) preview.zips.push_back({std::move(*zip), item.first});
       });
     }
     const bool may_be_link = options.overflow == Overflow::link && can_be_linked(listing, item);

@@ -59,8 +59,8 @@ class Sources {
       if (call.rank() == 0) preview();
     });
     if (!call.any(!preview_)) return;
-    const std::string bytes = call.broadcast(call.rank() == 0 ? preview_->encode() : "");
-    if (call.rank() != 0) preview_ = std::make_shared<Preview>(Preview::decode(bytes));
+    const std::string bytes = call.broadcast(call.rank() == 0 ? to_wire(*preview_) : "");
+    if (call.rank() != 0) preview_ = std::make_shared<Preview>(WireReader(bytes).get<Preview>());
   }
 
   /// The bytes of a Catalog. Throws NoRandomAccess. Needs the listing. Not collective.

@@ -13,8 +13,7 @@ StagedData stage_alone(const StageSources& sources, const StageOptions& options)
   if (options.shard) {
     throw ArgumentError(
         "sharding needs all nodes in one job: start it with `ddpnode run --`, `srun --mpi=pmix` or mpiexec, and "
-        "without "
-        "--alone. In a program, call stage, not stage_alone");
+        "without --alone. In a program, call stage, not stage_alone");
   }
   const CallLog log(LogSink(), options.on_log);
   const Seconds timeout = stall_timeout_or_default(options.stall_timeout);

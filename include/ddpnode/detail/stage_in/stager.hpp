@@ -73,11 +73,9 @@ class Stager {
 
   /// The node's other ranks sleep meanwhile, so the writer may use their cores. If they train, it takes only a few.
   void pool_cores() {
-    std::string own;
-    for (const int core : allowed_cores()) put(own, core);
     std::set<int> cores;
-    for (const std::string& theirs : all_.node().all_gather(own)) {
-      for (WireReader wire(theirs); !wire.empty();) cores.insert(wire.get<int>());
+    for (const std::string& theirs : all_.node().all_gather(to_wire(allowed_cores()))) {
+      for (const int core : WireReader(theirs).get<std::vector<int>>()) cores.insert(core);
     }
     cores_.assign(cores.begin(), cores.end());
     if (options_.threads == 0)
@@ -132,13 +130,12 @@ class Stager {
     });
     const auto bytes = static_cast<std::uint64_t>(all_.group().minimum({known}).front());
     const Call alike = options_.shard ? all_.node() : all_;
-    std::string room;
+    Room room;
     all_.together([&] {
       if (alike.rank() != 0) return;
-      put(room,
-          bytes < INT64_MAX ? Room{std::min(bytes, sources_->listing->bytes()), bytes} : sources_->preview()->room);
+      room = bytes < INT64_MAX ? Room{std::min(bytes, sources_->listing->bytes()), bytes} : sources_->preview()->room;
     });
-    return WireReader(alike.broadcast(room)).get<Room>();
+    return WireReader(alike.broadcast(to_wire(room))).get<Room>();
   }
 
   void check_destinations() const {
@@ -196,14 +193,13 @@ class Stager {
     const Span span("staging", "check cache");
     const auto exists = [name = name_](const Cache& cache) { return status_of(cache.folder_of(name)); };
     if (!cache_->run_step(all_, "stat", exists)) return Finding::cold;
-    const auto damage = all_.run_io([cache = *cache_, name = name_, options = options_, cores = cores_,
-                                     request = request_key()](Activity& activity) {
-      run_on_cores(cores);
-      auto found = cache.find_damage(name, options.verify, options.threads, activity);
-      if (!found && options.unpack != Unpack::never) found = cache.find_lfs_pointer(name, request, activity);
-      if (found && cache.is_local() && !cache.find_user(name, activity)) cache.remove(name, activity);
-      return found;
-    });
+    const auto damage =
+        all_.run_io([cache = *cache_, name = name_, options = options_, cores = cores_](Activity& activity) {
+          run_on_cores(cores);
+          auto found = cache.find_damage(name, options.verify, options.threads, activity);
+          if (found && cache.is_local() && !cache.find_user(name, activity)) cache.remove(name, activity);
+          return found;
+        });
     if (!damage) return Finding::warm;
     all_.log().write(LogLevel::warning, concat("staging ", label_, " anew: in its cached tree, ", *damage));
     return Finding::damaged;
@@ -277,7 +273,7 @@ class Stager {
   StageOptions options_;
   ReaderHandoff* handoff_;
   std::string label_ = request_.label();
-  std::string recipe_ = Recipe{request_, options_, shard()}.encode();
+  std::string recipe_ = to_wire(Recipe{request_, options_, shard()});
   Clock::time_point start_ = Clock::now();
   std::vector<int> cores_;
   std::optional<Sources<>> sources_;

@@ -36,24 +36,9 @@ struct IndexedMember {
   std::string_view name{};
   std::string_view target{};
 
-  void append_to(std::string& bytes) const {
-    put(bytes, offset);
-    put(bytes, size);
-    put(bytes, kind);
-    put(bytes, content);
-    put(bytes, depth);
-    put_text(bytes, name);
-    put_text(bytes, target);
-  }
-
-  static IndexedMember take_from(WireReader& wire) {
-    return {wire.get<std::uint64_t>(),
-            wire.get<std::uint64_t>(),
-            wire.get<EntryKind>(),
-            wire.get<Content>(),
-            wire.get<std::uint8_t>(),
-            wire.text(),
-            wire.text()};
+  /// In the order of the stored format.
+  static auto fields(auto& self) {
+    return std::tie(self.offset, self.size, self.kind, self.content, self.depth, self.name, self.target);
   }
 };
 
@@ -80,7 +65,7 @@ void index_members(Reader& tar, std::uint64_t start, std::uint8_t depth, bool ne
       member.content = Content::tar;
       naming_errors(entry.name, [&] { index_members(content, member.offset, depth + 1, needs_end_marker, inside); });
     }
-    member.append_to(bytes);
+    put(bytes, member);
     bytes += inside;
   };
   TarReader(tar, limits).read(visit, needs_end_marker);
@@ -88,8 +73,7 @@ void index_members(Reader& tar, std::uint64_t start, std::uint8_t depth, bool ne
 
 template <class = WhenUsed>
 std::string make_tar_index(Reader& tar, const Identity& identity, bool needs_end_marker) {
-  std::string bytes;
-  put(bytes, IndexHeader::of(identity));
+  std::string bytes = to_wire(IndexHeader::of(identity));
   index_members(tar, 0, 0, needs_end_marker, bytes);
   put(bytes, hash_bytes(bytes));
   return bytes;
@@ -99,8 +83,7 @@ std::string make_tar_index(Reader& tar, const Identity& identity, bool needs_end
 inline Words index_paths(const std::string& tar, const Identity& identity) {
   Words paths{concat(tar, index_suffix)};
   if (const auto folder = lookup_path("DDPNODE_INDEX_DIR")) {
-    std::string version = tar;
-    put(version, IndexHeader::of(identity));
+    const std::string version = tar + to_wire(IndexHeader::of(identity));
     paths.insert(paths.begin(),
                  source_path(*folder) / concat(base_name(tar), '-', hex(text_hash(version)), index_suffix));
   }

@@ -17,39 +17,15 @@ struct Recipe {
   SourceRequest request{};
   StageOptions options{};
   Shard shard{};
+  /// The cache limit, where it decides which files become links.
+  std::uint64_t link_limit = options.overflow == Overflow::link ? options.cache_limit.value_or(UINT64_MAX) : UINT64_MAX;
 
-  /// The bytes hold the secrets that URLs do.
-  [[nodiscard]] std::string encode() const {
-    std::string bytes;
-    for (const Words* words : {&request.sources, &options.include, &options.exclude, &options.everywhere}) {
-      put(bytes, words->size());
-      for (const std::string& word : *words) put_text(bytes, word);
-    }
-    put_text(bytes, options.join);
-    put(bytes, std::array{request.is_several, options.shard, options.allow_unterminated});
-    put(bytes, options.unpack);
-    put(bytes, options.overflow);
-    put(bytes, options.overflow == Overflow::link ? options.cache_limit.value_or(UINT64_MAX) : UINT64_MAX);
-    put(bytes, options.limits);
-    put(bytes, shard);
-    return bytes;
-  }
-
-  static Recipe decode(std::string_view bytes) {
-    WireReader wire(bytes);
-    Recipe recipe;
-    auto& [request, options, shard] = recipe;
-    for (Words* words : {&request.sources, &options.include, &options.exclude, &options.everywhere}) {
-      for (auto count = wire.get<std::size_t>(); count > 0; --count) words->emplace_back(wire.text());
-    }
-    options.join = wire.text();
-    for (bool* flag : {&request.is_several, &options.shard, &options.allow_unterminated}) *flag = wire.get<bool>();
-    options.unpack = wire.get<Unpack>();
-    options.overflow = wire.get<Overflow>();
-    options.cache_limit = wire.get<std::uint64_t>();
-    options.limits = wire.get<StageLimits>();
-    shard = wire.get<Shard>();
-    return recipe;
+  /// They hold the secrets that URLs do.
+  static auto fields(auto& self) {
+    auto& [request, options, shard, link_limit] = self;
+    return std::tie(request.sources, options.include, options.exclude, options.everywhere, options.join,
+                    request.is_several, options.shard, options.allow_unterminated, options.unpack, options.overflow,
+                    link_limit, options.limits, shard);
   }
 };
 
@@ -63,19 +39,8 @@ struct TreeAddress {
   bool is_shard = false;
   Seconds timeout = usual_stall_timeout;
 
-  [[nodiscard]] std::string encode() const {
-    std::string bytes;
-    for (const std::string& text : {tree.native(), unfinished.native(), catalog.native(), recipe})
-      put_text(bytes, text);
-    put(bytes, std::array{is_local, is_shard});
-    put(bytes, timeout);
-    return bytes;
-  }
-
-  static TreeAddress decode(std::string_view bytes) {
-    WireReader wire(bytes);
-    return {wire.text(),      wire.text(),      wire.text(),        std::string(wire.text()),
-            wire.get<bool>(), wire.get<bool>(), wire.get<Seconds>()};
+  static auto fields(auto& self) {
+    return std::tie(self.tree, self.unfinished, self.catalog, self.recipe, self.is_local, self.is_shard, self.timeout);
   }
 };
 

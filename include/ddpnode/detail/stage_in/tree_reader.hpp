@@ -88,7 +88,7 @@ class TreeReader {
     std::mutex mutex;
     std::shared_ptr<const Manifest> manifest;
     std::shared_ptr<const Catalog> catalog;
-    std::shared_ptr<SourceFiles<>> files;
+    std::shared_ptr<SourceFiles> files;
     std::shared_ptr<const std::string> no_catalog;  ///< why there can be none
   };
 
@@ -176,12 +176,16 @@ class TreeReader {
     if (index >= catalog.size() || catalog[index].first != name(index))
       fail("cannot find ", abridged(name(index)), " in the source");
     const auto files = own.once(own.files, [&] {
-      const Recipe recipe = Recipe::decode(address_.recipe);
-      return std::make_shared<SourceFiles<>>(open_sources(recipe.request.sources, own.log, address_.timeout));
+      const Words sources = WireReader(address_.recipe).get<Recipe>().request.sources;
+      return std::make_shared<SourceFiles>(open_sources(sources, own.log, address_.timeout), true, address_.timeout,
+                                           64);
     });
     const auto work = [files, catalog, index](Activity& activity) {
       const auto [path, location] = catalog[index];
-      return decode_extent(location, files->read(catalog, location, activity), path);
+      std::string bytes(location.extent, '\0');
+      const auto file_at = [&](std::size_t file) { return catalog.source_file(file); };
+      files->read_from(file_at, {location.file, location.offset}, bytes, true, activity);
+      return decode_extent(location, std::move(bytes), path);
     };
     return run_watched(own.log, address_.timeout, work, meanwhile);
   }
