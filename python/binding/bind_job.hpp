@@ -36,8 +36,8 @@ inline void bind_heartbeats(nb::module_& module) {
   nb::class_<Heartbeats>(module, "Heartbeats")
       .def(nb::init<int, int>())
       .def_prop_ro("interval", [](const Heartbeats& beats) { return beats.interval().count(); })
-      .def_prop_ro("has_rank_0_ended", &Heartbeats::has_rank_0_ended)
-      .def("note_end_of_rank_0", &Heartbeats::note_end_of_rank_0)
+      .def_prop_ro("has_rank_0_ended", [](const Heartbeats& beats) { return beats.has_rank_0_ended.load(); })
+      .def("note_end_of_rank_0", [](Heartbeats& beats) { beats.has_rank_0_ended = true; })
       .def("beat", [](Heartbeats& beats, bool last) { return bytes_to_python(beats.beat(last)); })
       .def("answer",
            [](Heartbeats& beats, const std::vector<nb::bytes>& given) {
@@ -59,7 +59,7 @@ inline void bind_job(nb::module_& module) {
     std::vector<Topology::Member> all;
     all.reserve(members.size());
     for (const auto& [node, host] : members) all.push_back({node, host});
-    new (job) JobContext({rank, all}, std::move(id), std::move(heartbeats), std::move(connections));
+    new (job) JobContext{{rank, all}, std::move(id), std::move(heartbeats), GlooConnections(std::move(connections))};
   };
   nb::class_<JobContext>(module, "Job")
       .def("__init__", make, "rank"_a, "members"_a, "id"_a, "heartbeats"_a, "connections"_a.none())

@@ -4,6 +4,7 @@
 #include <ddpnode/detail/checkpoint/save_schedule.hpp>
 #include <ddpnode/detail/checkpoint/store.hpp>
 
+#include "arguments.hpp"
 #include "gloo_group.hpp"
 
 namespace ddpnode::detail {
@@ -14,40 +15,42 @@ class Checkpoints {
  public:
   static constexpr const char* file_name = "state.pt";
 
-  struct Resumed {
-    std::int64_t step = 0;
-    std::string folder;
-    std::string state;
-  };
-
-  Checkpoints(std::shared_ptr<JobContext> job, const std::vector<fs::path>& directories, Retention retention,
-              std::int64_t every_steps, std::optional<Seconds> every, std::optional<Seconds> timeout, bool preemption)
-      : job_(std::move(job)), timeout_(timeout) {
+  /// The options are checked before the collective call, in which a wrong one would become a CollectiveError.
+  Checkpoints(std::shared_ptr<JobContext> job, const std::vector<fs::path>& directories, const nb::kwargs& given)
+      : job_(std::move(job)), timeout_(argument<std::optional<Seconds>>("stall_timeout", given["stall_timeout"])) {
+    const Retention retention{argument<int>("keep", given["keep"]),
+                              argument<bool>("higher_is_better", given["higher_is_better"])};
+    const auto every_steps = argument<std::int64_t>("every_steps", given["every_steps"]);
+    const auto every = argument<std::optional<Seconds>>("every", given["every"]);
+    const auto preemption = argument<bool>("preemption", given["preemption"]);
+    check_store_arguments(directories, retention);
+    const SaveSchedule checked(every_steps, every, false);
     collectively(*job_, "Checkpointer", timeout_, [&](const Call& all) {
       all.together([&] { schedule_.emplace(every_steps, every, preemption); });
       store_.emplace(all, directories, retention, fs::path());
     });
   }
 
-  std::optional<Resumed> resume() {
+  /// The step, the file and its bytes, or None.
+  nb::object resume() {
     wait();
-    std::optional<Resumed> resumed;
+    std::optional<std::int64_t> step;
+    std::string file, state;
     call("Checkpointer.resume", [&](const Call& all) {
       all.agree(all.name());
-      const auto step = store_->resume(all, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
+      step = store_->resume(all, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
         all.together([&] {
           if (all.rank() != root || loaded.files.contains(file_name)) return;
           fail(folder, " has no ", file_name, ", so it was not saved from Python. Read its safetensors files instead");
         });
-        resumed = {.folder = all.broadcast(folder, root),
-                   .state = all.broadcast(std::move(loaded.files[file_name]), root)};
+        file = all.broadcast(folder / file_name, root);
+        state = all.broadcast(std::move(loaded.files[file_name]), root);
       });
-      if (!step) return;
-      resumed->step = *step;
-      schedule_->note_save(*step);
+      if (step) schedule_->note_save(*step);
     });
-    if (resumed) failure_.reset();
-    return resumed;
+    if (!step) return nb::none();
+    failure_.reset();
+    return nb::make_tuple(*step, fs::path(file), bytes_to_python(state));
   }
 
   bool due(std::int64_t step) {
@@ -64,11 +67,11 @@ class Checkpoints {
     return is_due;
   }
 
-  /// `state` counts on rank 0, and `failure` says why there is none. Returns a message if the job must stop now.
-  std::optional<std::string> save(std::int64_t step, std::optional<double> score, std::string_view state,
+  /// `bytes` count on rank 0, and `failure` says why there is none. Returns a message if the job must stop now.
+  std::optional<std::string> save(std::int64_t step, std::optional<double> score, const nb::bytes& bytes,
                                   const std::optional<std::string>& failure) {
     std::optional<std::string> message;
-    call("Checkpointer.save", [&](const Call& all) {
+    call("Checkpointer.save", [&, state = view_of(bytes)](const Call& all) {
       all.agree(concat(all.name(), " at step ", step),
                 failure ? failure : failure_of([&] { store_->check_before_save(step); }));
       store_->save(all, step, score, [&] {

@@ -9,9 +9,6 @@
 namespace ddpnode::detail {
 
 struct JobContext {
-  JobContext(Topology layout, std::string token, std::shared_ptr<Heartbeats> beats, nb::object gloo)
-      : topology(std::move(layout)), id(std::move(token)), heartbeats(std::move(beats)), connections(std::move(gloo)) {}
-
   Topology topology;
   std::string id;
   std::shared_ptr<Heartbeats> heartbeats;
@@ -33,7 +30,11 @@ struct GlooWait {
   class Watch {
    public:
     explicit Watch(const GlooWait& wait)
-        : wait_(wait), peers_(wait.name, wait.timeout, wait.interval(), true, wait.background > 0) {}
+        : wait_(wait),
+          peers_({.call = wait.name,
+                  .timeout = wait.timeout,
+                  .beat_interval = wait.interval(),
+                  .in_background = wait.background > 0}) {}
 
     void check() {
       if (since(checked_) < Seconds(0.01)) return;
@@ -111,7 +112,7 @@ struct GlooWait {
       std::this_thread::sleep_for(Seconds(0.02));
       require_unbroken();
     }
-    const int lost = job.heartbeats->has_rank_0_ended() ? 0 : peer;
+    const int lost = job.heartbeats->has_rank_0_ended ? 0 : peer;
     give_up(concat(own_name(), " has lost ", job.topology.name_of(lost), " in ", name,
                    ": it has ended, died or is cut off"));
   }

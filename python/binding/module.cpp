@@ -48,5 +48,6 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's code is nanobind's
   bind_job(module);
   bind_staging(module);
   bind_background(module);
-  bind_saving(module);
+  bind_outbox(module);
+  bind_checkpoints(module);
 }

@@ -13,14 +13,7 @@ class Records {
  public:
   using Record = std::pair<LogLevel, std::string>;
 
-  /// Never destroyed, since abandoned threads may log at any time.
-  static Records& instance() {
-    static Records* current = [] {
-      ::pthread_atfork(nullptr, nullptr, [] { current = new Records; });  // the child cannot trust the mutex
-      return new Records;
-    }();
-    return *current;
-  }
+  static Records& instance() { return of_this_process<Records>(); }
 
   static LogCallback callback() {
     return [](LogLevel level, std::string_view message) { instance().add({level, std::string(message)}); };

@@ -54,7 +54,8 @@ def scratch() -> Path:
 
     What is left in it stays when the job ends. It is collective only if `job()` would be.
     """
-    return _joined().scratch()
+    _process.start()
+    return _joined().scratch
 
 
 class Membership:
@@ -92,12 +93,8 @@ class Membership:
         _process.at_end(_gloo.HeartbeatThread(heartbeats, rendezvous, launch.rank).end)
         self.core.agree("job")  # all have closed the bootstrap store, so its port is free
 
-    def scratch(self) -> Path:
-        _process.start()
-        return self._folder
-
     @functools.cached_property
-    def _folder(self) -> Path:
+    def scratch(self) -> Path:
         # It is never removed, since no rank knows that it is the last to use it.
         return _core.make_job_folder(f"{self._id}-{self.place.node_rank}")
 

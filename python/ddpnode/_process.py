@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import logging
+import multiprocessing
 import os
 import sys
 import threading
@@ -63,14 +64,7 @@ def start() -> None:
 
 def is_child() -> bool:
     """Whether `multiprocessing` started this process. It names a child before the child imports the main module."""
-    process = sys.modules.get("multiprocessing.process")
-    return process is not None and process.current_process().name != "MainProcess"
-
-
-def is_daemon() -> bool:
-    """Whether this is a child that its parent may kill without a word, as a `Pool` and a `DataLoader` do."""
-    process = sys.modules.get("multiprocessing.process")
-    return process is not None and process.current_process().daemon
+    return multiprocessing.current_process().name != "MainProcess"
 
 
 def log(level: Literal["info", "warning", "error"], message: str) -> None:

@@ -1,11 +1,12 @@
 """`torch.save`, but whole or not at all, and not stopped by a file system that hangs."""
 
 import errno
+import multiprocessing
 import os
 import shutil
 from typing import Any
 
-from ddpnode import _core, _outbox, _process
+from ddpnode import _core, _outbox
 from ddpnode._arguments import AnyPath
 from ddpnode._errors import Error, import_torch
 
@@ -44,7 +45,7 @@ def save(obj: object, path: AnyPath, *, background: bool = False, **options: Any
             raise
         _outbox.wait()  # the copies of earlier saves make room as they arrive
         send()
-    if _process.is_daemon():
+    if multiprocessing.current_process().daemon:  # its parent may kill it without a word
         _outbox.wait()
 
 

@@ -105,9 +105,8 @@ contains err 'login1: looks like a host.*\./login1:/results/a'
 [[ ! -e login1: ]] || fail "it made a folder of the host's name"
 succeeds ddpnode stage-out data/a ./12:30/a
 succeeds ddpnode stage-out data/a 'a-{RANK}-{hostname}'
-contains err 'warning: \{RANK\} stays as it is'
-contains err 'warning: \{hostname\} stays as it is'
-succeeds ddpnode stage-out data/a 'a-{run}'
+contains err 'warning: only \{rank\} and \{host\} expand, so other braces stay in a-\{RANK\}-\{hostname\}'
+succeeds ddpnode stage-out data/a 'a-{host}'
 lacks err warning
 fails ddpnode stage-out data sent/
 contains err "To put it inside, name $WORK/sent/data"

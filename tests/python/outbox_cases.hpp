@@ -19,9 +19,9 @@ struct Sender {
     return local;
   }
   void send(const std::string& name, const std::string& text, bool is_save = false) {
-    outbox.send(copy_of(text), shared / name, is_save);
+    outbox->send(copy_of(text), shared / name, is_save);
   }
-  void save(const std::string& name, const std::string& text) { outbox.save(copy_of(text), shared / name); }
+  void save(const std::string& name, const std::string& text) { outbox->save(copy_of(text), shared / name); }
 
   const test::TemporaryFolder folder;
   const fs::path scratch = folder.path() / "scratch";
@@ -38,8 +38,8 @@ TEST_CASE("of many saves from several threads, each path ends with its last, and
   std::jthread other(save_often, "a");
   save_often("b");
   other.join();
-  sender.outbox.wait();
-  CHECK(sender.outbox.report().empty());
+  sender.outbox->wait();
+  CHECK(sender.outbox->report().empty());
   CHECK(read_file(sender.shared / "a") == "20");
   CHECK(read_file(sender.shared / "b") == "20");
   CHECK(fs::is_empty(sender.scratch));
@@ -53,7 +53,7 @@ TEST_CASE("a save returns when its file is there, and reading it back undoes not
     CHECK(read_file(file) == concat("saved ", round));
     round % 2 == 0 ? write_file(file, concat("other ", round)) : remove_file(file);
   }
-  sender.outbox.wait();
+  sender.outbox->wait();
   CHECK(list_folder(sender.shared) == std::vector<std::string>{"0", "2"});
   CHECK(read_file(sender.shared / "2") == "other 18");
   CHECK(fs::is_empty(sender.scratch));
@@ -86,18 +86,18 @@ TEST_CASE("a save that has failed gives way to whatever is written after it") {
   write_file(sender.shared / "run7", "");  // so that nothing can be sent
   fs::create_symlink("run7", sender.shared / "latest");
   for (const char* name : {"run7/linked", "run7/plain", "run7/removed", "run7/alone"}) sender.send(name, "older", true);
-  sender.outbox.wait();
+  sender.outbox->wait();
   const fs::path alone = sender.shared / "latest/alone", removed = sender.shared / "run7/removed";
   CHECK(error_of([&] {
-          sender.outbox.wait_for_path(alone, fs::weakly_canonical(sender.shared) / "run7/alone", false);
+          sender.outbox->wait_for_path(alone, fs::weakly_canonical(sender.shared) / "run7/alone", false);
         }) == test::Containing{"run7/alone is only on scratch"});
-  sender.outbox.wait_for_path(removed, removed, true);
+  sender.outbox->wait_for_path(removed, removed, true);
 
   fs::remove(sender.shared / "run7");
   sender.save("latest/linked", "newer");
   write_file(sender.shared / "run7/plain", "newer");
-  sender.outbox.wait();
-  CHECK(sender.outbox.report().empty());
+  sender.outbox->wait();
+  CHECK(sender.outbox->report().empty());
   CHECK(list_folder(sender.shared / "run7") == std::vector<std::string>{"alone", "linked", "plain"});
   for (const char* name : {"run7/linked", "run7/plain"}) CHECK(read_file(sender.shared / name) == "newer");
 }
@@ -105,17 +105,17 @@ TEST_CASE("a save that has failed gives way to whatever is written after it") {
 TEST_CASE("an older file is removed only once the newer one is safe") {
   Sender sender;
   sender.send("old", "1");
-  sender.outbox.wait();
+  sender.outbox->wait();
   make_folders(sender.shared / "new");  // so that it cannot be sent
   sender.send("new", "2");
-  sender.outbox.remove(sender.shared / "old");
-  sender.outbox.wait();
-  CHECK(sender.outbox.report() == test::Containing{"new is only on scratch, as "});
-  CHECK(sender.outbox.is_sending(sender.shared / "new"));
+  sender.outbox->remove(sender.shared / "old");
+  sender.outbox->wait();
+  CHECK(sender.outbox->report() == test::Containing{"new is only on scratch, as "});
+  CHECK(sender.outbox->is_sending(sender.shared / "new"));
   CHECK(fs::exists(sender.shared / "old"));
 
   fs::remove(sender.shared / "new");
-  sender.outbox.wait();
+  sender.outbox->wait();
   CHECK(read_file(sender.shared / "new") == "2");
   CHECK_FALSE(fs::exists(sender.shared / "old"));
 }
@@ -123,17 +123,17 @@ TEST_CASE("an older file is removed only once the newer one is safe") {
 TEST_CASE("a removal waits for no later file, unless that takes the place of an earlier one") {
   Sender sender;
   for (const char* name : {"first", "second"}) sender.send(name, "1");
-  sender.outbox.wait();
+  sender.outbox->wait();
   for (const char* name : {"third", "fourth"}) make_folders(sender.shared / name);  // so that they cannot be sent
-  sender.outbox.remove(sender.shared / "first");
+  sender.outbox->remove(sender.shared / "first");
   sender.send("third", "3");
-  sender.outbox.remove(sender.shared / "second");
-  sender.outbox.wait();
+  sender.outbox->remove(sender.shared / "second");
+  sender.outbox->wait();
   CHECK_FALSE(fs::exists(sender.shared / "first"));
 
   sender.send("fourth", "4");
-  sender.outbox.remove(sender.shared / "third");
-  sender.outbox.wait();
+  sender.outbox->remove(sender.shared / "third");
+  sender.outbox->wait();
   CHECK(fs::exists(sender.shared / "second"));
 }
 

@@ -269,8 +269,8 @@ TEST_CASE("a copy that differs, or an original that changes, is noticed") {
     return error_of([&] {
       out::FileCopier copier(activity, Seconds(1), change);
       std::uint64_t done = 0;
-      copier.copy(inventory.items()[1], t / "run/file", t / "copy", "copy", 0600);
-      copier.check(inventory.items()[1], t / "run/file", t / "copy", "copy", done, [] { return false; });
+      copier.copy(inventory.items[1], t / "run/file", t / "copy", "copy", 0600);
+      copier.check(inventory.items[1], t / "run/file", t / "copy", "copy", done, [] { return false; });
     });
   };
   const auto write_at = [](const fs::path& path, std::uint64_t offset) {
@@ -351,7 +351,7 @@ TEST_CASE("a callback gets the records of its call, which keeps no copy of it") 
     };
   };
   stage_out(t / "empty", t / "{RANK}", {.on_log = collect()});
-  CHECK(*records == Containing{"warning: {RANK} stays as it is"});
+  CHECK(*records == Containing{"warning: only {rank} and {host} expand, so other braces stay in "});
   CHECK(*records == Containing{"empty is empty"});
   CHECK(records.use_count() == 1);
 

@@ -1,6 +1,7 @@
 // What this process knows about itself: time, host, cores.
 #pragma once
 
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -24,6 +25,17 @@ inline Seconds since(Clock::time_point start) { return Clock::now() - start; }
 inline std::chrono::nanoseconds since_epoch() { return std::chrono::system_clock::now().time_since_epoch(); }
 
 inline std::int64_t microseconds_since_epoch() { return since_epoch() / std::chrono::microseconds(1); }
+
+/// The process's one T. It is never destroyed, since abandoned threads may use it at any time. The child of a fork gets
+/// a new one: it has none of the old one's threads, and cannot trust its mutexes.
+template <class T>
+T& of_this_process() {
+  static T* current = [] {
+    ::pthread_atfork(nullptr, nullptr, [] { current = new T; });
+    return new T;
+  }();
+  return *current;
+}
 
 inline std::string host_name() {
   std::array<char, 256> name{};

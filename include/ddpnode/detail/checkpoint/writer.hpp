@@ -58,7 +58,7 @@ class CheckpointWriter {
     add({.summary = {new_checkpoint_name(manifest.step), manifest.step, manifest.time_us, manifest.score},
          .memory = std::make_shared<Snapshot>(std::move(snapshot)),
          .saved_at = start});
-    grace_->accept();
+    Grace::accept();
   }
 
   void add(PendingCheckpoint checkpoint) {

@@ -37,11 +37,11 @@ class Grace {
     if (registry_.senders.empty()) StopSignals::announce_sigterm_to(nullptr);
   }
 
-  /// Call this after each save is queued, with no lock held. In a process that SIGTERM is ending it never returns, so
-  /// the program cannot count on a save that came too late, or put off its end with further ones.
-  void accept() const {
+  /// Call this after each save is queued, with a Grace alive and no lock held. In a process that SIGTERM is ending it
+  /// never returns, so the program cannot count on a save that came too late, or put off its end with further ones.
+  static void accept() {
     stay_if_ending();
-    StopSignals::announce_sigterm_to(&registry_.signals);
+    StopSignals::announce_sigterm_to(&registry().signals);
   }
 
   /// For a process that is about to end without its destructors, as in an abort. `cause` is such as "got SIGTERM".
@@ -50,7 +50,6 @@ class Grace {
   }
 
  private:
-  /// Never destroyed, like the thread that serves it.
   struct Registry {
     Registry() { ::sem_init(&signals, 0, 0); }
 
@@ -60,13 +59,7 @@ class Grace {
     bool is_served = false;
   };
 
-  static Registry& registry() {
-    static Registry* current = [] {
-      ::pthread_atfork(nullptr, nullptr, [] { current = new Registry; });  // the child has none of the threads
-      return new Registry;
-    }();
-    return *current;
-  }
+  static Registry& registry() { return of_this_process<Registry>(); }
 
   static std::map<const Grace*, Sender> senders() {
     const std::scoped_lock lock(registry().mutex);

@@ -23,12 +23,9 @@ struct HiddenName {
 
   static fs::path beside(const fs::path& destination, std::string_view role) {
     const std::string name = destination.filename();
-    std::size_t length = std::min<std::size_t>(name.size(), 48);
-    while (length > 0 && continues_character(name[length])) --length;
     const ProcessIdentity own = ProcessIdentity::own();
-    return destination.parent_path() / concat('.', name.substr(0, length), ".ddpnode-", role, '-', key_of(destination),
-                                              '-', own.machine, '-', own.pid, '-', std::time(nullptr), '-',
-                                              random_token());
+    return destination.parent_path() / concat('.', cut_to(name, 48), ".ddpnode-", role, '-', key_of(destination), '-',
+                                              own.machine, '-', own.pid, '-', std::time(nullptr), '-', random_token());
   }
 
   /// Nothing unless every field is as beside() writes it: what has such a name may be removed.

@@ -4,7 +4,7 @@
 
 #include <atomic>
 #include <ddpnode/detail/base/wire.hpp>
-#include <ddpnode/detail/group/diagnosis.hpp>
+#include <ddpnode/detail/group/heartbeat_state.hpp>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -12,28 +12,11 @@
 namespace ddpnode::detail {
 
 /// Thread-safe.
-class Heartbeats {
+class Heartbeats : public HeartbeatState {
  public:
-  Heartbeats(int rank, int size) : rank_(rank), size_(size), peers_(rank == 0 ? static_cast<std::size_t>(size) : 0) {}
+  Heartbeats(int rank, int size) : HeartbeatState(rank, size), peers_(rank == 0 ? static_cast<std::size_t>(size) : 0) {}
 
-  [[nodiscard]] Seconds interval() const { return beat_interval(size_); }
-
-  /// Says which call this rank is in, or with "" that it is in the user's code.
-  void set_call(std::string_view name) {
-    const std::scoped_lock lock(mutex_);
-    if (!name.empty()) ++own_.calls;
-    own_.set_call(name);
-  }
-
-  void advance(bool in_background = false) {
-    const std::scoped_lock lock(mutex_);
-    ++(in_background ? own_.background : own_.progress);
-  }
-
-  void announce_cancelled(std::int64_t call) {
-    const std::scoped_lock lock(mutex_);
-    own_.cancelled = call;
-  }
+  std::atomic<bool> has_rank_0_ended{false};
 
   /// Says why the ranks can no longer work together. The first reason stays, and spreads to all ranks.
   void break_off(std::string_view reason) {
@@ -46,23 +29,11 @@ class Heartbeats {
     return breakage_.empty() ? std::nullopt : std::optional(breakage_);
   }
 
-  /// The latest view of the job. When rank 0 does not answer, it is the quietest.
-  [[nodiscard]] Digest digest() const {
-    const std::scoped_lock lock(mutex_);
-    Digest view = digest_;
-    const Seconds silence = since(answers_.changed);
-    if (rank_ != 0 && silence > usual_silence(interval())) view.quietest = {0, {}, silence};
-    return view;
-  }
-
-  [[nodiscard]] bool has_rank_0_ended() const { return has_rank_0_ended_; }
-  void note_end_of_rank_0() { has_rank_0_ended_ = true; }
-
   /// This rank's next message. After the `last`, it will send no other.
   std::string beat(bool last) {
     const std::scoped_lock lock(mutex_);
-    own_.last = last;
-    return message_of(++sent_, own_);
+    is_ending_ = last;
+    return message_of(++sent_, own_beat(last));
   }
 
   /// On rank 0: the answer to all ranks' latest messages, and whether each of those is its sender's last.
@@ -74,14 +45,14 @@ class Heartbeats {
       ranks.push_back({rank++, beat, since(peer.changed)});
     }
     const bool all_last = std::ranges::all_of(ranks, [](const RankStatus& one) { return one.beat.last; });
-    return {message_of(sent_, DigestMessage{summarise(ranks), own_.last}), all_last};
+    return {message_of(sent_, DigestMessage{summarise(ranks), is_ending_}), all_last};
   }
 
   void take(std::string_view bytes) {
     const std::scoped_lock lock(mutex_);
     const auto answer = read<DigestMessage>(bytes, answers_);
-    digest_ = answer.digest;
-    if (answer.is_ending) note_end_of_rank_0();
+    take_digest(answer.digest, answers_.changed);
+    if (answer.is_ending) has_rank_0_ended = true;
   }
 
  private:
@@ -119,16 +90,11 @@ class Heartbeats {
     if (breakage_.empty()) breakage_ = reason;
   }
 
-  int rank_;
-  int size_;
-  std::atomic<bool> has_rank_0_ended_{false};
-
   mutable std::mutex mutex_;
-  Beat own_;
+  bool is_ending_ = false;
   std::uint64_t sent_ = 0;
   std::vector<Sender> peers_;  // on rank 0
   Sender answers_;
-  Digest digest_;
   std::string breakage_;
 };
 

@@ -10,15 +10,8 @@ namespace ddpnode::detail {
 /// Lasts for one wait. Not thread-safe.
 class PeerWatch {
  public:
-  /// `call` must outlive it. `heartbeats` says whether ranks also answer from the user's code.
-  PeerWatch(std::string_view call, Seconds timeout, Seconds beat_interval, bool heartbeats, bool in_background)
-      : wait_{.call = call,
-              .timeout = timeout,
-              .beat_interval = beat_interval,
-              .heartbeats = heartbeats,
-              .in_background = in_background},
-        waited_(timeout),
-        idle_(timeout) {}
+  /// The name of the call must outlive it.
+  explicit PeerWatch(const Wait& wait) : wait_(wait), waited_(wait.timeout), idle_(wait.timeout) {}
 
   /// Call it at least once a second. Gives a warning when one is due, or a fatal diagnosis.
   std::optional<Diagnosis> check(const Digest& digest, const Topology& topology) {

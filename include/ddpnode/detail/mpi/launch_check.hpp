@@ -54,12 +54,6 @@ class LaunchCheck {
     if (const auto warning = forgotten_launcher_warning(env_, command(), OnEach::task)) {
       LogSink().write(LogLevel::warning, *warning);
     }
-    // Only some builds of Open MPI 4 speak PMI-2. The others abort inside MPI_Init.
-    if (mpi_.is_open_mpi() && mpi_.major < 5 && start_.name == "srun --mpi=pmi2" && start_.index == 0) {
-      LogSink().write(LogLevel::warning,
-                      concat(mpi_.name, " may not start under ", start_.name, ". If it fails, use `ddpnode run -- ",
-                             command(), "` or `srun --mpi=pmix ", command(), '`'));
-    }
   }
 
   /// After MPI_Init, and before any message. If MPI has left one of several processes alone, ends MPI and throws.

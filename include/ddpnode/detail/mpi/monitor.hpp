@@ -2,62 +2,27 @@
 // traffic is linear in the number of ranks and nothing piles up at a frozen one.
 #pragma once
 
-#include <atomic>
-#include <ddpnode/detail/base/system.hpp>
-#include <ddpnode/detail/group/diagnosis.hpp>
+#include <ddpnode/detail/group/heartbeat_state.hpp>
 #include <ddpnode/detail/mpi/comm.hpp>
 #include <mutex>
-#include <string>
 #include <utility>
 #include <vector>
 
 namespace ddpnode::detail {
 
 /// Thread-safe. Only pump() and try_close() call MPI: the heartbeat thread pumps, and so does any call that waits.
-class Monitor {
+class Monitor : public HeartbeatState {
  public:
   explicit Monitor(Comm comm)
-      : comm_(std::move(comm)),
-        interval_(beat_interval(comm_.size())),
+      : HeartbeatState(comm.rank(), comm.size()),
+        comm_(std::move(comm)),
         peers_(comm_.rank() == 0 ? static_cast<std::size_t>(comm_.size()) : 0) {}
-
-  [[nodiscard]] Seconds interval() const { return interval_; }
-
-  /// Says which call this rank is in, or with "" that it is in the user's code. Returns the one before.
-  std::string set_call(std::string name) {
-    const std::scoped_lock lock(call_mutex_);
-    if (call_.empty()) ++calls_;
-    return std::exchange(call_, std::move(name));
-  }
-
-  /// Counts work that a call has left under way, and that waits for other ranks. While there is any, the user's code
-  /// may be blocked behind it, so the rank is reported as inside a call.
-  void count_pending(int change) { pending_ += change; }
-
-  /// Tells waiting ranks that this one got work done.
-  void advance(bool in_background = false) {
-    (in_background ? background_ : progress_).fetch_add(1, std::memory_order_relaxed);
-  }
-
-  /// The number goes to all ranks with the next beats.
-  void announce_cancelled(std::int64_t call) { cancelled_ = call; }
-  void announce_abort() { aborting_ = true; }
-  void announce_drained() { drained_ = true; }
 
   /// Sends and answers what is due. Cheap enough for any polling loop.
   void pump() {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || since(last_pump_) < interval_ / 8) return;
+    if (!lock || since(last_pump_) < interval() / 8) return;
     exchange();
-  }
-
-  /// The latest view of the job. When rank 0 does not answer, it is the quietest.
-  Digest digest() {
-    const std::scoped_lock lock(mutex_);
-    Digest view = digest_;
-    if (comm_.rank() != 0 && since(last_answer_) > usual_silence(interval_))
-      view.quietest = {0, {}, since(last_answer_)};
-    return view;
   }
 
   /// Poll this on every rank at the job's end. True once no message of this rank is under way.
@@ -79,19 +44,6 @@ class Monitor {
     bool awaits_answer = false;
   };
 
-  Beat own_beat() {
-    const std::scoped_lock lock(call_mutex_);
-    Beat beat{.calls = calls_,
-              .progress = progress_.load(std::memory_order_relaxed),
-              .background = background_.load(std::memory_order_relaxed),
-              .cancelled = cancelled_,
-              .last = closing_,
-              .aborting = aborting_,
-              .drained = drained_};
-    beat.set_call(call_.empty() && pending_ > 0 ? "the sums that its GPU has queued" : call_);
-    return beat;
-  }
-
   void exchange() {
     last_pump_ = Clock::now();
     if (comm_.rank() == 0) {
@@ -106,12 +58,11 @@ class Monitor {
     if (!is_complete(send_) || beat_.last) return;
     if (receive_ != MPI_REQUEST_NULL) {
       if (!is_complete(receive_)) return;
-      digest_ = incoming_;
-      last_answer_ = Clock::now();
+      take_digest(incoming_, Clock::now());
     }
-    if (!closing_ && since(last_beat_) < interval_) return;
+    if (!closing_ && since(last_beat_) < interval()) return;
     last_beat_ = Clock::now();
-    beat_ = own_beat();
+    beat_ = own_beat(closing_);
     if (!beat_.last) {
       check_mpi(MPI_Irecv(&incoming_, sizeof incoming_, MPI_BYTE, 0, 0, comm_.get(), &receive_), "MPI_Irecv");
     }
@@ -132,7 +83,7 @@ class Monitor {
       peer.heard = Clock::now();
       peer.awaits_answer = !peer.beat.last;
     }
-    peers_.front().beat = own_beat();
+    peers_.front().beat = own_beat(closing_);
     peers_.front().heard = Clock::now();
   }
 
@@ -142,39 +93,26 @@ class Monitor {
     for (const Peer& peer : peers_) {
       ranks.push_back({static_cast<int>(ranks.size()), peer.beat, peer.beat.last ? Seconds(0) : since(peer.heard)});
     }
-    digest_ = summarise(ranks);
+    const Digest digest = summarise(ranks);
+    take_digest(digest, Clock::now());
     for (int rank = 1; rank < comm_.size(); ++rank) {
       Peer& peer = peers_[static_cast<std::size_t>(rank)];
       if (!peer.awaits_answer || !is_complete(peer.send)) continue;
       peer.awaits_answer = false;
-      peer.answer = digest_;
+      peer.answer = digest;
       check_mpi(MPI_Isend(&peer.answer, sizeof peer.answer, MPI_BYTE, rank, 0, comm_.get(), &peer.send), "MPI_Isend");
     }
   }
 
   Comm comm_;
-  Seconds interval_;
-  std::atomic<std::uint64_t> progress_{0};
-  std::atomic<std::uint64_t> background_{0};
-  std::atomic<std::int64_t> cancelled_{0};
-  std::atomic<int> pending_{0};
-  std::atomic<bool> aborting_{false};
-  std::atomic<bool> drained_{false};
-
-  std::mutex call_mutex_;
-  std::string call_;
-  std::uint64_t calls_ = 0;
-
   std::mutex mutex_;
   std::vector<Peer> peers_;  // on rank 0
   Beat beat_;
   Digest incoming_;
-  Digest digest_;
   MPI_Request send_ = MPI_REQUEST_NULL;
   MPI_Request receive_ = MPI_REQUEST_NULL;
   Clock::time_point last_pump_;
   Clock::time_point last_beat_;
-  Clock::time_point last_answer_ = Clock::now();
   bool closing_ = false;
 };
 

@@ -70,8 +70,11 @@ class MpiWait {
    public:
     explicit Watch(const MpiWait& call)
         : call_(call),
-          peers_(call.name_, call.timeout_, call.context_.monitor.interval(), call.context_.threads_may_call_mpi,
-                 call.is_in_background()) {}
+          peers_({.call = call.name_,
+                  .timeout = call.timeout_,
+                  .beat_interval = call.context_.monitor.interval(),
+                  .heartbeats = call.context_.threads_may_call_mpi,
+                  .in_background = call.is_in_background()}) {}
 
     void check() {
       if (since(checked_) < Seconds(0.01)) return;

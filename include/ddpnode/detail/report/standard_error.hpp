@@ -2,7 +2,6 @@
 // these writes, and nobody waits long for it.
 #pragma once
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <condition_variable>
@@ -23,13 +22,8 @@ class StandardError {
   static constexpr Seconds exit_timeout{10};
 
   static StandardError& instance() {
-    static StandardError* current = [] {
-      // The child of a fork has neither the thread nor a mutex that it could trust.
-      ::pthread_atfork(nullptr, nullptr, [] { current = new StandardError; });
-      static_cast<void>(std::atexit([] { current->flush(exit_timeout); }));
-      return new StandardError;
-    }();
-    return *current;
+    [[maybe_unused]] static const int registered = std::atexit([] { instance().flush(exit_timeout); });
+    return of_this_process<StandardError>();
   }
 
   /// Writes `text` in one call. It is normally out on return, so that it outlives a crash and keeps its place among

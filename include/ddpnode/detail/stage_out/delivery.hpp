@@ -2,8 +2,6 @@
 // carried out last.
 #pragma once
 
-#include <pthread.h>
-
 #include <ddpnode/detail/stage_out/inventory.hpp>
 #include <map>
 
@@ -65,13 +63,10 @@ class Delivery {
       std::mutex mutex;
       std::weak_ptr<Registry> registry;
     };
-    static Slot* slot = [] {
-      ::pthread_atfork(nullptr, nullptr, [] { slot = new Slot; });  // the child cannot trust the mutexes
-      return new Slot;
-    }();
-    const std::scoped_lock lock(slot->mutex);
-    auto registry = slot->registry.lock();
-    if (!registry) slot->registry = registry = std::make_shared<Registry>();
+    auto& slot = of_this_process<Slot>();
+    const std::scoped_lock lock(slot.mutex);
+    auto registry = slot.registry.lock();
+    if (!registry) slot.registry = registry = std::make_shared<Registry>();
     return registry;
   }
 

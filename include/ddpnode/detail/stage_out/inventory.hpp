@@ -40,72 +40,63 @@ inline InventoryItem file_item(const fs::path& name, const struct stat& status) 
 }
 
 /// A file, or a folder and all in it, with each folder before its contents.
-class Inventory {
- public:
-  Inventory(Activity& activity, fs::path root) : root_(std::move(root)) {
-    add(activity, {});
-    if (items_.size() == 1 && S_ISDIR(items_[0].mode) && remarks_.empty())
-      remarks_.push_back(concat(root_, " is empty"));
-  }
+struct Inventory {
+  fs::path root;
+  std::vector<InventoryItem> items;
+  std::vector<InventoryItem> links;  ///< all of the original's, also those that are sent as files
+  std::vector<std::string> remarks;  ///< what the copy will lack, one sentence each
 
-  [[nodiscard]] const fs::path& root() const { return root_; }
-  [[nodiscard]] const std::vector<InventoryItem>& items() const { return items_; }
-  /// All links of the original, also those that are sent as files.
-  [[nodiscard]] const std::vector<InventoryItem>& links() const { return links_; }
-  /// What the copy will lack, one sentence each.
-  [[nodiscard]] const std::vector<std::string>& remarks() const { return remarks_; }
+  Inventory(Activity& activity, fs::path original) : root(std::move(original)) {
+    add(activity, {});
+    if (items.size() == 1 && S_ISDIR(items[0].mode) && remarks.empty()) remarks.push_back(concat(root, " is empty"));
+  }
 
   /// Throws Changed unless the original is still as it was.
   void check_unchanged(Activity& activity) const {
-    const Inventory now(activity, root_);
-    const auto [ours, theirs] = std::mismatch(items_.begin(), items_.end(), now.items_.begin(), now.items_.end());
-    if (theirs != now.items_.end()) throw Changed(theirs->under(root_));
-    if (ours != items_.end()) throw Changed(ours->under(root_));
+    const Inventory now(activity, root);
+    const auto [ours, theirs] = std::mismatch(items.begin(), items.end(), now.items.begin(), now.items.end());
+    if (theirs != now.items.end()) throw Changed(theirs->under(root));
+    if (ours != items.end()) throw Changed(ours->under(root));
   }
 
  private:
   void add(Activity& activity, const fs::path& name) {
-    const fs::path path = InventoryItem{.name = name}.under(root_);
+    const fs::path path = InventoryItem{.name = name}.under(root);
     const auto status = watched::symlink_status(activity, path);
     if (!status) throw Changed(path);
     if (S_ISREG(status->st_mode)) {
-      items_.push_back(file_item(name, *status));
+      items.push_back(file_item(name, *status));
     } else if (S_ISDIR(status->st_mode)) {
-      items_.push_back({.name = name, .mode = status->st_mode});
+      items.push_back({.name = name, .mode = status->st_mode});
       for (const std::string& child : watched::list_folder(activity, path)) add(activity, name / child);
     } else if (name.empty()) {
       fail(path, " is neither a file nor a folder");
     } else if (S_ISLNK(status->st_mode)) {
       add_link(activity, name);
     } else {
-      remarks_.push_back(concat(path, " is left out: it is a socket, pipe or device"));
+      remarks.push_back(concat(path, " is left out: it is a socket, pipe or device"));
     }
   }
 
   /// A link that leaves the folder would lead nowhere once scratch is erased, so a file behind it is sent instead.
   void add_link(Activity& activity, const fs::path& name) {
-    const fs::path path = root_ / name;
+    const fs::path path = root / name;
     const fs::path target = watched::link_target(activity, path);
     const fs::path reached = (name.parent_path() / target).lexically_normal();
-    links_.push_back({.name = name, .mode = S_IFLNK, .link = target});
+    links.push_back({.name = name, .mode = S_IFLNK, .link = target});
     if (target.is_absolute() || *reached.begin() == "..") {
       struct stat behind{};
       const int error =
           activity.step("stat", path.native(), [&] { return ::stat(path.c_str(), &behind) == 0 ? 0 : errno; });
       if (may_pass(error)) throw SystemError(concat("cannot follow ", path), error);  // it may well lead to a file
       if (error == 0 && S_ISREG(behind.st_mode)) {
-        items_.push_back(file_item(name, behind));
+        items.push_back(file_item(name, behind));
         return;
       }
-      remarks_.push_back(concat(path, " is sent as a link, without what it points to: ", target));
+      remarks.push_back(concat(path, " is sent as a link, without what it points to: ", target));
     }
-    items_.push_back(links_.back());
+    items.push_back(links.back());
   }
-
-  fs::path root_;
-  std::vector<InventoryItem> items_;
-  std::vector<InventoryItem> links_;
-  std::vector<std::string> remarks_;
 };
 
 }  // namespace ddpnode::detail::out

@@ -10,396 +10,382 @@ namespace ddpnode::detail {
 /// Sends one file at a time, in order, but passes those that stall or fail. A file that somebody waits for gets its
 /// name first, and is read back when there is nothing to send. Thread-safe. Its threads own all that they touch, and no
 /// lock is held during a file call, so any of them may hang for good.
-class Outbox {
+class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
  public:
-  /// `log` must not block.
-  Outbox(const LogSink& log, Seconds timeout, Sweep sweep)
-      : queue_(std::make_shared<Queue>(log, out::Settings{.replace = true, .stall_timeout = timeout, .sweep = sweep})),
-        watcher_(Seconds(0.1), [this] { queue_->watch(); }),
-        grace_({[queue = queue_] { return queue->report(); }, [queue = queue_] { queue->finish(); }}) {}
+  OutboxQueue(LogSink log, Seconds timeout, Sweep sweep)
+      : log_(std::move(log)), settings_{.replace = true, .stall_timeout = timeout, .sweep = sweep} {}
 
   /// Takes over the folder that `local` is in, and removes it once `local` is safe at `destination`, or superseded.
   /// Both paths are absolute. With `is_save`, the file stands for a write to `destination`.
   void send(const fs::path& local, const fs::path& destination, bool is_save = false) {
-    queue_->add(local, destination, is_save, false);
-    grace_.accept();
+    add(local, destination, is_save, false);
+  }
+
+  /// Gives up sending to `path`, and removes it once all that was sent before is safe: it may be the only older
+  /// version.
+  void remove(const fs::path& path) { add({}, path, false, false); }
+
+  /// Whether something is still on its way to `destination`.
+  [[nodiscard]] bool is_sending(const fs::path& destination) {
+    return has([&](const OutboxItem& item) { return item.is_send() && item.is_for(destination); });
+  }
+
+  /// Whether wait_for_path() may have anything to do. These touch no file system.
+  [[nodiscard]] bool has_saves() { return has(&OutboxItem::is_save); }
+  [[nodiscard]] bool has_saves_for(const fs::path& path, const fs::path& real) {
+    return has([&](const OutboxItem& item) { return item.concerns(path, real) || item.may_concern(real); });
+  }
+
+  /// Waits until each file is safe, has failed once more or has stalled for the time-out, or until `stop` asks.
+  void wait(const std::stop_token& stop = {}, Seconds longest_stall = Seconds::max()) {
+    const auto start = Clock::now();
+    std::unique_lock lock(mutex_);
+    for (OutboxItem& item : items_) item.pause = Seconds(0);
+    const auto is_moving = [&](const OutboxItem& item) {
+      return item.activity && !item.clock.expired() &&
+             std::min(item.clock.idle(), since(start)) < (item.published ? hang_timeout() : longest_stall);
+    };
+    while (start_next(), std::ranges::any_of(items_, is_moving) && !stop.stop_requested()) wait_briefly(lock);
+  }
+
+  /// For a process that is short of time.
+  void finish() {
+    std::unique_lock lock(mutex_);
+    for (const OutboxItem& item : items_) item.hurry();
+    lock.unlock();
+    wait({}, Grace::longest_stall);
   }
 
   /// send() for a save, and waits until the file is there, the file system hangs, or `stop` asks. Throws if it fails.
   void save(const fs::path& local, const fs::path& destination, const std::stop_token& stop = {}) {
-    const std::uint64_t number = queue_->add(local, destination, true, true);
-    grace_.accept();
-    queue_->wait_for_save(number, destination, stop);
+    const std::uint64_t number = add(local, destination, true, true);
+    const auto start = Clock::now();
+    const auto is_it = [&](const OutboxItem& one) {  // or a newer save from another thread, in its place
+      return one.is_awaited() && one.number >= number && one.is_for(destination);
+    };
+    std::unique_lock lock(mutex_);
+    auto item = items_.end();
+    while ((item = std::ranges::find_if(items_, is_it)) != items_.end()) {
+      if (item->has_failed() || stop.stop_requested() || (since(start) > recheck_time && hangs(*item))) break;
+      wait_briefly(lock);
+    }
+    if (item == items_.end()) return;
+    item->delivery->yields_to_writers = true;
+    if (stop.stop_requested()) return;
+    if (!item->has_failed()) {
+      return log_.write(LogLevel::warning, concat("the file system hangs, so the save goes on in the background. ",
+                                                  "Meanwhile ", item->whereabouts(log_.host())));
+    }
+    item->was_raised = true;
+    if (!item->is_refused) fail("cannot save: ", item->whereabouts(log_.host()));
+    const std::string failure = item->failure;
+    const fs::path copy = drop(item);
+    lock.unlock();
+    discard_copy(copy);
+    fail("cannot save ", destination, ": ", failure);
   }
 
   /// Waits for the saves to `path`, or into that folder, which the program is about to use. `real` is `path` without
   /// links. Throws if one fails or stalls, unless it has failed and the program `replaces` what is there.
   void wait_for_path(const fs::path& path, const fs::path& real, bool replaces, const std::stop_token& stop = {}) {
-    queue_->wait_for_path(path, real, replaces, stop);
+    const auto start = Clock::now();
+    std::unique_lock lock(mutex_);
+    const auto concerns = [&](const OutboxItem& item) {
+      return item.concerns(path, real) ||
+             (item.may_concern(real) && !item.has_failed() && (since(start) < recheck_time || !hangs(item)));
+    };
+    for (OutboxItem& item : items_) {
+      if (!concerns(item)) continue;
+      item.hurry();
+      if (!item.was_raised && !replaces) item.pause = Seconds(0);
+      if (replaces && item.published && item.activity) item.activity->cancel();
+    }
+    // A file that is open for its read-back would keep its folder from being removed on NFS.
+    const auto is_in_the_way = [&](const OutboxItem& item) {
+      if (item.published) return replaces && item.activity && !hangs(item) && concerns(item);
+      return (item.is_awaited() || replaces) && !item.has_failed() && concerns(item);
+    };
+    const auto is_moving = [](const OutboxItem& item) { return item.activity && !item.clock.expired(); };
+    while (start_next(), std::ranges::any_of(items_, is_in_the_way) && std::ranges::any_of(items_, is_moving)) {
+      if (stop.stop_requested()) return;
+      wait_briefly(lock);
+    }
+    std::vector<fs::path> dropped;
+    for (auto next = items_.begin(); next != items_.end();) {
+      const auto item = next++;
+      if (replaces && !item->activity && item->concerns(path, real)) dropped.push_back(drop(item));
+    }
+    const std::string missing = report_of([&](const OutboxItem& item) { return item.concerns(path, real); });
+    lock.unlock();
+    for (const fs::path& copy : dropped) discard_copy(copy);
+    if (!missing.empty()) fail("cannot use ", path, " yet: ", missing);
   }
-  /// Whether that may have anything to do. These touch no file system.
-  [[nodiscard]] bool has_saves() const {
-    return queue_->has([](const OutboxItem& item) { return item.is_save; });
-  }
-  [[nodiscard]] bool has_saves_for(const fs::path& path, const fs::path& real) const {
-    return queue_->has([&](const OutboxItem& item) { return item.concerns(path, real) || item.may_concern(real); });
-  }
-
-  /// Gives up sending to `path`, and removes it once all that was sent before is safe: it may be the only older
-  /// version.
-  void remove(const fs::path& path) { queue_->add({}, path, false, false); }
-
-  /// Whether something is still on its way to `destination`.
-  [[nodiscard]] bool is_sending(const fs::path& destination) const {
-    return queue_->has([&](const OutboxItem& item) { return item.is_send() && item.is_for(destination); });
-  }
-
-  /// Waits until each file is safe, has failed once more or has stalled for the time-out, or until `stop` asks.
-  void wait(const std::stop_token& stop = {}) { queue_->wait(stop); }
 
   /// Where the files are that have not arrived, and why. Empty if all have.
-  [[nodiscard]] std::string report() const { return queue_->report(); }
+  std::string report() {
+    const std::scoped_lock lock(mutex_);
+    return report_of([](const OutboxItem&) { return true; });
+  }
+
+  void watch() {
+    const std::scoped_lock lock(mutex_);
+    for (OutboxItem& item : items_) {
+      if (!item.activity) continue;
+      item.clock.watch(*item.activity);
+      if (!item.clock.warning_is_due()) continue;
+      const OutboxItem& newest = *std::ranges::find_if(
+          items_.rbegin(), items_.rend(), [&](const OutboxItem& one) { return one.is_for(item.destination); });
+      log_.write(LogLevel::warning,
+                 stall_of(item) + (newest.is_awaited() ? "; meanwhile " + newest.whereabouts(log_.host()) : ""));
+    }
+    start_next();
+  }
 
  private:
-  class Queue : public std::enable_shared_from_this<Queue> {
-   public:
-    Queue(LogSink log, out::Settings settings) : log_(std::move(log)), settings_(std::move(settings)) {}
+  static constexpr int most_threads = 16;
 
-    /// Returns the number of the last send.
-    std::uint64_t add(const fs::path& local, const fs::path& destination, bool is_save, bool is_waited_for) {
-      std::unique_lock lock(mutex_);
-      const std::uint64_t number = local.empty() ? sends_ : ++sends_;
-      std::vector<fs::path> dropped;
-      if (local.empty()) dropped.push_back(give_up_sending_to(destination));
-      const auto waiting = std::ranges::find_if(
-          items_, [&](const OutboxItem& item) { return !item.activity && item.is_for(destination); });
-      // In the older one's place, or a path that is saved at each step would never have its turn.
-      const auto added =
-          items_.insert(waiting, {local, destination, ActivityClock(settings_.stall_timeout), number, is_save});
-      added->delivery->yields_to_writers = !is_waited_for;
-      if (is_waited_for) added->hurry();
-      if (waiting != items_.end()) dropped.push_back(drop(waiting));
-      start_next();
-      lock.unlock();
-      for (const fs::path& copy : dropped) discard_copy(copy);
-      return number;
+  /// How long a caller waits for a file system that is known to hang: it may just have come back.
+  static constexpr Seconds recheck_time{0.5};
+
+  /// Returns the number of the last send.
+  std::uint64_t add(const fs::path& local, const fs::path& destination, bool is_save, bool is_waited_for) {
+    std::unique_lock lock(mutex_);
+    const std::uint64_t number = local.empty() ? sends_ : ++sends_;
+    std::vector<fs::path> dropped;
+    if (local.empty()) dropped.push_back(give_up_sending_to(destination));
+    const auto waiting = std::ranges::find_if(
+        items_, [&](const OutboxItem& item) { return !item.activity && item.is_for(destination); });
+    // In the older one's place, or a path that is saved at each step would never have its turn.
+    const auto added =
+        items_.insert(waiting, {local, destination, ActivityClock(settings_.stall_timeout), number, is_save});
+    added->delivery->yields_to_writers = !is_waited_for;
+    if (is_waited_for) added->hurry();
+    if (waiting != items_.end()) dropped.push_back(drop(waiting));
+    start_next();
+    lock.unlock();
+    for (const fs::path& copy : dropped) discard_copy(copy);
+    if (!local.empty()) Grace::accept();
+    return number;
+  }
+
+  bool has(const std::function<bool(const OutboxItem&)>& test) {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::any_of(items_, test);
+  }
+
+  /// After this long without progress, a file system hangs.
+  [[nodiscard]] Seconds hang_timeout() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
+
+  // With the lock held, down to serve().
+
+  void wait_briefly(std::unique_lock<std::mutex>& lock) { changed_.wait_for(lock, Seconds(0.02)); }
+
+  /// Whether `item` stands still, or all that it waits behind. In a folder where another hangs, that is soon known.
+  [[nodiscard]] bool hangs(const OutboxItem& item) const {
+    const auto is_stuck = [&](const OutboxItem& one) { return one.activity && one.clock.idle() >= hang_timeout(); };
+    if (!item.activity)
+      return std::ranges::all_of(items_, [&](const OutboxItem& one) { return !one.activity || is_stuck(one); });
+    return is_stuck(item) ||
+           (item.clock.idle() >= recheck_time && std::ranges::any_of(items_, [&](const OutboxItem& one) {
+              return is_stuck(one) && !one.published && one.destination.parent_path() == item.destination.parent_path();
+            }));
+  }
+
+  [[nodiscard]] std::string report_of(const std::function<bool(const OutboxItem&)>& counts) const {
+    std::string text;
+    for (const OutboxItem& item : items_) {
+      if (item.is_awaited() && !has_successor(item) && counts(item))
+        text += concat(text.empty() ? "" : "; ", item.whereabouts(log_.host()));
     }
+    const auto stalled =
+        std::ranges::find_if(items_, [](const OutboxItem& item) { return item.activity && item.clock.expired(); });
+    return text.empty() || stalled == items_.end() ? text : concat(text, "; ", stall_of(*stalled));
+  }
 
-    bool has(const std::function<bool(const OutboxItem&)>& test) {
-      const std::scoped_lock lock(mutex_);
-      return std::ranges::any_of(items_, test);
-    }
+  /// Of an item that no thread works on. Returns its copy, to be discarded without the lock.
+  fs::path drop(std::list<OutboxItem>::iterator item) {
+    fs::path copy = item->local;
+    put_off_removals_after(*item);
+    items_.erase(item);
+    return copy;
+  }
 
-    void wait(const std::stop_token& stop, Seconds longest_stall = Seconds::max()) {
-      const auto start = Clock::now();
-      std::unique_lock lock(mutex_);
-      for (OutboxItem& item : items_) item.pause = Seconds(0);
-      const auto is_moving = [&](const OutboxItem& item) {
-        return item.activity && !item.clock.expired() &&
-               std::min(item.clock.idle(), since(start)) < (item.published ? hang_timeout() : longest_stall);
+  void start_next() {
+    const auto is_ready = [&](const OutboxItem& item) {
+      return !item.activity && since(item.failed_at) >= item.pause && !is_early_removal(item);
+    };
+    has_more_to_send_ = std::ranges::any_of(items_, [&](const OutboxItem& item) {
+      const auto holds_it_up = [&](const OutboxItem& one) {
+        return one.activity && !one.published && one.is_for(item.destination);
       };
-      while (start_next(), std::ranges::any_of(items_, is_moving) && !stop.stop_requested()) wait_briefly(lock);
+      return !item.published && is_ready(item) && std::ranges::none_of(items_, holds_it_up);
+    });
+    std::vector<const OutboxItem*> busy;
+    for (const OutboxItem& item : items_) {
+      if (item.activity && item.clock.idle() < hang_timeout()) return;
+      if (item.activity) busy.push_back(&item);
     }
+    const auto next = std::ranges::find_if(items_, [&](const OutboxItem& item) {
+      return is_ready(item) && !(item.published && has_more_to_send_) &&
+             std::ranges::none_of(busy, [&](const OutboxItem* other) { return other->is_for(item.destination); });
+    });
+    if (next == items_.end() || busy.size() >= most_threads) return;
+    next->activity = std::make_shared<Activity>();
+    next->clock = ActivityClock(settings_.stall_timeout);
+    const auto work = [self = shared_from_this(), next] { self->serve(next); };
+    if (const auto failure = failure_of([&] { run_detached(work); })) next->note_failure(*failure);
+  }
 
-    /// For a process that is short of time.
-    void finish() {
-      std::unique_lock lock(mutex_);
-      for (const OutboxItem& item : items_) item.hurry();
-      lock.unlock();
-      wait({}, Grace::longest_stall);
+  [[nodiscard]] bool is_early_removal(const OutboxItem& item) const {
+    const auto comes_first = [&](const OutboxItem& one) { return one.is_send() && one.number <= item.number; };
+    return !item.is_send() && std::ranges::any_of(items_, comes_first);
+  }
+
+  /// `item` will never arrive, so removals that waited for it wait for all that has been sent since.
+  void put_off_removals_after(const OutboxItem& item) {
+    if (!item.is_send()) return;
+    for (OutboxItem& one : items_) {
+      if (!one.is_send() && one.number >= item.number) one.number = sends_;
     }
+  }
 
-    /// A newer save to the destination, from another thread, may take the place of save `number`.
-    void wait_for_save(std::uint64_t number, const fs::path& destination, const std::stop_token& stop) {
-      const auto start = Clock::now();
-      const auto is_it = [&](const OutboxItem& one) {
-        return one.is_awaited() && one.number >= number && one.is_for(destination);
-      };
-      std::unique_lock lock(mutex_);
-      auto item = items_.end();
-      while ((item = std::ranges::find_if(items_, is_it)) != items_.end()) {
-        if (item->has_failed() || stop.stop_requested() || (since(start) > recheck_time && hangs(*item))) break;
-        wait_briefly(lock);
-      }
-      if (item == items_.end()) return;
-      item->delivery->yields_to_writers = true;
-      if (stop.stop_requested()) return;
-      if (!item->has_failed()) {
-        return log_.write(LogLevel::warning, concat("the file system hangs, so the save goes on in the background. ",
-                                                    "Meanwhile ", item->whereabouts(log_.host())));
-      }
-      item->was_raised = true;
-      if (!item->is_refused) fail("cannot save: ", item->whereabouts(log_.host()));
-      const std::string failure = item->failure;
-      const fs::path copy = drop(item);
-      lock.unlock();
-      discard_copy(copy);
-      fail("cannot save ", destination, ": ", failure);
+  /// Returns the copy that is no longer needed, if any: those of a long hang would fill scratch. The oldest send that
+  /// has begun goes on, or on a file system that only crawls none might ever arrive.
+  fs::path give_up_sending_to(const fs::path& destination) {
+    bool has_older = false;
+    for (OutboxItem& item : items_) {
+      if (!item.activity || !item.is_send() || item.is_given_up) continue;
+      if (!std::exchange(has_older, true) || !item.is_for(destination)) continue;
+      item.activity->cancel();
+      item.is_given_up = true;
+      return item.local;
     }
+    return {};
+  }
 
-    void wait_for_path(const fs::path& path, const fs::path& real, bool replaces, const std::stop_token& stop) {
-      const auto start = Clock::now();
-      std::unique_lock lock(mutex_);
-      const auto concerns = [&](const OutboxItem& item) {
-        return item.concerns(path, real) ||
-               (item.may_concern(real) && !item.has_failed() && (since(start) < recheck_time || !hangs(item)));
-      };
-      for (OutboxItem& item : items_) {
-        if (!concerns(item)) continue;
-        item.hurry();
-        if (!item.was_raised && !replaces) item.pause = Seconds(0);
-        if (replaces && item.published && item.activity) item.activity->cancel();
-      }
-      // A file that is open for its read-back would keep its folder from being removed on NFS.
-      const auto is_in_the_way = [&](const OutboxItem& item) {
-        if (item.published) return replaces && item.activity && !hangs(item) && concerns(item);
-        return (item.is_awaited() || replaces) && !item.has_failed() && concerns(item);
-      };
-      const auto is_moving = [](const OutboxItem& item) { return item.activity && !item.clock.expired(); };
-      while (start_next(), std::ranges::any_of(items_, is_in_the_way) && std::ranges::any_of(items_, is_moving)) {
-        if (stop.stop_requested()) return;
-        wait_briefly(lock);
-      }
-      std::vector<fs::path> dropped;
-      for (auto next = items_.begin(); next != items_.end();) {
-        const auto item = next++;
-        if (replaces && !item->activity && item->concerns(path, real)) dropped.push_back(drop(item));
-      }
-      const std::string missing = report_of([&](const OutboxItem& item) { return item.concerns(path, real); });
-      lock.unlock();
-      for (const fs::path& copy : dropped) discard_copy(copy);
-      if (!missing.empty()) fail("cannot use ", path, " yet: ", missing);
-    }
+  [[nodiscard]] bool has_successor(const OutboxItem& item) const {
+    return item.activity &&
+           std::ranges::count_if(items_, [&](const OutboxItem& one) { return one.is_for(item.destination); }) > 1;
+  }
 
-    std::string report() {
-      const std::scoped_lock lock(mutex_);
-      return report_of([](const OutboxItem&) { return true; });
-    }
+  [[nodiscard]] std::string stall_of(const OutboxItem& item) const {
+    return item.clock.describe(*item.activity, log_.host());
+  }
 
-    void watch() {
-      const std::scoped_lock lock(mutex_);
-      for (OutboxItem& item : items_) {
-        if (!item.activity) continue;
-        item.clock.watch(*item.activity);
-        if (!item.clock.warning_is_due()) continue;
-        const OutboxItem& newest = *std::ranges::find_if(
-            items_.rbegin(), items_.rend(), [&](const OutboxItem& one) { return one.is_for(item.destination); });
-        log_.write(LogLevel::warning,
-                   stall_of(item) + (newest.is_awaited() ? "; meanwhile " + newest.whereabouts(log_.host()) : ""));
-      }
-      start_next();
-    }
-
-   private:
-    static constexpr int most_threads = 16;
-
-    /// How long a caller waits for a file system that is known to hang: it may just have come back.
-    static constexpr Seconds recheck_time{0.5};
-
-    /// After this long without progress, a file system hangs.
-    [[nodiscard]] Seconds hang_timeout() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
-
-    // With the lock held, down to serve().
-
-    void wait_briefly(std::unique_lock<std::mutex>& lock) { changed_.wait_for(lock, Seconds(0.02)); }
-
-    /// Whether `item` stands still, or all that it waits behind. In a folder where another hangs, that is soon known.
-    [[nodiscard]] bool hangs(const OutboxItem& item) const {
-      const auto is_stuck = [&](const OutboxItem& one) { return one.activity && one.clock.idle() >= hang_timeout(); };
-      if (!item.activity)
-        return std::ranges::all_of(items_, [&](const OutboxItem& one) { return !one.activity || is_stuck(one); });
-      return is_stuck(item) ||
-             (item.clock.idle() >= recheck_time && std::ranges::any_of(items_, [&](const OutboxItem& one) {
-                return is_stuck(one) && !one.published &&
-                       one.destination.parent_path() == item.destination.parent_path();
-              }));
-    }
-
-    [[nodiscard]] std::string report_of(const std::function<bool(const OutboxItem&)>& counts) const {
-      std::string text;
-      for (const OutboxItem& item : items_) {
-        if (item.is_awaited() && !has_successor(item) && counts(item))
-          text += concat(text.empty() ? "" : "; ", item.whereabouts(log_.host()));
-      }
-      const auto stalled =
-          std::ranges::find_if(items_, [](const OutboxItem& item) { return item.activity && item.clock.expired(); });
-      return text.empty() || stalled == items_.end() ? text : concat(text, "; ", stall_of(*stalled));
-    }
-
-    /// Of an item that no thread works on. Returns its copy, to be discarded without the lock.
-    fs::path drop(std::list<OutboxItem>::iterator item) {
-      fs::path copy = item->local;
-      put_off_removals_after(*item);
-      items_.erase(item);
-      return copy;
-    }
-
-    void start_next() {
-      const auto is_ready = [&](const OutboxItem& item) {
-        return !item.activity && since(item.failed_at) >= item.pause && !is_early_removal(item);
-      };
-      has_more_to_send_ = std::ranges::any_of(items_, [&](const OutboxItem& item) {
-        const auto holds_it_up = [&](const OutboxItem& one) {
-          return one.activity && !one.published && one.is_for(item.destination);
-        };
-        return !item.published && is_ready(item) && std::ranges::none_of(items_, holds_it_up);
-      });
-      std::vector<const OutboxItem*> busy;
-      for (const OutboxItem& item : items_) {
-        if (item.activity && item.clock.idle() < hang_timeout()) return;
-        if (item.activity) busy.push_back(&item);
-      }
-      const auto next = std::ranges::find_if(items_, [&](const OutboxItem& item) {
-        return is_ready(item) && !(item.published && has_more_to_send_) &&
-               std::ranges::none_of(busy, [&](const OutboxItem* other) { return other->is_for(item.destination); });
-      });
-      if (next == items_.end() || busy.size() >= most_threads) return;
-      next->activity = std::make_shared<Activity>();
-      next->clock = ActivityClock(settings_.stall_timeout);
-      const auto work = [self = shared_from_this(), next] { self->serve(next); };
-      if (const auto failure = failure_of([&] { run_detached(work); })) next->note_failure(*failure);
-    }
-
-    [[nodiscard]] bool is_early_removal(const OutboxItem& item) const {
-      const auto comes_first = [&](const OutboxItem& one) { return one.is_send() && one.number <= item.number; };
-      return !item.is_send() && std::ranges::any_of(items_, comes_first);
-    }
-
-    /// `item` will never arrive, so removals that waited for it wait for all that has been sent since.
-    void put_off_removals_after(const OutboxItem& item) {
-      if (!item.is_send()) return;
-      for (OutboxItem& one : items_) {
-        if (!one.is_send() && one.number >= item.number) one.number = sends_;
-      }
-    }
-
-    /// Returns the copy that is no longer needed, if any: those of a long hang would fill scratch. The oldest send that
-    /// has begun goes on, or on a file system that only crawls none might ever arrive.
-    fs::path give_up_sending_to(const fs::path& destination) {
-      bool has_older = false;
-      for (OutboxItem& item : items_) {
-        if (!item.activity || !item.is_send() || item.is_given_up) continue;
-        if (!std::exchange(has_older, true) || !item.is_for(destination)) continue;
-        item.activity->cancel();
-        item.is_given_up = true;
-        return item.local;
-      }
-      return {};
-    }
-
-    [[nodiscard]] bool has_successor(const OutboxItem& item) const {
-      return item.activity &&
-             std::ranges::count_if(items_, [&](const OutboxItem& one) { return one.is_for(item.destination); }) > 1;
-    }
-
-    [[nodiscard]] std::string stall_of(const OutboxItem& item) const {
-      return item.clock.describe(*item.activity, log_.host());
-    }
-
-    /// A thread's work. Meanwhile no other thread removes the item, or changes its paths.
-    void serve(std::list<OutboxItem>::iterator item) {
-      std::unique_lock lock(mutex_);
-      OutboxItem own = *item;
-      lock.unlock();
-      out::ReadBack reading = out::ReadBack::over;
-      const auto failure = failure_of([&] {
-        if (own.published) {
-          reading = out::read_back(*own.activity, log_, settings_of(own), own.local, own.target, *own.published,
-                                   own.read_back, [&] { return has_more_to_send_.load(); });
-        } else {
-          own.is_send() ? send(own, *item) : own.remove();
-        }
-      });
-      lock.lock();
-      const bool goes_on = item->is_send() && !item->is_given_up && !has_successor(*item);
-      if (goes_on && own.published && reading != out::ReadBack::over) {
-        item->activity.reset();
-        item->read_back = own.read_back;
-        if (reading == out::ReadBack::damaged) send_again(*item);
-      } else if (goes_on && !own.published && failure) {
-        item->note_failure(*failure);
-        item->is_refused = own.is_refused;
-        if (own.delivery->yields_to_writers) {  // else the caller waits, and throws it
-          log_.write(LogLevel::error, concat(item->whereabouts(log_.host()), ". The next try is in ",
-                                             human_seconds(item->pause.count())));
-        }
-      } else if (goes_on && !own.published && own.delivery->unchecked) {
-        item->activity.reset();
-        item->failure.clear();
-        item->pause = Seconds(0);
-        item->published = own.delivery->unchecked;
+  /// A thread's work. Meanwhile no other thread removes the item, or changes its paths.
+  void serve(std::list<OutboxItem>::iterator item) {
+    std::unique_lock lock(mutex_);
+    OutboxItem own = *item;
+    lock.unlock();
+    out::ReadBack reading = out::ReadBack::over;
+    const auto failure = failure_of([&] {
+      if (own.published) {
+        reading = out::read_back(*own.activity, log_, settings_of(own), own.local, own.target, *own.published,
+                                 own.read_back, [&] { return has_more_to_send_.load(); });
       } else {
-        retire(lock, item, own.published ? std::nullopt : failure);
+        own.is_send() ? deliver(own, *item) : own.remove();
       }
-      start_next();
-      changed_.notify_all();
+    });
+    lock.lock();
+    const bool goes_on = item->is_send() && !item->is_given_up && !has_successor(*item);
+    if (goes_on && own.published && reading != out::ReadBack::over) {
+      item->activity.reset();
+      item->read_back = own.read_back;
+      if (reading == out::ReadBack::damaged) send_again(*item);
+    } else if (goes_on && !own.published && failure) {
+      item->note_failure(*failure);
+      item->is_refused = own.is_refused;
+      if (own.delivery->yields_to_writers) {  // else the caller waits, and throws it
+        log_.write(LogLevel::error,
+                   concat(item->whereabouts(log_.host()), ". The next try is in ", human_seconds(item->pause.count())));
+      }
+    } else if (goes_on && !own.published && own.delivery->unchecked) {
+      item->activity.reset();
+      item->failure.clear();
+      item->pause = Seconds(0);
+      item->published = own.delivery->unchecked;
+    } else {
+      retire(lock, item, own.published ? std::nullopt : failure);
     }
+    start_next();
+    changed_.notify_all();
+  }
 
-    static void send_again(OutboxItem& item) {
-      item.published.reset();
-      item.was_damaged = true;
-      item.delivery = std::make_shared<out::Delivery>();
-      item.delivery->yields_to_writers = true;
-    }
+  static void send_again(OutboxItem& item) {
+    item.published.reset();
+    item.was_damaged = true;
+    item.delivery = std::make_shared<out::Delivery>();
+    item.delivery->yields_to_writers = true;
+  }
 
-    /// Lets go of the lock while it frees scratch.
-    void retire(std::unique_lock<std::mutex>& lock, std::list<OutboxItem>::iterator item,
-                const std::optional<std::string>& failure) {
-      if (failure && !item->is_given_up) log_.write(LogLevel::warning, *failure);
-      if (!failure && item->is_send()) log_.write(LogLevel::info, concat(item->destination, " is safe"));
-      const fs::path copy = std::exchange(item->is_given_up, true) ? fs::path() : item->local;
+  /// Lets go of the lock while it frees scratch.
+  void retire(std::unique_lock<std::mutex>& lock, std::list<OutboxItem>::iterator item,
+              const std::optional<std::string>& failure) {
+    if (failure && !item->is_given_up) log_.write(LogLevel::warning, *failure);
+    if (!failure && item->is_send()) log_.write(LogLevel::info, concat(item->destination, " is safe"));
+    const fs::path copy = std::exchange(item->is_given_up, true) ? fs::path() : item->local;
+    lock.unlock();
+    discard_copy(copy);
+    lock.lock();
+    if (failure) put_off_removals_after(*item);
+    items_.erase(item);
+  }
+
+  // Without the lock.
+
+  /// A save's calls are kept so short that a slow file system is not taken for one that hangs.
+  [[nodiscard]] out::Settings settings_of(const OutboxItem& item) const {
+    out::Settings settings = settings_;
+    if (item.is_save) settings.stall_timeout = std::min(settings.stall_timeout, Seconds(10));
+    settings.is_save = item.is_save;
+    settings.delivery = item.delivery;
+    return settings;
+  }
+
+  void deliver(OutboxItem& own, OutboxItem& shared) {
+    try {
+      own.delivery->unchecked.reset();
+      own.target = watched::real_path(*own.activity, own.destination);
+      std::unique_lock lock(mutex_);
+      shared.target = own.target;
       lock.unlock();
-      discard_copy(copy);
-      lock.lock();
-      if (failure) put_off_removals_after(*item);
-      items_.erase(item);
+      own.publish(log_, settings_of(own));
+    } catch (const Error& error) {
+      own.is_refused = out::retries_for(error, 1) == 0;
+      throw;
     }
+  }
 
-    // Without the lock.
+  void discard_copy(const fs::path& local) const {
+    if (local.empty()) return;
+    Activity unwatched;
+    const auto failure = failure_of([&] { watched::remove_all(unwatched, local.parent_path()); });
+    if (failure) log_.write(LogLevel::warning, *failure);
+  }
 
-    /// A save's calls are kept so short that a slow file system is not taken for one that hangs.
-    [[nodiscard]] out::Settings settings_of(const OutboxItem& item) const {
-      out::Settings settings = settings_;
-      if (item.is_save) settings.stall_timeout = std::min(settings.stall_timeout, Seconds(10));
-      settings.is_save = item.is_save;
-      settings.delivery = item.delivery;
-      return settings;
-    }
+  const LogSink log_;
+  const out::Settings settings_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::uint64_t sends_ = 0;
+  std::atomic<bool> has_more_to_send_{false};  // so a read-back must make way
+  /// For each destination, at most one that is being worked on, and one after it that waits.
+  std::list<OutboxItem> items_;
+};
 
-    void send(OutboxItem& own, OutboxItem& shared) {
-      try {
-        own.delivery->unchecked.reset();
-        own.target = watched::real_path(*own.activity, own.destination);
-        std::unique_lock lock(mutex_);
-        shared.target = own.target;
-        lock.unlock();
-        own.publish(log_, settings_of(own));
-      } catch (const Error& error) {
-        own.is_refused = out::retries_for(error, 1) == 0;
-        throw;
-      }
-    }
+/// Keeps a queue going, and gives it the grace time. The queue's threads may outlive this.
+class Outbox {
+ public:
+  /// `log` must not block.
+  Outbox(const LogSink& log, Seconds timeout, Sweep sweep)
+      : queue_(std::make_shared<OutboxQueue>(log, timeout, sweep)) {}
 
-    void discard_copy(const fs::path& local) const {
-      if (local.empty()) return;
-      Activity unwatched;
-      const auto failure = failure_of([&] { watched::remove_all(unwatched, local.parent_path()); });
-      if (failure) log_.write(LogLevel::warning, *failure);
-    }
+  OutboxQueue* operator->() const { return queue_.get(); }
 
-    const LogSink log_;
-    const out::Settings settings_;
-    std::mutex mutex_;
-    std::condition_variable changed_;
-    std::uint64_t sends_ = 0;
-    std::atomic<bool> has_more_to_send_{false};  // so a read-back must make way
-    std::list<OutboxItem>
-        items_;  // for each destination, at most one that is being worked on, and one after it that waits
-  };
-
-  std::shared_ptr<Queue> queue_;
-  Ticker watcher_;
-  Grace grace_;
+ private:
+  std::shared_ptr<OutboxQueue> queue_;
+  Ticker watcher_{Seconds(0.1), [this] { queue_->watch(); }};
+  Grace grace_{{[queue = queue_] { return queue->report(); }, [queue = queue_] { queue->finish(); }}};
 };
 
 }  // namespace ddpnode::detail

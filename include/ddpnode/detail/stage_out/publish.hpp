@@ -56,7 +56,7 @@ class Attempt {
     if (!copy_and_rename(inventory, existing)) return name;
     const Activity::Uncancellable once_published;
     retrying([&] { watched::sync_folder(activity_, target_.parent_path()); });
-    for (const std::string& remark : inventory.remarks()) log_.write(LogLevel::warning, remark);
+    for (const std::string& remark : inventory.remarks) log_.write(LogLevel::warning, remark);
     if (!replaced.empty()) {
       log_.write(LogLevel::warning, concat("replaced the folder ", target_, " and all that it held: ", replaced,
                                            ". A final / does not put a folder inside another: for that, name ",
@@ -111,7 +111,7 @@ class Attempt {
   /// Whether the target, which has this `status`, holds a newer version than ours.
   bool is_overtaken(const Inventory& inventory, const std::optional<struct stat>& status) {
     if (!in_turn({})) return true;
-    if (!is_saved_file() || !settings_.delivery->sees_newer_file(status, inventory.items().front())) return false;
+    if (!is_saved_file() || !settings_.delivery->sees_newer_file(status, inventory.items.front())) return false;
     log_.write(LogLevel::warning,
                concat(target_, " was written while an older save was on its way there, so it stays"));
     return true;
@@ -132,7 +132,7 @@ class Attempt {
     try {
       leave_note();
       const bool is_checked =
-          TreeCopy(activity_, log_, settings_, original_, part.path(), target_, modes).run(inventory.items());
+          TreeCopy(activity_, log_, settings_, original_, part.path(), target_, modes).run(inventory.items);
       retrying([&] { inventory.check_unchanged(activity_); });
       retrying([&] {
         if (is_saved_file() && !make_like_saved(part.path(), inventory, existing, is_checked)) return;
@@ -152,7 +152,7 @@ class Attempt {
     const auto now = watched::symlink_status(activity_, target_);
     if (is_overtaken(inventory, now)) return false;
     // Just before the original's, so that any later write changes it, even within one tick of the kernel's clock.
-    const InventoryItem& original = inventory.items().front();
+    const InventoryItem& original = inventory.items.front();
     const timespec time{original.modified_s, std::max<std::int64_t>(original.modified_ns - 1000, 0)};
     const std::array times{time, time};
     activity_.step("utimensat", target_.native(), [&] { ::utimensat(AT_FDCWD, copy.c_str(), times.data(), 0); });

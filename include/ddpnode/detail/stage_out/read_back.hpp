@@ -19,7 +19,7 @@ inline ReadBack read_back(Activity& activity, const LogSink& log, const Settings
   FileCopier copier(activity, settings.stall_timeout, [] {});
   try {
     if (!is_ours()) return ReadBack::over;
-    const InventoryItem original = Inventory(activity, local).items().front();
+    const InventoryItem original = Inventory(activity, local).items.front();
     return copier.check(original, local, target, target, done, enough) ? ReadBack::over : ReadBack::interrupted;
   } catch (const SystemError& error) {
     if (!may_pass(error.code()) || enough() || !is_ours()) return enough() ? ReadBack::interrupted : ReadBack::over;

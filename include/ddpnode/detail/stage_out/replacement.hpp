@@ -51,8 +51,8 @@ inline void check_replacement(Activity& activity, const fs::path& local, const I
     fail(link, " leads into ", target, ", which would be replaced: remove that link, or name a new folder");
   };
   if (leads_into(activity, local, target_status)) refuse(local);
-  for (const InventoryItem& link : inventory.links()) {
-    const fs::path path = link.under(inventory.root());
+  for (const InventoryItem& link : inventory.links) {
+    const fs::path path = link.under(inventory.root);
     if (leads_into(activity, path, target_status)) refuse(path);
     // A relative link that leaves the folder means something else in the copy.
     const fs::path reached = (link.name.parent_path() / link.link).lexically_normal();
@@ -60,8 +60,8 @@ inline void check_replacement(Activity& activity, const fs::path& local, const I
   }
   // A mount point without its file system, or the folder of a program that failed early, looks like this.
   const bool has_files =
-      std::ranges::any_of(inventory.items(), [](const InventoryItem& item) { return S_ISREG(item.mode); });
-  if (!has_files && holds_files(activity, target, inventory.links().empty())) {
+      std::ranges::any_of(inventory.items, [](const InventoryItem& item) { return S_ISREG(item.mode); });
+  if (!has_files && holds_files(activity, target, inventory.links.empty())) {
     fail(local, " has no files, so it does not replace ", target, ". To be rid of that folder, remove it");
   }
 }

@@ -32,9 +32,8 @@ class StageOutRequest {
     if (const std::string first = text.substr(0, text.find('/')); first.ends_with(':')) {
       fail("cannot stage out to ", text, ": ", first, " looks like a host. For a local name, write ./", text);
     }
-    for (const std::string& word : false_placeholders(text)) {
-      log_.write(LogLevel::warning, concat(word, " stays as it is in ", text, ": only {rank} and {host} expand"));
-    }
+    if (expand_placeholders(text, 0, "").find('{') != std::string::npos)
+      log_.write(LogLevel::warning, concat("only {rank} and {host} expand, so other braces stay in ", text));
     if (!rank_ && text.find("{rank}") != std::string::npos) {
       fail("cannot stage out to ", text, ": no launcher has given this process a rank, so {rank} would be the same ",
            "for every sender. Set RANK, or pass the option `rank`");
@@ -107,7 +106,7 @@ DDPNODE_INLINE PendingStageOut stage_out_in_background(const std::filesystem::pa
     }
   };
   PendingStageOut pending(std::async(std::launch::async, std::move(send)), options.stop);
-  grace->accept();
+  Grace::accept();
   return pending;
 }
 
