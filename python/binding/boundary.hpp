@@ -67,11 +67,9 @@ std::shared_ptr<T> make_for_this_process(Arguments&&... arguments) {
 /// Lets go of the GIL while it lives. Before 3.13.8, Python unwinds a daemon thread that asks for the GIL at exit,
 /// which aborts the process in a destructor or a `catch (...)`. With this, the thread sleeps instead, as in later
 /// versions.
-class WithoutGil {
+class WithoutGil : NonCopyable {
  public:
   WithoutGil() = default;
-  WithoutGil(const WithoutGil&) = delete;
-  WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil() {
     or_sleep([&] { PyEval_RestoreThread(state_); });
   }

@@ -24,8 +24,7 @@ class GlooGroup final : public Group {
     for (const std::string& bytes : collect(children(0))) {
       std::ranges::transform(lowest, WireReader(bytes).get<Numbers>(), lowest.begin(), std::ranges::min);
     }
-    std::string bytes;
-    put(bytes, lowest);
+    std::string bytes = to_wire(lowest);
     hand_to(parents(0), bytes);
     return WireReader(broadcast(std::move(bytes), 0)).get<Numbers>();
   }
@@ -39,7 +38,7 @@ class GlooGroup final : public Group {
   std::vector<std::string> gather(std::string own, int root) override {
     const int top = std::max(root, 0);
     std::string bytes;
-    put_text(bytes, std::exchange(own, {}));
+    put(bytes, std::exchange(own, {}));
     for (const std::string& subtree : collect(children(top))) bytes += subtree;
     hand_to(parents(top), bytes);
     if (root != all_ranks && root != rank_) return {};

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The tests of the readers of outside bytes, and of all that has threads: the checkpoint store, Python's outbox, the
+# The tests of the readers of outside bytes, and of all that has threads: the checkpoint store, the outbox, the
 # loader, and staging's exchange. None starts MPI or loads LibTorch, whose own reports would drown ours.
 tests=(unpack images checkpoint_files ordered_pool thread_group)
 

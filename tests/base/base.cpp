@@ -167,7 +167,7 @@ TEST_CASE("work that keeps moving outlasts its time-out") {
 
 TEST_CASE("a message cannot be read past its end") {
   std::string bytes;
-  put_text(bytes, "text");
+  put(bytes, std::string("text"));
   CHECK(WireReader(bytes).text() == "text");
   bytes.pop_back();
   CHECK(error_of([&] { WireReader(bytes).text(); }) == Containing{"cut short"});

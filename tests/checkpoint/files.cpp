@@ -3,7 +3,7 @@
 #include <ddpnode/detail/checkpoint/writer.hpp>
 
 #include "faults.hpp"
-#include "python/outbox_cases.hpp"
+#include "stage_out/outbox_cases.hpp"
 #include "store_cases.hpp"
 #include "support/helpers.hpp"
 #include "weights/file_cases.hpp"
@@ -17,7 +17,7 @@ namespace {
 
 std::string framed(std::string_view header, std::size_t data_bytes) {
   std::string file;
-  put_text(file, header);
+  put(file, header);
   return file + std::string(data_bytes, 'x');
 }
 

@@ -39,7 +39,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   // Mutations seldom keep the length right, so the input is also taken as a header, a newline and data.
   const auto newline = input.find('\n');
   std::string framed;
-  ddpnode::detail::put_text(framed, input.substr(0, newline));
+  ddpnode::detail::put(framed, input.substr(0, newline));
   if (newline != std::string_view::npos) framed += input.substr(newline + 1);
   check(framed);
   return 0;

@@ -25,7 +25,7 @@ TEST_CASE("uneven nodes read a source once, send no byte twice, and then reuse i
   CHECK(read < tar.size() * 5 / 4);
   CHECK(cluster.trees() == 4);
   for (const auto& data : cluster.results) CHECK(contents_of(*data) == tree);
-  const auto& sent = cluster.job.board.bytes_sent;
+  const auto& sent = cluster.job.store.bytes_sent;
   CHECK(std::ranges::max(sent) <= tar.size());
   CHECK(std::accumulate(sent.begin(), sent.end(), std::size_t{0}) == 3 * tar.size());
 
@@ -87,8 +87,8 @@ TEST_CASE("a fault stops all ranks with one error, and leaves no tree") {
     cause = "ranks disagree";
   }
   SUBCASE("a rank dies in mid-exchange") {
-    cluster.job.board.on_send = [&](int rank, std::size_t sent) {
-      if (rank == 1 && sent > tar.size() / 3) cluster.job.board.dead = rank;
+    cluster.job.store.on_send = [&](int rank, std::size_t sent) {
+      if (rank == 1 && sent > tar.size() / 3) cluster.job.store.dead = rank;
     };
     cause = "rank 1 has died";
   }
@@ -115,8 +115,8 @@ TEST_CASE("any rank can cancel in mid-exchange, and the next call works") {
   for (int canceller = 0; canceller < 4; ++canceller) {
     CAPTURE(canceller);
     std::stop_source stop;
-    std::ranges::fill(cluster.job.board.bytes_sent, 0);
-    cluster.job.board.on_send = [&](int, std::size_t sent) {
+    std::ranges::fill(cluster.job.store.bytes_sent, 0);
+    cluster.job.store.on_send = [&](int, std::size_t sent) {
       if (sent > tar.size() / 20) stop.request_stop();
     };
     const Texts errors = cluster.stage(source, {.chunk_bytes = 500}, [&](int rank, StageOptions& options) {
@@ -125,9 +125,9 @@ TEST_CASE("any rank can cancel in mid-exchange, and the next call works") {
     CHECK(errors[0] == Containing{"it was cancelled"});
     CHECK(errors == Texts(4, errors[0]));
     CHECK(cluster.trees() == 0);
-    CHECK(std::ranges::max(cluster.job.board.bytes_sent) < tar.size() / 2);
+    CHECK(std::ranges::max(cluster.job.store.bytes_sent) < tar.size() / 2);
   }
-  cluster.job.board.on_send = nullptr;
+  cluster.job.store.on_send = nullptr;
   REQUIRE(cluster.stage(source) == Texts(4));
   CHECK(contents_of(*cluster.results[3]) == tree);
 }

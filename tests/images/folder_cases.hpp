@@ -161,7 +161,7 @@ TEST_CASE("a table that leaves doubt is refused") {
            {"1,cat\n2,cat.", "has both"},
            {R"({"1.jpg": "cat", "2.png": "dog"})", "l.csv is JSON"},
            {"1,cat\n2,NA", R"(has "NA" for a class)"},
-           {"1,caf\xe9\n2,bar", "has the class \"café\", which is not UTF-8"},
+           {"1,caf\xe9\n2,bar", "has the class \"caf\xe9\", which is not UTF-8"},
        }) {
     CHECK(labelled(table) == Containing{error});
   }

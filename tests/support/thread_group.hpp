@@ -152,7 +152,7 @@ class ThreadJob {
   /// `nodes` has the node of each rank. Hosts are called host0, host1 and so on.
   explicit ThreadJob(const std::vector<int>& nodes) {
     for (const int node : nodes) members_.push_back({node, "host" + std::to_string(node)});
-    board.bytes_sent.resize(nodes.size());
+    store.bytes_sent.resize(nodes.size());
   }
 
   /// Runs `work(groups)` on every rank. Gives the text of what each threw, or "" for one that did not.
@@ -166,7 +166,7 @@ class ThreadJob {
       threads.emplace_back([&, rank] {
         const auto as_rank = [&] {
           const ddpnode::Topology topology(rank, members_);
-          const auto all = std::make_shared<ThreadGroup>(board, id, rank, rank, size);
+          const auto all = std::make_shared<ThreadGroup>(store, id, rank, rank, size);
           work({&topology, id, all, all->split(topology.node_rank()), all->split(topology.is_node_master() ? 0 : -1)});
         };
         failures[rank] = ddpnode::detail::failure_of(as_rank).value_or("");
@@ -176,7 +176,7 @@ class ThreadJob {
     return failures;
   }
 
-  SharedStore board;
+  SharedStore store;
 
  private:
   std::vector<ddpnode::Topology::Member> members_;

@@ -63,7 +63,7 @@ TEST_CASE("what is in the place of weights is named") {
   std::string header = R"({"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}})";
   header.resize(0x280, ' ');  // so the file starts as a pickle does
   std::string file;
-  put_text(file, header);
+  put(file, header);
   CHECK(folder.read_as("w", file + "1") == "a=1 ");
 }
 

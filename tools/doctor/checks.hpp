@@ -54,18 +54,15 @@ class Doctor {
   }
 
   void check_ranks() {
-    std::string own;
-    put_text(own, join_words(own_gpus(current_environment(), scheduler_), ","));
-    put(own, static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN)));
-    for (const int core : allowed_cores()) put(own, core);
-    const Words all = gather(own);
+    const Words all = gather(to_wire(own_gpus(current_environment(), scheduler_),
+                                     static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN)), allowed_cores()));
     Words lines;
     for (int node = 0; node < topology_.node_count() && topology_.is_global_master(); ++node) {
       std::vector<RankResources> ranks;
       for (const int rank : topology_.ranks_on(node)) {
         WireReader facts(all[static_cast<std::size_t>(rank)]);
-        ranks.push_back({.gpus = split_words(facts.text(), ","), .host_cores = facts.get<int>()});
-        while (!facts.empty()) ranks.back().cores.push_back(facts.get<int>());
+        ranks.push_back({.gpus = facts.get<Words>(), .host_cores = facts.get<int>()});
+        ranks.back().cores = facts.get<std::vector<int>>();
         lines.push_back(concat(topology_.name_of(rank), ": ", describe(ranks.back())));
       }
       for (const std::string& text : advise_on_resources(ranks)) advice_.push_back(concat(node_name(node), ": ", text));

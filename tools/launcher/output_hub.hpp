@@ -127,14 +127,12 @@ class OutputCollector {
 
 /// The end in `ddpnode run`: starts the collector, and watches it. A pipe or a terminal may be read as slowly as its
 /// reader likes, but a file that takes nothing is a stall.
-class OutputHub {
+class OutputHub : NonCopyable {
  public:
   OutputHub(bool local, Seconds timeout)
       : collector_(std::make_shared<OutputCollector>(local)),
         served_(run_detached([collector = collector_] { collector->serve(); })),
         clock_(timeout) {}
-  OutputHub(const OutputHub&) = delete;
-  OutputHub& operator=(const OutputHub&) = delete;
   ~OutputHub() { collector_->is_ending = true; }
 
   [[nodiscard]] const std::string& address() const { return collector_->address(); }

@@ -24,7 +24,7 @@ inline std::pair<File, File> make_terminal_pipe() {
 }
 
 /// A slow reader or log file holds up the program, as it would without a keeper. Nothing is dropped.
-class RankOutput {
+class RankOutput : NonCopyable {
  public:
   /// Makes the folder and the files, or throws. `link`, which must outlive this, gets the problems, and `port_advice`
   /// if the program says that a port is in use.
@@ -41,8 +41,6 @@ class RankOutput {
       std::tie(stream.source, stream.program_end) = by_line ? make_terminal_pipe() : make_pipe();
     }
   }
-  RankOutput(const RankOutput&) = delete;
-  RankOutput& operator=(const RankOutput&) = delete;
 
   /// Waits until what the program has written is passed on. Its children, which may live on, get a second more.
   ~RankOutput() {

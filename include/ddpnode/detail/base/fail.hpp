@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cerrno>
+#include <ddpnode/detail/base/non_copyable.hpp>
 #include <ddpnode/detail/base/text.hpp>
 #include <ddpnode/error.hpp>
 #include <exception>

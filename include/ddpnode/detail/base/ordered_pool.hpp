@@ -17,11 +17,9 @@ enum class AtEnd : std::uint8_t {
 /// Runs work on up to `threads` threads, which start as it arrives. The owner bounds the look-ahead, by size().
 /// For one thread at a time.
 template <class T>
-class OrderedPool {
+class OrderedPool : NonCopyable {
  public:
   explicit OrderedPool(std::size_t threads, AtEnd at_end = AtEnd::abandon) : most_threads_(threads), at_end_(at_end) {}
-  OrderedPool(const OrderedPool&) = delete;
-  OrderedPool& operator=(const OrderedPool&) = delete;
   ~OrderedPool() {
     waiting_->cancel();
     for (std::thread& thread : threads_) at_end_ == AtEnd::join ? thread.join() : thread.detach();

@@ -2,9 +2,16 @@
 #pragma once
 
 #include <ddpnode/detail/base/fail.hpp>
+#include <filesystem>
 #include <string>
 
 namespace ddpnode::detail {
+
+/// Only valid UTF-8 converts to UTF-16 and back.
+inline bool is_utf8(std::string_view text) {
+  std::string back;
+  return !failure_of([&] { back = std::filesystem::path(std::filesystem::path(text).u16string()); }) && back == text;
+}
 
 /// A UTF-8 file's text as an editor shows it: without a byte-order mark, no-break spaces or Windows' line ends.
 inline std::string plain_text(std::string_view text) {

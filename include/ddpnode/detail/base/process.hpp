@@ -52,7 +52,7 @@ struct ChildOptions {
 
 /// A running program. It gets ChildOptions::if_orphaned when this is destroyed, and is not waited for: it may be
 /// stuck in a file system.
-class ChildProcess {
+class ChildProcess : NonCopyable {
  public:
   /// Looks for the program on this process's PATH. Throws SystemError if it cannot start.
   ChildProcess(Words command, const Environment& env, const ChildOptions& options) : if_orphaned_(options.if_orphaned) {
@@ -81,8 +81,6 @@ class ChildProcess {
       throw SystemError("cannot start " + command[0], code);
     }
   }
-  ChildProcess(const ChildProcess&) = delete;
-  ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess() { signal(if_orphaned_); }
 
   [[nodiscard]] pid_t id() const { return pid_; }

@@ -94,15 +94,13 @@ class Activity {
   }
 
   /// While one exists, this thread's steps go on after cancel(): to clean up, or to finish what cannot be undone.
-  struct Uncancellable {
+  struct Uncancellable : NonCopyable {
     Uncancellable() { ++uncancellable_; }
-    Uncancellable(const Uncancellable&) = delete;
-    Uncancellable& operator=(const Uncancellable&) = delete;
     ~Uncancellable() { --uncancellable_; }
   };
 
  private:
-  class Step {
+  class Step : NonCopyable {
    public:
     [[gnu::noinline]] Step(Activity& activity, std::string_view call, std::string_view path) : activity_(activity) {
       activity.check_cancelled();
@@ -110,8 +108,6 @@ class Activity {
       const std::scoped_lock lock(activity.mutex_);
       entry_ = activity.steps_.insert(activity.steps_.end(), std::move(name));
     }
-    Step(const Step&) = delete;
-    Step& operator=(const Step&) = delete;
     [[gnu::noinline]] ~Step() {
       const std::scoped_lock lock(activity_.mutex_);
       activity_.steps_.erase(entry_);

@@ -25,14 +25,12 @@ inline const char* stop_signal_name(int signal) {
 class StopSignals {
  public:
   /// While one exists, the stop signals are noted instead of ending the process.
-  class Catcher {
+  class Catcher : NonCopyable {
    public:
     Catcher() {
       if (catchers_ == 0) caught_ = 0, has_caught_sigterm_ = false;
       update([] { ++catchers_; });
     }
-    Catcher(const Catcher&) = delete;
-    Catcher& operator=(const Catcher&) = delete;
     ~Catcher() {
       if (owner_ == ::getpid()) update([] { --catchers_; });
     }

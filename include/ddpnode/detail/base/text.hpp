@@ -130,27 +130,6 @@ inline std::string_view cut_to(std::string_view text, std::size_t bytes) {
   return text.substr(0, bytes);
 }
 
-/// UTF-8 stays as it is. Any other byte counts as Latin-1, so the result is always valid.
-inline std::string as_utf8(std::string_view text) {
-  std::string out;
-  while (!text.empty()) {
-    const auto first = static_cast<unsigned char>(text[0]);
-    const auto length = static_cast<std::size_t>(std::countl_one(first));
-    std::uint32_t code = first & (0x7fU >> length);
-    std::size_t taken = 1;
-    for (; taken < std::min(length, text.size()) && continues_character(text[taken]); ++taken)
-      code = code << 6U | (static_cast<unsigned char>(text[taken]) & 0x3fU);
-    // Each character has one length, and UTF-16's surrogates are none.
-    const std::size_t needed = code < 0x80 ? 0 : code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
-    const bool is_valid =
-        length == 0 || (taken == length && length == needed && code < 0x110000 && code >> 11U != 0x1b);
-    if (is_valid) out += text.substr(0, taken);
-    if (!is_valid) out += {static_cast<char>(0xc0U | first >> 6U), static_cast<char>(first & 0xbfU)};
-    text.remove_prefix(is_valid ? taken : 1);
-  }
-  return out;
-}
-
 /// The "s3://" of a URL, and nothing for a path.
 inline std::optional<std::string> url_scheme(std::string_view text) {
   const auto colon = text.find("://");

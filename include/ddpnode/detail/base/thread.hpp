@@ -110,15 +110,13 @@ bool is_ready(const Future& future, Seconds timeout = Seconds(0)) {
 }
 
 /// Calls `tick` on a thread of its own, once per `interval`, until it is destroyed. `tick` must not throw.
-class Ticker {
+class Ticker : NonCopyable {
  public:
   Ticker(Seconds interval, std::function<void()> tick)
       : thread_(Task([this, interval, tick = std::move(tick)] {
           std::unique_lock lock(mutex_);
           while (!wake_.wait_for(lock, interval, [&] { return stopped_; })) tick();
         })) {}
-  Ticker(const Ticker&) = delete;
-  Ticker& operator=(const Ticker&) = delete;
   ~Ticker() {
     {
       const std::scoped_lock lock(mutex_);

@@ -39,8 +39,6 @@ void put(std::string& out, const T& value, const More&... more) {
   (put(out, more), ...);
 }
 
-inline void put_text(std::string& out, std::string_view text) { put(out, text); }
-
 template <class... Values>
 std::string to_wire(const Values&... values) {
   std::string bytes;
@@ -73,7 +71,8 @@ class WireReader {
     } else if constexpr (std::is_trivially_copyable_v<T>) {
       std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
     } else {
-      for (auto count = get<std::uint64_t>(); count > 0; --count) value.push_back(get<typename T::value_type>());
+      for (auto count = get<std::uint64_t>(); count > 0; --count)
+        value.insert(value.end(), get<typename T::value_type>());
     }
     return value;
   }

@@ -14,7 +14,7 @@ class DirectoryInUse : public Error {
 };
 
 /// This job's marker in one directory. A thread touches it, and owns all that it uses, as it may hang. Thread-safe.
-class JobMarker {
+class JobMarker : NonCopyable {
  public:
   /// Takes the directory, waiting a few seconds at most to see whether another job's file is alive. Throws if one is.
   JobMarker(const fs::path& directory, Activity& activity) : state_(std::make_shared<State>(directory)) {
@@ -40,8 +40,6 @@ class JobMarker {
       ::unlink(state->file.c_str());
     });
   }
-  JobMarker(const JobMarker&) = delete;
-  JobMarker& operator=(const JobMarker&) = delete;
   ~JobMarker() {
     stop_.set_value();
     is_ready(toucher_, Seconds(2));

@@ -32,8 +32,7 @@ inline CheckpointShares split_into_shares(LoadedCheckpoint& loaded, std::size_t 
   }
 
   CheckpointShares shares;
-  put_text(shares.common, manifest_text(loaded.manifest));
-  put_text(shares.common, json_member(state, "job").dump());
+  shares.common = to_wire(manifest_text(loaded.manifest), json_member(state, "job").dump());
   for (const nlohmann::json& values : json_array(state, "ranks")) {
     if (shares.ranks.size() == size) break;
     std::vector<TensorEntry>& own = tensors[shares.ranks.size()];
@@ -44,8 +43,7 @@ inline CheckpointShares split_into_shares(LoadedCheckpoint& loaded, std::size_t 
       data += bytes;
       entry.end = data.size();
     }
-    put_text(shares.ranks.emplace_back(), values.dump());
-    put_text(shares.ranks.back(), safetensors_header(own) + data);
+    shares.ranks.push_back(to_wire(values.dump(), safetensors_header(own) + data));
   }
   shares.ranks.resize(size);
   return shares;

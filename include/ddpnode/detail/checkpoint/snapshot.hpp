@@ -21,11 +21,9 @@ class Superseded : public Error {
 
 /// The one extra copy of the state. Each snapshot reuses it, since fresh pages cost more than the copy does.
 /// Readers take small pieces under a lock, so one that hangs on a file system never holds it. Thread-safe.
-class SnapshotMemory {
+class SnapshotMemory : NonCopyable {
  public:
   SnapshotMemory() = default;
-  SnapshotMemory(const SnapshotMemory&) = delete;
-  SnapshotMemory& operator=(const SnapshotMemory&) = delete;
   ~SnapshotMemory() {
     if (size_ > 0) ::munmap(data_, size_);
   }

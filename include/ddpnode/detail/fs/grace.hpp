@@ -10,7 +10,7 @@ namespace ddpnode::detail {
 
 /// One sender's claim on the grace time. While any exists, SIGTERM first names all that is not safe, since SIGKILL will
 /// come unannounced. If the signal would end the process, it does so once the senders have finished. Thread-safe.
-class Grace {
+class Grace : NonCopyable {
  public:
   /// How long a sender that finishes waits for a file system that stands still: Slurm's usual grace time.
   static constexpr Seconds longest_stall{30};
@@ -28,8 +28,6 @@ class Grace {
     registry_.senders.emplace(this, std::move(sender));
     StopSignals::announce_sigterm_to(&registry_.signals);
   }
-  Grace(const Grace&) = delete;
-  Grace& operator=(const Grace&) = delete;
   ~Grace() {
     if (&registry_ != &registry()) return;  // in the child of a fork
     const std::scoped_lock lock(registry_.mutex);

@@ -126,14 +126,12 @@ class FileLock {
     }
   };
 
-  struct Held {
+  struct Held : NonCopyable {
     File file;
     bool is_locked = false;
     std::unique_ptr<Ticker> pulse;
 
     Held() = default;
-    Held(const Held&) = delete;
-    Held& operator=(const Held&) = delete;
     ~Held() {
       pulse.reset();
       if (file && is_locked) {

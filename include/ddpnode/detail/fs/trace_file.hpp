@@ -1,6 +1,7 @@
 // Spans in the Trace Event format, which ui.perfetto.dev opens.
 #pragma once
 
+#include <ddpnode/detail/base/plain_text.hpp>
 #include <ddpnode/detail/fs/pending_path.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <string>
@@ -8,12 +9,13 @@
 
 namespace ddpnode::detail {
 
-/// A JSON string, for any bytes.
+/// A JSON string. Text that is not UTF-8 is taken for Latin-1.
 inline std::string trace_string(std::string_view text) {
   std::string out = "\"";
-  for (const char c : as_utf8(text)) {
+  const unsigned last_plain = is_utf8(text) ? 0xff : 0x7f;
+  for (const char c : text) {
     const auto code = static_cast<unsigned char>(c);
-    out += code < 0x20 || c == '"' || c == '\\' ? "\\u" + hex(code).substr(12) : std::string(1, c);
+    out += code < 0x20 || code > last_plain || c == '"' || c == '\\' ? "\\u" + hex(code).substr(12) : std::string(1, c);
   }
   return out + '"';
 }

@@ -70,11 +70,7 @@ class Heartbeats : public HeartbeatState {
 
   template <class Content>
   [[nodiscard]] std::string message_of(std::uint64_t number, const Content& content) const {
-    std::string bytes;
-    put(bytes, number);
-    put(bytes, content);
-    put_text(bytes, breakage_);
-    return bytes;
+    return to_wire(number, content, breakage_);
   }
 
   template <class Content>

@@ -27,11 +27,7 @@ struct IncludeOnceHppToSend<T> {
 
 template <class T>
 struct SentAsItsBytes {
-  static std::string encode(const T& value) {
-    std::string bytes;
-    put(bytes, value);
-    return bytes;
-  }
+  static std::string encode(const T& value) { return to_wire(value); }
   static T decode(const std::string& bytes) { return WireReader(bytes).get<T>(); }
 };
 

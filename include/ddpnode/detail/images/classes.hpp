@@ -25,7 +25,7 @@ inline Words classes_of_table(const std::set<std::string>& labels) {
   std::map<std::u32string, std::string> spellings;
   const bool are_numbers = 2 * std::ranges::count_if(labels, is_number) > std::ssize(labels);
   for (const std::string& label : labels) {
-    if (as_utf8(label) != label) fail("has the class \"", as_utf8(label), "\", which is not UTF-8: save it as UTF-8");
+    if (!is_utf8(label)) fail("has the class \"", label, "\", which is not UTF-8: save it as UTF-8");
     constexpr const char* remedy = ": correct the table, or give classes if that is meant";
     if (matches_any(lower_case(label), "na n/a #n/a <na> nan nan(* -nan* null") || (are_numbers && !is_number(label)))
       fail("has \"", label, "\" for a class", are_numbers ? ", among numbers" : "", remedy);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <ddpnode/detail/base/plain_text.hpp>
 #include <ddpnode/detail/base/words.hpp>
 #include <ddpnode/staged_data.hpp>
 #include <set>

@@ -18,19 +18,13 @@ struct Survey {
   std::set<std::string> labels;
   std::set<std::string> folders;  ///< directly below the data set's
 
-  [[nodiscard]] std::string encode() const {
-    std::string bytes;
-    for (const auto* part : {&images, &given, &labels, &folders}) {
-      put(bytes, part->size());
-      for (const std::string& text : *part) put_text(bytes, text);
-    }
-    return bytes;
-  }
+  static auto fields(auto& self) { return std::tie(self.images, self.given, self.labels, self.folders); }
 
-  void add(WireReader wire) {
-    for (auto* part : {&images, &given, &labels, &folders}) {
-      for (auto count = wire.get<std::size_t>(); count > 0; --count) part->emplace(wire.text());
-    }
+  void add(Survey node) {
+    images.merge(node.images);
+    given.merge(node.given);
+    labels.merge(node.labels);
+    folders.merge(node.folders);
   }
 };
 
@@ -85,14 +79,13 @@ DDPNODE_INLINE ImageFiles::ImageFiles(FileList files, Read read, const ImageFold
     }
     labels = table.empty() ? class_folders(names, prefix) : labels_in(table, names, options.label_column);
     if (are_given) number_samples(labels, classes);
-    return Survey{{hash_of(names)},
-                  {hash_of(classes)},
-                  {labels.begin(), labels.end()},
-                  table.empty() && !are_given ? folders_below(files_, prefix) : std::set<std::string>()}
-        .encode();
+    return to_wire(Survey{{hash_of(names)},
+                          {hash_of(classes)},
+                          {labels.begin(), labels.end()},
+                          table.empty() && !are_given ? folders_below(files_, prefix) : std::set<std::string>()});
   };
   Survey all;
-  for (const std::string& node : files_.gather(survey_node)) all.add(WireReader(node));
+  for (const std::string& node : files_.gather(survey_node)) all.add(WireReader(node).get<Survey>());
   is_shard_ = all.images.size() > 1;
   if (all.given.size() > 1) fail("the nodes give different classes: leave them out, and they are those of all nodes");
   if (!are_given) {

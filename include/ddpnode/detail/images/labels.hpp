@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <ddpnode/detail/base/plain_text.hpp>
 #include <ddpnode/detail/images/table.hpp>
 
 namespace ddpnode::detail::images {

@@ -16,7 +16,7 @@
 
 namespace ddpnode::detail::images {
 
-class Libjpeg {
+class Libjpeg : NonCopyable {
  public:
   jpeg_decompress_struct info{};
   /// Whether to let it make up pixels that it cannot find, rather than throw.
@@ -33,8 +33,6 @@ class Libjpeg {
       if (loses_pixels(common->err->msg_code)) common->err->error_exit(common);
     };
   }
-  Libjpeg(const Libjpeg&) = delete;
-  Libjpeg& operator=(const Libjpeg&) = delete;
   ~Libjpeg() { jpeg_destroy_decompress(&info); }
 
   /// libjpeg fails by a jump out of `calls`, which must therefore hold nothing with a destructor.

@@ -13,13 +13,11 @@
 namespace ddpnode::detail::images {
 
 /// As in torchvision, transparency and gamma are ignored. libpng's simplified calls would apply both.
-class PngReader {
+class PngReader : NonCopyable {
  public:
   static constexpr int most_shrink = 1;
 
   PngReader() = default;
-  PngReader(const PngReader&) = delete;
-  PngReader& operator=(const PngReader&) = delete;
   ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
   /// Reads the header, and gives the whole image's box.

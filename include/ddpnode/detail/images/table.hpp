@@ -137,9 +137,9 @@ inline LabelTable find_images(std::string_view text, const Names& images) {
   }
   const std::size_t others = images.size() - found - 1;
   fail("has no line for ", images[missing], others > 0 ? ", nor for " + counted(others, "other image") : "",
-       as_utf8(text) != text ? ", and is not UTF-8"
-       : found == 0          ? ": a line must hold the name of an image and its class, such as \"1.jpg,cat\""
-                             : "");
+       !is_utf8(text) ? ", and is not UTF-8"
+       : found == 0   ? ": a line must hold the name of an image and its class, such as \"1.jpg,cat\""
+                      : "");
 }
 
 }  // namespace ddpnode::detail::images

@@ -33,11 +33,9 @@ inline std::string take_receipts(std::string& unread, std::set<std::int64_t>& ra
 }
 
 /// Stands between a launcher's stderr and ours.
-class ReceiptReader {
+class ReceiptReader : NonCopyable {
  public:
   ReceiptReader() = default;
-  ReceiptReader(const ReceiptReader&) = delete;
-  ReceiptReader& operator=(const ReceiptReader&) = delete;
   ~ReceiptReader() { finish(); }
 
   /// To be the launcher's stderr.

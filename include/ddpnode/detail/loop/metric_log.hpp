@@ -76,15 +76,13 @@ struct MetricRecord {
 };
 
 /// Does nothing but on rank 0.
-class MetricLog {
+class MetricLog : NonCopyable {
  public:
   MetricLog(Context& context, const fs::path& file) : context_(context) {
     if (file.empty() || !context.topology.is_global_master()) return;
     file_ = std::make_shared<LineFile>(file);
     context.at_end.emplace_back([weak = std::weak_ptr(file_), log = context.log] { finish(weak.lock(), log); });
   }
-  MetricLog(const MetricLog&) = delete;
-  MetricLog& operator=(const MetricLog&) = delete;
   ~MetricLog() { finish(file_, context_.log); }
 
   void write(const MetricRecord& record) const {

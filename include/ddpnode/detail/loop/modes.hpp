@@ -10,13 +10,11 @@
 namespace ddpnode::detail {
 
 /// Python's torch.autocast(device, torch.bfloat16), for this thread.
-class Bf16Autocast {
+class Bf16Autocast : NonCopyable {
  public:
   explicit Bf16Autocast(torch::DeviceType device) : device_(device), before_(exchange({true, at::kBFloat16})) {
     at::autocast::increment_nesting();
   }
-  Bf16Autocast(const Bf16Autocast&) = delete;
-  Bf16Autocast& operator=(const Bf16Autocast&) = delete;
   ~Bf16Autocast() {
     if (at::autocast::decrement_nesting() == 0) at::autocast::clear_cache();  // its casts of the weights
     exchange(before_);
@@ -98,14 +96,12 @@ inline void set_modes(const torch::nn::Module& model, Modes modes) {
 
 /// No gradients and eval(). Afterwards each submodule's mode and the random generators are as they were, so that
 /// whether and how far an evaluation ran has no effect on training.
-class EvaluationMode {
+class EvaluationMode : NonCopyable {
  public:
   EvaluationMode(torch::nn::Module& model, torch::Device device) : device_(device), training_(device) {
     for (const auto& module : model.modules()) modes_.emplace_back(module, module->is_training());
     model.eval();
   }
-  EvaluationMode(const EvaluationMode&) = delete;
-  EvaluationMode& operator=(const EvaluationMode&) = delete;
   ~EvaluationMode() {
     training_.restore();
     for (const auto& [module, training] : modes_) module->train(training);  // parents come before their children

@@ -29,15 +29,13 @@ struct ControlMessage {
 };
 
 /// Owns the MPI datatype and reduction of a ControlMessage.
-class ControlMessageType {
+class ControlMessageType : NonCopyable {
  public:
   ControlMessageType() {
     check_mpi(MPI_Type_contiguous(sizeof(ControlMessage), MPI_BYTE, &type_), "MPI_Type_contiguous");
     check_mpi(MPI_Type_commit(&type_), "MPI_Type_commit");
     check_mpi(MPI_Op_create(&combine, /*commute=*/1, &operation_), "MPI_Op_create");
   }
-  ControlMessageType(const ControlMessageType&) = delete;
-  ControlMessageType& operator=(const ControlMessageType&) = delete;
   ~ControlMessageType() {
     if (!mpi_is_running()) return;
     MPI_Op_free(&operation_);

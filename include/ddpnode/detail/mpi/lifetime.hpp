@@ -74,7 +74,7 @@ inline void flush_output(Seconds timeout) noexcept {
 }
 
 /// Ends the job, if it has not ended yet, when the program calls MPI_Finalize before the Job is destroyed.
-class FinalizeHook {
+class FinalizeHook : NonCopyable {
  public:
   explicit FinalizeHook(Context& context) {
     const auto on_delete = [](MPI_Comm, int, void* value, void*) {
@@ -84,8 +84,6 @@ class FinalizeHook {
     check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key_, nullptr), "MPI_Comm_create_keyval");
     check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key_, &context), "MPI_Comm_set_attr");
   }
-  FinalizeHook(const FinalizeHook&) = delete;
-  FinalizeHook& operator=(const FinalizeHook&) = delete;
   ~FinalizeHook() {
     if (!mpi_is_running()) return;
     MPI_Comm_delete_attr(MPI_COMM_SELF, key_);
@@ -127,14 +125,12 @@ inline void log_collective_error(const Context& context, const CollectiveError& 
 }
 
 /// While one exists, an exception that nobody catches prints itself and ends the whole job.
-class TerminateHandler {
+class TerminateHandler : NonCopyable {
  public:
   explicit TerminateHandler(Context& context) : context_(context) {
     active_ = this;
     previous_ = std::set_terminate(&on_terminate);
   }
-  TerminateHandler(const TerminateHandler&) = delete;
-  TerminateHandler& operator=(const TerminateHandler&) = delete;
   ~TerminateHandler() { std::set_terminate(previous_); }
 
   /// For a job that does not own MPI, and is about to throw an error with an exit code of its own. If nobody catches

@@ -64,7 +64,7 @@ inline std::vector<std::string> gather_bytes(const MpiWait& call, const Comm& co
   if (comm.size() == 1) return {std::move(bytes)};
   const auto buffers = std::make_shared<VaryingParts>();
   auto& [own, joined, counts, offsets, count] = *buffers;
-  put_text(own, std::exchange(bytes, {}));
+  put(own, std::exchange(bytes, {}));
   const auto total =
       static_cast<std::uint64_t>(all_reduce_control(call, comm, {.counts = {std::ssize(own)}}).counts[0]);
   if (total > INT_MAX) {

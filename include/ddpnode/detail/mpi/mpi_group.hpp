@@ -6,12 +6,10 @@
 
 namespace ddpnode::detail {
 
-class MpiTransfer final : public Transfer {
+class MpiTransfer final : public Transfer, NonCopyable {
  public:
   /// `size` is that of a send. A receive learns its own.
   MpiTransfer(std::shared_ptr<void> owner, std::optional<std::size_t> size) : owner_(std::move(owner)), size_(size) {}
-  MpiTransfer(const MpiTransfer&) = delete;
-  MpiTransfer& operator=(const MpiTransfer&) = delete;
   ~MpiTransfer() override {
     if (request != MPI_REQUEST_NULL) keep_forever(std::move(owner_));
   }

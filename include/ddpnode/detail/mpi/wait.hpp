@@ -17,7 +17,7 @@ using Waiter = std::function<void(const std::function<bool()>& done)>;
 
 /// The waits of one call. While it exists, peers see this rank as inside that call rather than in the user's code.
 /// These nest. One that is `in_background` belongs to a thread beside the user's, and peers do not see it.
-class MpiWait {
+class MpiWait : NonCopyable {
  public:
   /// `context` and `log` must outlive it.
   MpiWait(Context& context, const LogSink& log, std::string name, Seconds timeout, std::optional<CallSite> site,
@@ -29,8 +29,6 @@ class MpiWait {
       fail(name_, " cannot run: an earlier call lost contact with a rank of this job: ", context.breakage);
     outer_ = context.monitor.set_call(name_);
   }
-  MpiWait(const MpiWait&) = delete;
-  MpiWait& operator=(const MpiWait&) = delete;
   ~MpiWait() {
     if (outer_) context_.monitor.set_call(std::move(*outer_));
   }

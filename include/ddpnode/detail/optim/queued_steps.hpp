@@ -28,11 +28,9 @@ struct BatchLoss {
 }
 
 /// For the training thread. The Context must outlive it.
-class QueuedSteps {
+class QueuedSteps : NonCopyable {
  public:
   explicit QueuedSteps(Context& context) : context_(context) { context.queued_steps.push_back(this); }
-  QueuedSteps(const QueuedSteps&) = delete;
-  QueuedSteps& operator=(const QueuedSteps&) = delete;
   ~QueuedSteps() { std::erase(context_.queued_steps, this); }
 
   /// `skip` is FusedStep's, and the same on all ranks.

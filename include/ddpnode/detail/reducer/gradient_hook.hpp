@@ -16,7 +16,7 @@ namespace ddpnode::detail {
 ///
 /// That hook is on the parameter's accumulator, which torch::load and to() replace. A second one, on the tensor itself,
 /// outlasts them, and runs just before the accumulator does.
-class GradientHook {
+class GradientHook : NonCopyable {
  public:
   GradientHook(const NamedTensor& parameter, std::function<void(bool)> notify)
       : parameter_(parameter),
@@ -29,8 +29,6 @@ class GradientHook {
     attach();
     as_trainable([&] { tensor_key_ = tensor.register_hook([this](const at::Tensor&) { before_accumulating(); }); });
   }
-  GradientHook(const GradientHook&) = delete;
-  GradientHook& operator=(const GradientHook&) = delete;
   ~GradientHook() {
     if (accumulator_) accumulator_->del_post_hook(key_);
     if (tensor_key_) parameter_.tensor.remove_hook(*tensor_key_);

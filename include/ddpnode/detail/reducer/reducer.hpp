@@ -23,7 +23,7 @@ namespace ddpnode::detail {
 ///
 /// backward() may reach the models of other Reducers, which then follow it: they only accumulate, and reduce after it,
 /// with its sample counts. A rank that had no loss learns from the leader's message which ones those are.
-class Reducer {
+class Reducer : NonCopyable {
  public:
   /// Checks that all ranks have the same model, and gives them rank 0's state. Collective.
   Reducer(Context& context, std::shared_ptr<const torch::nn::Module> module, BucketOptions options,
@@ -50,8 +50,6 @@ class Reducer {
     broadcast(call, tensors_of(state));
     context.reducers.push_back(this);
   }
-  Reducer(const Reducer&) = delete;
-  Reducer& operator=(const Reducer&) = delete;
   ~Reducer() {
     std::erase(context_.reducers, this);
     if (!drift_watch_) return;

@@ -12,7 +12,7 @@
 namespace ddpnode::detail::remote {
 
 /// For one request at a time. Its multi handle lets the reader pull a body piece by piece, with no thread between.
-class Connection {
+class Connection : NonCopyable {
  public:
   Connection() {
     static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -22,8 +22,6 @@ class Connection {
     if (!multi_ || !easy_) fail("libcurl cannot start: out of memory, or too many open files");
     curl_multi_setopt(multi(), CURLMOPT_MAXCONNECTS, 2L);  // to the named server, and to where it redirects
   }
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
   ~Connection() {
     if (!is_inherited()) return;
     (void)easy_.release();

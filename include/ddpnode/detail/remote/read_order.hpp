@@ -12,15 +12,13 @@ namespace ddpnode::detail::remote {
 class ReadOrder {
  public:
   /// One read, from its start to its end.
-  class Turn {
+  class Turn : NonCopyable {
    public:
     Turn(ReadOrder& order, std::uint64_t offset, std::size_t size) : order_(order), offset_(offset), size_(size) {
       const std::scoped_lock lock(order_.mutex_);
       order_.offsets_.insert(offset_);
       order_.changed_.notify_all();
     }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
     ~Turn() {
       const std::scoped_lock lock(order_.mutex_);
       order_.offsets_.erase(order_.offsets_.find(offset_));

@@ -39,7 +39,7 @@ struct HttpRequest {
 
 /// For one thread at a time. It holds a connection of the pool, which must outlive it. Its calls throw a TransientError
 /// where another try may help.
-class HttpResponse {
+class HttpResponse : NonCopyable {
  public:
   /// Returns once the response's headers have come.
   static std::unique_ptr<HttpResponse> start(const HttpRequest& request, ConnectionPool& pool,
@@ -55,8 +55,6 @@ class HttpResponse {
 
   HttpResponse(Address address, ConnectionPool& pool, Seconds longest_silence)
       : address_(std::move(address)), pool_(pool), connection_(pool.take()), longest_silence_(longest_silence) {}
-  HttpResponse(const HttpResponse&) = delete;
-  HttpResponse& operator=(const HttpResponse&) = delete;
   ~HttpResponse() {
     if (connection_->is_inherited()) return;
     curl_multi_remove_handle(connection_->multi(), easy());  // closes the socket, unless the body was read to its end

@@ -12,7 +12,7 @@ namespace ddpnode::detail {
 
 /// Appends lines to a file from a thread of its own, so that a hung file system never holds up the caller.
 /// Thread-safe, but for finish().
-class LineFile {
+class LineFile : NonCopyable {
  public:
   explicit LineFile(const fs::path& path)
       : path_(fs::absolute(path)), writer_(run_detached([lines = lines_, path = path_] {
@@ -21,8 +21,6 @@ class LineFile {
           while (const auto line = lines->pop()) file.write(*line);
           file.close();
         })) {}
-  LineFile(const LineFile&) = delete;
-  LineFile& operator=(const LineFile&) = delete;
   ~LineFile() { lines_->close(); }
 
   /// Never waits: a line that finds the queue full is dropped and counted. `line` ends with its newline.

@@ -21,12 +21,10 @@ inline std::string describe_progress(std::uint64_t done, std::uint64_t total, Se
 
 /// One line on a terminal that is written over again and again. The cursor rests at its start, so that a log record
 /// takes its place.
-class ProgressBar {
+class ProgressBar : NonCopyable {
  public:
   explicit ProgressBar(const LogSink& log)
       : terminal_(log.enabled(LogLevel::info) && !log.has_callback() ? terminal_of_stderr() : Terminal::none) {}
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { clear(); }
 
   [[nodiscard]] bool has_terminal() const { return terminal_ != Terminal::none; }

@@ -89,11 +89,9 @@ class StepTimer {
 };
 
 /// Counts its own lifetime as `use`.
-class Timed {
+class Timed : NonCopyable {
  public:
   Timed(StepTimer& timer, TimeUse use) : timer_(timer), outer_(timer.enter(use)) {}
-  Timed(const Timed&) = delete;
-  Timed& operator=(const Timed&) = delete;
   ~Timed() { timer_.enter(outer_); }
 
  private:

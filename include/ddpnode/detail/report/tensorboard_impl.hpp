@@ -9,15 +9,13 @@
 
 namespace ddpnode {
 
-struct TensorBoard::State {
+struct TensorBoard::State : detail::NonCopyable {
   /// TensorBoard reads a folder's files in the order of their names, so the time comes first.
   State(const std::filesystem::path& directory, detail::LogSink sink)
       : file(directory / detail::concat("events.out.tfevents.", detail::fixed(now(), 6), '.', detail::random_token())),
         log(std::move(sink)) {
     file.append(detail::events::file_version(now()));
   }
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
   ~State() { finish(); }
 
   static double now() { return Seconds(detail::since_epoch()).count(); }

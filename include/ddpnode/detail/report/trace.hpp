@@ -51,14 +51,12 @@ class Trace {
 };
 
 /// Records its own lifetime, such as Span("staging", "publish"). Costs a branch when tracing is off.
-class Span {
+class Span : NonCopyable {
  public:
   Span(std::string_view category, std::string_view name) {
     if (Trace::instance().enabled())
       event_ = {std::string(category), std::string(name), microseconds_since_epoch(), 0, ::gettid()};
   }
-  Span(const Span&) = delete;
-  Span& operator=(const Span&) = delete;
   ~Span() {
     if (!event_) return;
     event_->duration_us = microseconds_since_epoch() - event_->start_us;

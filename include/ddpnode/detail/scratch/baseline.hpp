@@ -46,7 +46,7 @@ struct Baseline {
 
   void write(const fs::path& entry) const {
     std::string body = to_wire(time, folders);
-    for (const std::string& path : added) put_text(body, path);
+    for (const std::string& path : added) put(body, path);
     write_file(entry / "checked", to_wire(hash_bytes(body)) + body);
     write_file(entry / "boot", boot_id());
   }

@@ -138,7 +138,7 @@ SourceRequest make_request(const Call& call, const std::vector<fs::path>& given,
       std::string names;
       const auto failure = failure_of([&] {
         for (const std::string& line : sources_in_list(content)) {
-          for (const std::string& source : sources_in(call, line)) put_text(names, source);
+          for (const std::string& source : sources_in(call, line)) put(names, source);
         }
       });
       if (failure) fail("the list ", list, ": ", *failure);

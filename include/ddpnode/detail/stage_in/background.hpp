@@ -13,7 +13,7 @@ FileList files_of(const std::shared_ptr<const TreeReader<Lazy>>& reader, FileLis
 
 /// One call of stage_in_background(), in C++ or Python. Its members are for the thread that called the library.
 template <class = WhenUsed>
-class BackgroundStage {
+class BackgroundStage : NonCopyable {
  public:
   /// Calls stage_together() with these, among groups that no other thread uses. What it refers to must outlive end().
   using Work = std::function<Staged(const LogSink&, const StageOptions&, ReaderHandoff*)>;
@@ -29,8 +29,6 @@ class BackgroundStage {
         forward_stop_(std::exchange(options_.stop, stop_.get_token()), [this] { stop_.request_stop(); }) {
     all.agree("stage_in_background");
   }
-  BackgroundStage(const BackgroundStage&) = delete;
-  BackgroundStage& operator=(const BackgroundStage&) = delete;
   ~BackgroundStage() { end(); }
 
   void start(Work work) {

@@ -47,7 +47,7 @@ class Catalog {
  public:
   using NamedLocation = std::pair<std::string_view, Location>;
 
-  /// `files` are sorted by name. `folders` is a put_text() of each.
+  /// `files` are sorted by name. `folders` is a put() of each.
   static std::string encode(const std::deque<NamedLocation>& files, std::string_view folders, const Listing& listing) {
     std::string bytes = to_wire(Header{files.size(), folders.size()});
     std::uint64_t text_at =

@@ -119,13 +119,12 @@ class Cataloguer {
   /// Whether the entry gives the tree any file. A folder is noted instead, since no file shows an empty one.
   bool admit(EntryKind kind, const EntryPlan& plan) {
     if (plan.action == EntryPlan::leave_out || plan.action == EntryPlan::skip) return false;
-    if (kind == EntryKind::folder) put_text(folders_, plan.path);
+    if (kind == EntryKind::folder) put(folders_, plan.path);
     return kind != EntryKind::folder;
   }
 
   void note_folder_of(const ArchiveScope& archive) {
-    if (!archive.folder.empty() && filter_.wants(archive.folder, archive.is_included))
-      put_text(folders_, archive.folder);
+    if (!archive.folder.empty() && filter_.wants(archive.folder, archive.is_included)) put(folders_, archive.folder);
   }
 
   std::string content_of(std::string_view name, const Location& location) {

@@ -33,7 +33,7 @@ inline ReadPlan plan_reads(const BuildOrder& order, std::uint64_t total, int mem
 }
 
 template <class = WhenUsed>
-class Pipeline {
+class Pipeline : NonCopyable {
  public:
   Pipeline(const Call& call, const BuildOrder& order)
       : call_(call),
@@ -57,8 +57,6 @@ class Pipeline {
       });
     })).detach();
   }
-  Pipeline(const Pipeline&) = delete;
-  Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline() {
     stop();
     // Closing the source can hang like any other call on it.

@@ -27,9 +27,9 @@ inline std::string entry_name(const Listing& listing, const StageOptions& option
   std::string bytes =
       to_wire(format_version, options.unpack, options.allow_unterminated, listing.root, listing.file_name);
   // An option that is not set adds nothing to the hash, so the entries of all releases keep their names.
-  for (const Origin& origin : listing.several) put_text(bytes, concat(origin.root, '\0', origin.file_name));
-  for (const std::string& pattern : options.include) put_text(bytes, '+' + pattern);
-  for (const std::string& pattern : options.exclude) put_text(bytes, '-' + pattern);
+  for (const Origin& origin : listing.several) put(bytes, concat(origin.root, '\0', origin.file_name));
+  for (const std::string& pattern : options.include) put(bytes, '+' + pattern);
+  for (const std::string& pattern : options.exclude) put(bytes, '-' + pattern);
   if (options.overflow != Overflow::fail) put(bytes, options.cache_limit.value_or(UINT64_MAX));
   for (const ListedFile& file : listing.files()) {
     put(bytes, file.path, file.identity);

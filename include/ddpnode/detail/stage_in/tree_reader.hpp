@@ -9,7 +9,7 @@ namespace ddpnode::detail {
 
 /// Thread-safe, and usable in the child of a fork.
 template <class = WhenUsed>
-class TreeReader {
+class TreeReader : NonCopyable {
  public:
   using Meanwhile = std::function<void(const Activity&)>;
 
@@ -25,8 +25,6 @@ class TreeReader {
       catalog_ = remake_catalog(address_, log_);
     }
   }
-  TreeReader(const TreeReader&) = delete;
-  TreeReader& operator=(const TreeReader&) = delete;
   ~TreeReader() {
     // Closing the source can hang like any other call on it.
     if (Opened* const own = opened_.load(); own != nullptr && own->process == ::getpid()) {

@@ -56,13 +56,11 @@ inline torch::Tensor broadcast_entry(const Job& job, int root, std::string_view 
 }
 
 /// Refers to the user's objects, and its items refer to it, so it never moves.
-class TrackedState {
+class TrackedState : NonCopyable {
  public:
   explicit TrackedState(Log log) : log_(std::move(log)) {
     add("random", tracked(at::globalContext().defaultGenerator(torch::kCPU)), true);
   }
-  TrackedState(const TrackedState&) = delete;
-  TrackedState& operator=(const TrackedState&) = delete;
 
   void track(const std::string& name, Trackable item, bool per_rank) {
     add(name, std::visit([&](const auto& one) { return to_tracked(one); }, item), per_rank);
@@ -108,10 +106,7 @@ class TrackedState {
     }
     for (const auto& [name, buffer] : buffers)
       tensors.emplace_back(concat(rank, '/', own_buffers_name, '/', name), buffer);
-    std::string bytes;
-    put_text(bytes, values.dump());
-    put_text(bytes, encode_safetensors(std::move(tensors)));
-    return bytes;
+    return to_wire(values.dump(), encode_safetensors(std::move(tensors)));
   }
 
   using Collected = std::map<std::string, SavedState>;

@@ -10,15 +10,13 @@
 namespace ddpnode::detail {
 
 /// Owns the device, and is the only way to its communicator.
-class NcclWatch {
+class NcclWatch : NonCopyable {
  public:
   /// The device's kernels use `arena`, so that lives until they have ended.
   NcclWatch(Context& context, std::unique_ptr<NcclDevice> device, at::Tensor arena)
       : context_(context), shared_(std::make_shared<Shared>(std::move(device), std::move(arena))) {
     ticker_.emplace(Seconds(0.1), [this] { check(); });
   }
-  NcclWatch(const NcclWatch&) = delete;
-  NcclWatch& operator=(const NcclWatch&) = delete;
 
   /// Lets finished steps reach the weights first. Peers may be gone or far behind, so the end itself gets a few
   /// seconds, and then goes on in the background.

@@ -82,11 +82,9 @@ class BufferPool {
 /// What tapes, dd and careless web servers add after a file's end.
 inline constexpr std::string_view padding_bytes{"\0\r\n ", 4};
 
-class ByteStream {
+class ByteStream : NonCopyable {
  public:
   ByteStream() = default;
-  ByteStream(const ByteStream&) = delete;
-  ByteStream& operator=(const ByteStream&) = delete;
   virtual ~ByteStream() = default;
 
   /// The next bytes. Empty at the end, and ever after.

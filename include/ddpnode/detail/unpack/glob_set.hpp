@@ -28,7 +28,7 @@ inline std::vector<std::string_view> literals_of(std::string_view glob) {
 }
 
 /// Each glob is filed under its key: that run of its plain text which fewest others have. Immutable.
-class GlobSet {
+class GlobSet : NonCopyable {
  public:
   struct Glob {
     std::string text;
@@ -55,8 +55,6 @@ class GlobSet {
       key_sizes_.insert(key.size());
     }
   }
-  GlobSet(const GlobSet&) = delete;
-  GlobSet& operator=(const GlobSet&) = delete;
 
   /// Visits all that match `path`, and a few others.
   template <class Visit>

@@ -19,13 +19,11 @@ struct SideJob {
 /// For one thread. Its own threads are joined, so a job may refer to what outlives this object. Any call may throw what
 /// a job has thrown.
 template <class = WhenUsed>
-class SideJobs {
+class SideJobs : NonCopyable {
  public:
   /// Up to `spare_bytes` may wait in `folder`.
   SideJobs(std::size_t threads, fs::path folder, std::uint64_t spare_bytes, BufferPool buffers, Activity& activity)
       : budget_{std::move(folder), threads, spare_bytes}, buffers_(std::move(buffers)), activity_(activity) {}
-  SideJobs(const SideJobs&) = delete;
-  SideJobs& operator=(const SideJobs&) = delete;
   ~SideJobs() {
     for (Running& job : running_) job.input.cancel();
   }

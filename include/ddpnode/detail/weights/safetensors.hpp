@@ -120,7 +120,7 @@ inline std::string safetensors_header(const std::vector<TensorEntry>& entries) {
   text.resize((text.size() + 7) / 8 * 8, ' ');
   if (text.size() > max_header_bytes) fail(entries.size(), " tensors are too many for one safetensors header");
   std::string bytes;
-  put_text(bytes, text);
+  put(bytes, text);
   return bytes;
 }
 

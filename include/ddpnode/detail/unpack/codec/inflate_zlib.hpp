@@ -16,7 +16,7 @@ inline std::uint32_t update_crc32(std::uint32_t crc, std::string_view bytes) {
   return static_cast<std::uint32_t>(crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
-class Inflater {
+class Inflater : NonCopyable {
  public:
   explicit Inflater(bool gzip_trailer) {
     if (inflateInit2(&state_, gzip_trailer ? 16 + MAX_WBITS : -MAX_WBITS) != Z_OK) fail_out_of_memory("zlib");
@@ -27,8 +27,6 @@ class Inflater {
     std::span<char> out(unused);
     run(header, out);
   }
-  Inflater(const Inflater&) = delete;
-  Inflater& operator=(const Inflater&) = delete;
   ~Inflater() { inflateEnd(&state_); }
 
   bool run(std::string_view& in, std::span<char>& out) {

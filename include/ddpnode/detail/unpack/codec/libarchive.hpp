@@ -72,11 +72,9 @@ class LibarchiveReader : public ByteStream {
 };
 
 /// Gives this thread UTF-8 for a while. In the C locale, libarchive drops names that are not ASCII.
-class Utf8Locale {
+class Utf8Locale : NonCopyable {
  public:
   Utf8Locale() = default;
-  Utf8Locale(const Utf8Locale&) = delete;
-  Utf8Locale& operator=(const Utf8Locale&) = delete;
   ~Utf8Locale() {
     ::uselocale(previous_);
     if (locale_ != nullptr) ::freelocale(locale_);

@@ -59,10 +59,7 @@ class SeekableZstdWriter {
     put(table_, frames);
     put(table_, std::uint8_t{0});  // no checksums here: each frame has its own
     put(table_, seekable_magic);
-    std::string head;
-    put(head, std::uint32_t{0x184D2A5E});
-    put(head, static_cast<std::uint32_t>(table_.size()));
-    output_(head + table_);
+    output_(to_wire(std::uint32_t{0x184D2A5E}, static_cast<std::uint32_t>(table_.size())) + table_);
   }
 
  private:

@@ -77,13 +77,9 @@ std::string read_header(const ReadAt& read_at, const BufferPool& buffers) {
   header += rest.substr(0, rest.size() - 1);                          // without its Id::end
   header += {Id::substreams, Id::end, Id::end, Id::files, 1, Id::end, Id::end};
 
-  std::string pointer;
-  put(pointer, std::uint64_t{data.size()});
-  put(pointer, std::uint64_t{header.size()});
-  put(pointer, update_crc32(0, header));
-  std::string whole = read_at(0, 8);
-  put(whole, update_crc32(0, pointer));
-  whole += pointer + data + header;
+  const std::string pointer =
+      to_wire(std::uint64_t{data.size()}, std::uint64_t{header.size()}, update_crc32(0, header));
+  const std::string whole = read_at(0, 8) + to_wire(update_crc32(0, pointer)) + pointer + data + header;
 
   std::string plain;
   const auto keep = [&](const Entry&, ByteStream& content) { plain = read_all(content, SIZE_MAX, "its header"); };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ddpnode/detail/base/plain_text.hpp>
 #include <ddpnode/detail/unpack/entry.hpp>
 #include <span>
 #include <string>
@@ -14,14 +15,12 @@ namespace ddpnode::detail {
 
 inline bool starts_pair(char byte) { return static_cast<unsigned char>(byte) > 0x80; }
 
-inline bool is_utf8(std::string_view name) { return is_ascii(name) || as_utf8(name) == name; }
-
 /// Judges by all the names of one zip whether its code page has pairs.
 class CodePageEvidence {
  public:
   void add(std::string_view name) {
     has_slashes_ = has_slashes_ || name.find('/') != std::string_view::npos;
-    if (is_utf8(name)) return;
+    if (is_ascii(name) || is_utf8(name)) return;
     bool after_letter = false;
     for (std::size_t i = 0; i < name.size(); ++i) {
       const char byte = name[i];

@@ -17,15 +17,13 @@ namespace ddpnode::detail {
 /// One thread feeds it, and its own threads write the files, in any order. They are joined, so they borrow the
 /// destination and the records.
 template <class = WhenUsed>
-class WriterPool {
+class WriterPool : NonCopyable {
  public:
   /// Without threads, write() does the writing itself. `share` is this pool's fraction of a tree's memory for writers.
   WriterPool(TreeDestination& destination, std::size_t threads, double share)
       : destination_(destination),
         thread_limit_(threads),
         memory_limit_(static_cast<std::size_t>(share * (48U << 20U))) {}
-  WriterPool(const WriterPool&) = delete;
-  WriterPool& operator=(const WriterPool&) = delete;
   ~WriterPool() {
     stop(nullptr);
     threads_.clear();
