@@ -67,7 +67,8 @@ inline bool is_page_in_its_place(HttpResponse& response, std::string_view name) 
 inline std::optional<Probe> probe_object(const Object& object, const std::string& path, Seconds time_limit) {
   ResponseHandle response = ask_for_head(object);
   if (!response) return std::nullopt;
-  auto version = version_in(*response);
+  const auto version = version_in(*response);
+  bool is_versioned = version.has_value();
   const bool is_web = is_web_url(path);
   if (is_web && was_just_written(*response)) {
     const std::string date = response->header("Date");
@@ -76,7 +77,7 @@ inline std::optional<Probe> probe_object(const Object& object, const std::string
     response = ask_for_head(object);
     if (!response) return std::nullopt;
     // A cache repeats its response, which then still dates from that second.
-    if (version_in(*response) != version || (!date.empty() && response->header("Date") == date)) version.reset();
+    if (version_in(*response) != version || (!date.empty() && response->header("Date") == date)) is_versioned = false;
   }
   const std::string name = is_web ? served_name(path, response->header("Content-Disposition"), response->address().path)
                                   : std::string(base_name(path));
@@ -94,8 +95,9 @@ inline std::optional<Probe> probe_object(const Object& object, const std::string
   if (is_part) response->text();
   const std::uint64_t size = told ? *told : count_body(*response, time_limit);
   // Without a version, parts of two versions could not be told apart.
-  const bool gives_parts = version && !decodes && (is_part || size == 0) && !allows_too_few_requests(*response, size);
-  return Probe{object_identity(size, version ? *version : unknown_version(), decodes),
+  const bool gives_parts =
+      is_versioned && !decodes && (is_part || size == 0) && !allows_too_few_requests(*response, size);
+  return Probe{object_identity(size, is_versioned ? version.value_or(0) : unknown_version(), decodes),
                gives_parts ? Access::ranges : Access::stream, name};
 }
 
