@@ -42,9 +42,9 @@ class Channel {
 
   std::optional<LaunchMessage> next() { return take_message(unread_); }
 
-  /// Waits for as long as the other end is there.
-  std::optional<LaunchMessage> await() {
-    for (; *this; read(-1)) {
+  /// Waits for as long as the other end is there, but not for more than `most_bytes`.
+  std::optional<LaunchMessage> await(std::size_t most_bytes = 16384) {
+    for (; *this && unread_.size() <= most_bytes; read(-1)) {
       if (auto message = next()) return message;
     }
     return std::nullopt;

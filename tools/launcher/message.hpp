@@ -4,7 +4,7 @@
 //
 // In a value, % and two hexadecimal digits stand for a blank, a control character or a %. After a line that ends in
 // bytes=N come N raw bytes, so the ranks' output needs no escapes. A receiver passes over the kinds and the fields that
-// it does not ask for. Pure functions.
+// it does not ask for. A list names its field once, as in command=ls =-l, to keep long ones short. Pure functions.
 #pragma once
 
 #include <ddpnode/detail/base/url.hpp>
@@ -53,8 +53,9 @@ inline constexpr std::string_view size_field = " bytes=";
 /// The line, without its end. For a message without a body, that is all.
 inline std::string message_line(const LaunchMessage& message) {
   std::string line = message.kind;
+  std::string_view previous;
   for (const auto& [name, value] : message.fields) {
-    line.append(" ").append(name).append("=");
+    line.append(" ").append(std::exchange(previous, name) == name ? "" : name).append("=");
     for (const char c : value) {
       const auto code = static_cast<unsigned char>(c);
       code <= ' ' || c == '%' ? line += '%' + hex(code).substr(14) : line += c;
@@ -77,7 +78,9 @@ inline std::optional<LaunchMessage> take_message(std::string& unread) {
   for (const std::string& word : split_words(line.substr(0, size_at), " ")) {
     const auto equals = word.find('=');
     if (equals != std::string::npos) {
-      message.fields.emplace_back(word.substr(0, equals), percent_decoded(word.substr(equals + 1)));
+      const bool repeats = equals == 0 && !message.fields.empty();
+      message.fields.emplace_back(repeats ? message.fields.back().name : word.substr(0, equals),
+                                  percent_decoded(word.substr(equals + 1)));
     } else if (message.kind.empty()) {
       message.kind = word;
     }

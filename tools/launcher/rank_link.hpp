@@ -96,7 +96,8 @@ class RankLink {
       connected_.insert(*caller.rank);
       for (const LaunchMessage& missed : for_latecomers_) caller.channel.send(missed);
     } else if (message.kind == "log") {
-      log_.write(static_cast<LogLevel>(message.number("level")), concat(rank.name, ": ", message.text("text")));
+      log_.write(static_cast<LogLevel>(std::clamp(message.number<int>("level"), 0, 3)),
+                 concat(rank.name, ": ", message.text("text")));
     } else if (message.kind == "advice") {
       if (advice_.empty()) advice_ = concat(rank.name, ": ", message.text("text"));
     } else if (message.kind == "killed") {

@@ -130,7 +130,7 @@ inline int start_ranks(const RankLayout& layout, const std::string& agent, const
 /// The other end of Starter::start_there().
 inline int serve_host() {
   Channel input(File(::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "standard input"));
-  const auto orders = input.await();
+  const auto orders = input.await(SIZE_MAX);
   if (!orders || orders->list("command").empty())
     fail("the orders for this host did not arrive: blaunch or ssh must pass its standard input on");
   Starter starter;

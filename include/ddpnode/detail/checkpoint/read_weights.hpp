@@ -27,7 +27,7 @@ inline SavedWeights read_weights(const fs::path& path, CheckpointReader& reader)
   const auto has = [&](const char* name) { return status_of(folder / name, reader).has_value(); };
   if (!has(checkpoint_manifest_name) || !has(ranks_file_name) || !has(model_file_name))
     return read_weight_folder(folder, reader);
-  return weights_of_one_file(reader.load_file(folder, scored_weights_in(folder, reader)));
+  return weights_of_one_file(reader.load_file(folder, scored_weights_in(folder, reader)), max_header_bytes);
 }
 
 }  // namespace ddpnode::detail

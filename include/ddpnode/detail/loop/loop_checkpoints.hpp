@@ -47,7 +47,8 @@ class LoopCheckpoints {
     const OptionalFlag own = options_.checkpoints.higher_is_better;
     if (metric != options_.best_metric || !(checkpointer || own.stated()))
       return is_higher_better(metric, given, "higher_is_better");
-    if (given.stated().value_or(own) != own) fail("higher_is_better is both true and false for '", metric, "'");
+    if (given.stated().value_or(own) != own)
+      fail("higher_is_better is both true and false for '", metric, "': set checkpoints.higher_is_better alike");
     return own;
   }
 

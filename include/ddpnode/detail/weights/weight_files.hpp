@@ -37,9 +37,10 @@ inline void refuse_other_formats(std::string_view file) {
 }
 
 /// The tensors of a file. Python's save_model writes a tied one once, and its other names into the metadata.
-inline std::vector<SavedWeight> weights_in(std::string_view file, std::size_t number) {
+inline std::vector<SavedWeight> weights_in(std::string_view file, std::size_t number,
+                                           std::uint64_t header_limit = max_weights_json_bytes) {
   refuse_other_formats(file);
-  nlohmann::json header = parse_safetensors_header(file, max_weights_json_bytes);
+  nlohmann::json header = parse_safetensors_header(file, header_limit);
   std::vector<SavedWeight> tensors;
   std::map<std::string, std::size_t> positions;
   for (TensorEntry& entry : entries_of_file(file, header)) {
@@ -55,8 +56,8 @@ inline std::vector<SavedWeight> weights_in(std::string_view file, std::size_t nu
   return tensors;
 }
 
-inline SavedWeights weights_of_one_file(std::string file) {
-  SavedWeights weights{{}, weights_in(file, 0)};
+inline SavedWeights weights_of_one_file(std::string file, std::uint64_t header_limit = max_weights_json_bytes) {
+  SavedWeights weights{{}, weights_in(file, 0, header_limit)};
   weights.files.push_back(std::move(file));
   return weights;
 }
