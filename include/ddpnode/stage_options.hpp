@@ -19,6 +19,8 @@ struct StageSources {
   StageSources(const Path& source) : paths{source} {}
   StageSources(std::vector<std::filesystem::path> sources) : paths(std::move(sources)) {}
   StageSources(std::initializer_list<std::filesystem::path> sources) : paths(sources) {}
+  template <std::input_iterator Iterator>
+  StageSources(Iterator first, Iterator last) : paths(first, last) {}
 
   std::vector<std::filesystem::path> paths;
 };

@@ -102,6 +102,9 @@ CASES = {
             "model.bin.00 model.bin.01 model.bin.02",
             "d.1of3 d.2of3 d.3of3",
             "x00 x01 x02",
+            "d_00.bin d_01.bin d_02.bin",
+            "data_aa data_ab data_ac",
+            "data_part1 data_part2 data_part3",
         ]
         for given in (0, 2)
     },

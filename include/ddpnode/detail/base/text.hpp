@@ -1,9 +1,7 @@
 // Text for messages. Nothing here depends on the process's locale.
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 #include <cstdint>
 #include <ddpnode/detail/base/inline.hpp>

@@ -13,8 +13,8 @@ namespace detail::images {
 
 /// What a node tells the others about its images, and then what all nodes have found together.
 struct Survey {
-  std::set<std::string> images;  ///< a hash of each node's names, and likewise
-  std::set<std::string> given;   ///< of the classes that its program gave
+  std::set<std::uint64_t> images;  ///< a hash of each node's names, and likewise
+  std::set<std::uint64_t> given;   ///< of the classes that its program gave
   std::set<std::string> labels;
   std::set<std::string> folders;  ///< directly below the data set's
 
@@ -27,13 +27,6 @@ struct Survey {
     folders.merge(node.folders);
   }
 };
-
-template <class Texts>
-std::string hash_of(const Texts& texts) {
-  std::uint64_t hash = 0;
-  for (const auto& text : texts) hash = hash * 31 + text_hash(text);
-  return hex(hash);
-}
 
 /// Errors of `work` begin with the name of the table.
 template <class Work>
@@ -79,8 +72,8 @@ DDPNODE_INLINE ImageFiles::ImageFiles(FileList files, Read read, const ImageFold
     }
     labels = table.empty() ? class_folders(names, prefix) : labels_in(table, names, options.label_column);
     if (are_given) number_samples(labels, classes);
-    return to_wire(Survey{{hash_of(names)},
-                          {hash_of(classes)},
+    return to_wire(Survey{{text_hash(to_wire(names))},
+                          {text_hash(to_wire(classes))},
                           {labels.begin(), labels.end()},
                           table.empty() && !are_given ? folders_below(files_, prefix) : std::set<std::string>()});
   };

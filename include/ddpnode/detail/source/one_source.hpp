@@ -47,10 +47,12 @@ Listing list_file(const Source& source, const fs::path& path, Unpack unpack, Act
 }
 
 /// For a file that would be staged as it is. Throws if it is named like a part, and the first two parts are there.
-/// It asks only for those, as the folder may be huge.
+/// With a bare counter, the first must also start an archive, and the second not. It lists nothing: folders can be
+/// huge.
 template <class = WhenUsed>
 void check_is_whole(const Source& source, const fs::path& path, Activity& activity) {
-  const auto part = parse_part_name(path.filename().native());
+  const auto marked = parse_part_name(path.filename().native());
+  const auto part = marked ? marked : parse_counted_name(path.filename());
   if (!part) return;
   const auto head_at = [&](const std::string& counter) {
     std::optional<std::string> head;  // nothing also for a neighbour that cannot be read
@@ -62,6 +64,7 @@ void check_is_whole(const Source& source, const fs::path& path, Activity& activi
   const auto one = head_at(first);
   const auto two = one ? head_at(second) : std::nullopt;
   if (!two || (sniff(*one) == Format::zip && sniff(*two) == Format::zip)) return;  // numbered checkpoints are zips
+  if (!marked && (sniff(*one, false) == Format::unknown || sniff(*two, false) != Format::unknown)) return;
   fail("it looks like one of several parts, with ", part->with(part->counter == first ? second : first),
        ". To stage them as one file, name them all, and add --join with the name of the whole. To stage it alone, add "
        "--unpack never");

@@ -92,6 +92,19 @@ inline std::optional<PartName> parse_part_name(std::string_view name) {
   return std::nullopt;
 }
 
+/// A name with a counter that nothing marks as a part's, such as data_aa, fold1 or data_00.bin.
+inline std::optional<PartName> parse_counted_name(const std::string& name) {
+  for (const std::string& front : {name, name.substr(0, name.rfind('.'))}) {
+    const std::size_t after_digits = front.find_last_not_of(decimal_digits) + 1;
+    const std::size_t after_dash = front.find_last_of("_-") + 1;
+    const bool has_letters = after_digits == front.size() && after_dash > 0 && after_dash + 2 == front.size();
+    const std::size_t start = has_letters ? after_dash : after_digits;
+    if (start < front.size() && !alphabet_of(front.substr(start)).empty())
+      return PartName{front.substr(0, start), front.substr(start), name.substr(front.size()), ""};
+  }
+  return std::nullopt;
+}
+
 /// The archive or compressed file that `name` says it is a part of. Empty if there is none.
 inline std::string whole_of(std::string_view name) { return parse_part_name(name).value_or(PartName()).whole; }
 

@@ -119,9 +119,9 @@ void walk_folder(const Call& call, const SourceHandle& source, const ListOptions
 
 /// The same for a source that lists all depths at once, page by page. Rank 0 asks.
 template <class = WhenUsed>
-void page_through_folder(const Call& call, const SourceHandle& source, const StageLimits& limits, Listing& listing) {
+void page_through_folder(const Call& call, const SourceHandle& source, const ListOptions& options, Listing& listing) {
   const std::string found = call.from_rank_0([&] {
-    return call.run_io([source, limits, path = listing.path()](Activity& activity) {
+    return call.run_io([source, limits = options.limits, path = listing.path()](Activity& activity) {
       std::string bytes;
       std::uint64_t count = 0;
       const Source::Visitor take = [&](std::string_view name, const Identity& identity) {
@@ -136,8 +136,8 @@ void page_through_folder(const Call& call, const SourceHandle& source, const Sta
     for (WireReader wire(found); !wire.empty();) {
       const std::string name = join_path(listing.top, wire.text());
       const auto identity = wire.get<Identity>();
-      check_path(name, limits);
-      if (!name.ends_with(index_suffix)) listing.add(name, identity);
+      check_path(name, options.limits);
+      if (!name.ends_with(index_suffix) && !options.filter.exclude.match(name)) listing.add(name, identity);
     }
   });
 }
@@ -151,7 +151,7 @@ Listing list_tree(const Call& call, const SourceHandle& source, const Origin& or
   if (origin.access == Access::file) {
     walk_folder(call, source, options, listing);
   } else {
-    page_through_folder(call, source, options.limits, listing);
+    page_through_folder(call, source, options, listing);
   }
   listing.sort();
   if (options.unpack == Unpack::nested) call.together([&] { line_up_parts(listing); });
