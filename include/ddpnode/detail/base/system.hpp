@@ -7,7 +7,6 @@
 
 #include <array>
 #include <chrono>
-#include <cstdlib>
 #include <ddpnode/detail/base/text.hpp>
 #include <ddpnode/detail/base/variables.hpp>
 #include <ddpnode/seconds.hpp>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <ddpnode/detail/base/path_text.hpp>
 #include <ddpnode/detail/base/plain_text.hpp>
 #include <ddpnode/detail/base/words.hpp>
 #include <ddpnode/staged_data.hpp>
@@ -20,12 +21,8 @@ inline std::string_view after_slash(std::string_view path) {
   return path.find('/') == std::string_view::npos ? "" : path.substr(path.find('/') + 1);
 }
 
-inline bool has_suffix_among(std::string_view name, std::initializer_list<std::string_view> suffixes) {
-  return std::ranges::count(suffixes, lower_case(name.substr(std::min(name.rfind('.'), name.size())))) > 0;
-}
-
 inline bool is_image_name(std::string_view name) {
-  return has_suffix_among(name, {".jpg", ".jpeg", ".jpe", ".jfif", ".png"});
+  return has_suffix(name, {".jpg", ".jpeg", ".jpe", ".jfif", ".png"});
 }
 
 /// What the paths below `folder` start with: "train/", or nothing for the top.
@@ -43,7 +40,7 @@ inline std::vector<std::size_t> images_below(const FileList& files, const std::s
     const std::string_view name = file->substr(prefix.size());
     if (name.starts_with('.') || name.find("/.") != std::string_view::npos) continue;
     if (is_image_name(name)) numbers.push_back(static_cast<std::size_t>(file - files.begin()));
-    if (has_suffix_among(name, {".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp"})) {  // torchvision takes these
+    if (has_suffix(name, {".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp"})) {  // torchvision takes these
       fail(printable(*file), " is neither JPEG nor PNG: convert such files, or stage with the exclude pattern *",
            name.substr(name.rfind('.')));
     }

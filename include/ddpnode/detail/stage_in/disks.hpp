@@ -4,6 +4,7 @@
 #include <ddpnode/detail/base/file.hpp>
 #include <ddpnode/detail/group/call.hpp>
 #include <ddpnode/detail/scratch/cache.hpp>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,7 @@ inline int race_for_token(const fs::path& token, int rank) {
   return rank;
 }
 
-/// For each rank, one of the ranks whose `folder` is the same as its own: the same for all of those. Collective.
+/// For each rank, the lowest rank whose `folder` is the same as its own. Collective.
 template <class = WhenUsed>
 std::vector<int> find_disk_owners(const Call& call, const fs::path& folder) {
   if (call.size() == 1) return {0};
@@ -43,8 +44,10 @@ std::vector<int> find_disk_owners(const Call& call, const fs::path& folder) {
     quick.run_io([token](Activity& activity) { activity.step("unlink", token.native(), [&] { remove_file(token); }); });
   });
 
+  std::map<std::string, int> lowest;
   std::vector<int> owners;
-  for (const std::string& owner : call.all_gather(concat(winner))) owners.push_back(*parse_number<int>(owner));
+  for (const std::string& disk : call.all_gather(concat(winner)))
+    owners.push_back(lowest.try_emplace(disk, static_cast<int>(owners.size())).first->second);
   return owners;
 }
 
