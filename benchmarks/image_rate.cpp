@@ -11,8 +11,12 @@ namespace internal = ddpnode::detail::images;
 
 namespace {
 
-struct TurboReader : internal::JpegReader {
-  internal::Window read(const ddpnode::ImageBox& part, int shrink) { return read_any(part, shrink); }
+struct TurboReader {
+  static constexpr int most_shrink = internal::JpegReader::most_shrink;
+  internal::JpegReader jpeg;
+
+  ddpnode::ImageBox open(std::string_view file) { return jpeg.open(file); }
+  internal::Window read(const ddpnode::ImageBox& part, int shrink) { return jpeg.read_any(part, shrink); }
 };
 
 torch::Tensor crop_with_turbo(const std::filesystem::path& file, const ddpnode::ImageCrop& crop, std::uint64_t seed) {

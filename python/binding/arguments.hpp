@@ -107,7 +107,7 @@ class Keywords {
 
   /// After all reads: a key that is none of theirs, if there is one, as in "'unpak': use scratch, unpack, ...".
   [[nodiscard]] std::optional<std::string> unknown() const {
-    if (unread_.size() == 0) return std::nullopt;
+    if (nb::len(unread_) == 0) return std::nullopt;
     return concat(nb::repr(unread_.keys()[0]).c_str(), ": use ", join_words(known_, ", "));
   }
 

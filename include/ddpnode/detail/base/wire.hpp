@@ -69,7 +69,8 @@ class WireReader {
     } else if constexpr (WireText<T> || std::is_same_v<T, std::filesystem::path>) {
       value = text();
     } else if constexpr (std::is_trivially_copyable_v<T>) {
-      std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
+      const std::string_view stored = bytes(sizeof value);
+      std::memcpy(&value, stored.data(), stored.size());
     } else {
       for (auto count = get<std::uint64_t>(); count > 0; --count)
         value.insert(value.end(), get<typename T::value_type>());

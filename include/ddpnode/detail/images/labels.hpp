@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <ddpnode/detail/images/table.hpp>
+#include <span>
 
 namespace ddpnode::detail::images {
 

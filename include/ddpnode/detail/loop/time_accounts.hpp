@@ -3,7 +3,7 @@
 
 #include <ddpnode/detail/group/plain_values.hpp>
 #include <ddpnode/detail/loop/time_shares.hpp>
-#include <ddpnode/detail/mpi/messages.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/report/step_timer.hpp>
 
 namespace ddpnode::detail {

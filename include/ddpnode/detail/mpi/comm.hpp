@@ -71,7 +71,7 @@ class Comm {
  private:
   explicit Comm(MPI_Comm handle) {
     if (handle == MPI_COMM_NULL) return;
-    handle_.reset(new MPI_Comm(handle), [](MPI_Comm* owned) {
+    handle_ = std::shared_ptr<MPI_Comm>(new MPI_Comm(handle), [](MPI_Comm* owned) {
       if (mpi_is_running()) MPI_Comm_free(owned);
       delete owned;
     });

@@ -81,7 +81,8 @@ class SourceFiles {
       auto file = activity.step("open", path, [&] {
         return whole ? source_->open(path, listed.identity, false) : open_large(chunk.file, listed);
       });
-      for (std::size_t done = 0; done < size;) {
+      std::size_t done = 0;
+      while (done < size) {
         const auto read_next = [&](std::size_t count) {
           const auto piece = out.subspan(done, count);
           if (activity.step("read", path, [&] { return file->read_at(piece, skipped + done); }) != count)
