@@ -1,4 +1,7 @@
+#include <sys/wait.h>
+
 #include <ddpnode/detail/base/ordered_pool.hpp>
+#include <ddpnode/detail/base/stop_signals.hpp>
 #include <ddpnode/detail/base/wire.hpp>
 #include <ddpnode/detail/fs/pending_path.hpp>
 #include <ddpnode/detail/report/line_file.hpp>
@@ -191,4 +194,24 @@ TEST_CASE("a struct travels as its fields, without padding") {
   CHECK(record.name == "ab");
   CHECK(record.paths == std::vector<std::filesystem::path>{"/c", ""});
   CHECK(error_of([&] { WireReader(bytes.substr(0, bytes.size() - 1)).get<WireRecord>(); }) == Containing{"cut short"});
+}
+
+TEST_CASE("a child that gets SIGTERM from its parent right after the fork ends, though the parent catches it") {
+  static_cast<void>(std::signal(SIGTERM, SIG_DFL));  // in place of doctest's handler
+  const StopSignals::Catcher catcher;
+  const std::vector<int> cores = allowed_cores();
+  run_on_cores({cores.front()});  // so that the signal usually comes before the child has run at all
+  for (int round = 0; round < 50; ++round) {
+    const pid_t child = ::fork();
+    REQUIRE(child >= 0);
+    if (child == 0) {
+      ::alarm(20);
+      for (;;) ::pause();
+    }
+    ::kill(child, SIGTERM);
+    int status = 0;
+    ::waitpid(child, &status, 0);
+    REQUIRE(WTERMSIG(status) == SIGTERM);
+  }
+  run_on_cores(cores);
 }

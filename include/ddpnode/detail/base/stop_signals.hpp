@@ -74,14 +74,28 @@ class StopSignals {
     rank_ = rank;
   }
 
+  /// The stop signals are blocked during a fork. Else a child that is signalled at once, as by a pool that ends, would
+  /// catch the signal as if it were its parent, and live on.
+  static void before_fork() {
+    mutex_.lock();
+    sigset_t stops;
+    ::sigemptyset(&stops);
+    for (const int signal : stop_signals) ::sigaddset(&stops, signal);
+    ::pthread_sigmask(SIG_BLOCK, &stops, &mask_before_fork_);
+  }
+  static void after_fork() {
+    ::pthread_sigmask(SIG_SETMASK, &mask_before_fork_, nullptr);
+    mutex_.unlock();
+  }
+  static void in_child() {
+    listener_ = nullptr;
+    is_ending_ = false;
+    if (catchers_.exchange(0) > 0) serve(::getppid());
+    after_fork();
+  }
+
   static void update(const std::function<void()>& change) {
-    [[maybe_unused]] static const int registered = ::pthread_atfork([] { mutex_.lock(); }, [] { mutex_.unlock(); },
-                                                                    [] {
-                                                                      mutex_.unlock();
-                                                                      listener_ = nullptr;
-                                                                      is_ending_ = false;
-                                                                      if (catchers_.exchange(0) > 0) serve(::getppid());
-                                                                    });
+    [[maybe_unused]] static const int registered = ::pthread_atfork(before_fork, after_fork, in_child);
     const std::scoped_lock lock(mutex_);
     const bool was_catching = catchers_ > 0;
     change();
@@ -152,6 +166,7 @@ class StopSignals {
 
   static_assert(std::atomic<int>::is_always_lock_free && std::atomic<sem_t*>::is_always_lock_free);
   static inline std::mutex mutex_;
+  static inline sigset_t mask_before_fork_{};
   static inline std::atomic<int> catchers_{0};
   static inline std::atomic<int> caught_{0};
   static inline std::atomic<sem_t*> listener_{nullptr};

@@ -1,6 +1,7 @@
 // Text for messages. Nothing here depends on the process's locale.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
