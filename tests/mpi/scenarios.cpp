@@ -28,6 +28,8 @@ int guest(int argc, char** argv, bool one_goes_silent) {
     std::this_thread::sleep_for(ddpnode::Seconds(0.5));
     MPI_Abort(MPI_COMM_WORLD, 9);
   }
+  // The other job's rank waits here for the abort. With that rank in MPI_Finalize, Open MPI's mpiexec can hang.
+  if (one_goes_silent) std::this_thread::sleep_for(ddpnode::Seconds(600));
   MPI_Comm_free(&half);
   return MPI_Finalize();
 }
