@@ -75,9 +75,14 @@ def link_problems(page, text):
             yield link.start(), f"the link {target} names no heading"
 
 
+def merge_problems(text):
+    for marker in re.finditer(r"^<{7} ", text, re.MULTILINE):
+        yield marker.start(), "a merge conflict is left here"
+
+
 def problems_in(root, page):
     text = page.read_text()
-    for position, problem in (*excerpt_problems(root, text), *link_problems(page, text)):
+    for position, problem in (*excerpt_problems(root, text), *link_problems(page, text), *merge_problems(text)):
         line = text.count("\n", 0, position) + 1
         yield f"{page.relative_to(root)}:{line}: {problem}"
 
@@ -93,6 +98,7 @@ def check_the_checks():
         good.replace("a.cpp", "c.cpp"): "does not exist",
         "![x](docs/gone.svg)": "leads nowhere",
         "[x](README.md#gone)": "names no heading",
+        "<<<<<<< HEAD\na\n=======\nb\n>>>>>>> other\n": "merge conflict",
     }
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
