@@ -8,6 +8,7 @@ step "an uncaught exception prints itself and ends the job"
 fails scenario throw
 contains err 'node1 rank 2 error: uncaught exception: bad batch'
 lacks out passed
+if [[ $("$MPIEXEC" --version 2>&1) == *"Open MPI) 5"* ]]; then lacks err MPI_ABORT; fi # its mpiexec can hang after one
 
 step "an error of all ranks ends them cleanly"
 fails scenario throw-once

@@ -1,5 +1,6 @@
 // Whole programs that go wrong, or own MPI, for job_faults.sh.     job_scenarios NAME
 #include <csignal>
+#include <cstdlib>
 #include <ddpnode/once.hpp>
 #include <stdexcept>
 #include <string>
@@ -26,10 +27,9 @@ int guest(int argc, char** argv, bool one_goes_silent) {
   } catch (const ddpnode::Error& error) {
     say(std::string("caught: ") + error.what());
     std::this_thread::sleep_for(ddpnode::Seconds(0.5));
-    MPI_Abort(MPI_COMM_WORLD, 9);
+    std::_Exit(9);  // after MPI_Abort, Open MPI 5's mpiexec can hang
   }
-  // The other job's rank waits here for the abort. With that rank in MPI_Finalize, Open MPI's mpiexec can hang.
-  if (one_goes_silent) std::this_thread::sleep_for(ddpnode::Seconds(600));
+  if (one_goes_silent) std::this_thread::sleep_for(ddpnode::Seconds(600));  // the other job works on
   MPI_Comm_free(&half);
   return MPI_Finalize();
 }

@@ -38,7 +38,8 @@ inline std::future<void> flush_in_background() {
   is_ready(flush_in_background(), Seconds(1));
   StandardError::instance().flush(Seconds(2));
   std::this_thread::sleep_for(Seconds(0.2));  // launchers drop output that they have not forwarded yet
-  if (mpi_is_running()) MPI_Abort(MPI_COMM_WORLD, exit_code);
+  // Open MPI 5's mpiexec can wait for ever after an MPI_Abort. It also ends the job when a rank just exits.
+  if (mpi_is_running() && !lookup("PRTE_LAUNCHED")) MPI_Abort(MPI_COMM_WORLD, exit_code);
   ::_exit(exit_code);
 }
 
