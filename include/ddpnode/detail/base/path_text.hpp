@@ -36,9 +36,4 @@ inline bool has_suffix(std::string_view path, std::initializer_list<std::string_
   return strip_suffix(path, suffixes);
 }
 
-/// A name for a message, cut if it is very long.
-inline std::string abridged(std::string_view name) {
-  return name.size() <= 200 ? std::string(name) : concat(cut_to(name, 200), "...");
-}
-
 }  // namespace ddpnode::detail

@@ -7,8 +7,13 @@
 
 namespace ddpnode::detail {
 
+inline bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
+}
+
 /// Only valid UTF-8 converts to UTF-16 and back.
 inline bool is_utf8(std::string_view text) {
+  if (is_ascii(text)) return true;
   std::string back;
   return !failure_of([&] { back = std::filesystem::path(std::filesystem::path(text).u16string()); }) && back == text;
 }

@@ -129,6 +129,11 @@ inline std::string_view cut_to(std::string_view text, std::size_t bytes) {
   return text.substr(0, bytes);
 }
 
+/// Users' text for a message, cut if it is very long.
+inline std::string abridged(std::string_view text) {
+  return text.size() <= 200 ? std::string(text) : concat(cut_to(text, 200), "...");
+}
+
 /// The "s3://" of a URL, and nothing for a path.
 inline std::optional<std::string> url_scheme(std::string_view text) {
   const auto colon = text.find("://");

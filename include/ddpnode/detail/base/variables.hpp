@@ -54,7 +54,7 @@ auto parse_variable(const Environment& env, std::string_view name, Parse parse) 
   try {
     return parse(value);
   } catch (const Error& error) {
-    fail("cannot use ", name, "='", cut_to(value, 200), value.size() > 200 ? "..." : "", "': ", error.what());
+    fail("cannot use ", name, "='", abridged(value), "': ", error.what());
   }
 }
 

@@ -85,7 +85,7 @@ inline CheckpointFile checkpoint_file_from_json(const nlohmann::json& fields, st
                       json_text(fields, "xxh3"), json_count(fields, "rank"),
                       entries_from_json(json_member(fields, "tensors"))};
   if (!is_plain_name(file.name, true) || file.name == checkpoint_manifest_name) {
-    fail("'", cut_to(file.name, 200), "' cannot be a file of a checkpoint");
+    fail("'", abridged(file.name), "' cannot be a file of a checkpoint");
   }
   if (!is_hex_number(file.checksum)) {
     fail("the checksum of ", file.name, " is not 16 hexadecimal digits");

@@ -68,7 +68,7 @@ inline HostLine parse_host_line(std::string_view text) {
   const auto is_setting = [](const std::string& word) { return std::ranges::count(word, '=') == 1; };
   if (split_patterns(words[0]) != Words{words[0]} || is_setting(words[0]) ||
       !std::all_of(words.begin() + 1, words.end(), is_setting)) {
-    fail('\'', cut_to(text, 200), "' is not one host with its settings, as in 'a', 'a:4' or 'a slots=4'. Write one ",
+    fail('\'', abridged(text), "' is not one host with its settings, as in 'a', 'a:4' or 'a slots=4'. Write one ",
          "host to a line, and put # before other text");
   }
   HostLine line = parse_host_word(words[0]);

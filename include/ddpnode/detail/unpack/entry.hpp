@@ -34,10 +34,6 @@ struct Entry {
 /// Gets each entry in turn. It need not read all of the content.
 using EntryVisitor = std::function<void(const Entry&, ByteStream& content)>;
 
-inline bool is_ascii(std::string_view name) {
-  return std::ranges::all_of(name, [](unsigned char byte) { return byte < 0x80; });
-}
-
 /// Runs `work`, whose errors then say that they are about the file `name`, if there is one.
 template <class Work>
 void naming_errors(std::string_view name, Work work) {

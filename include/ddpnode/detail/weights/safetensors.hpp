@@ -71,7 +71,7 @@ inline TensorEntry entry_from_json(const std::string& name, const nlohmann::json
     }
     return entry;
   } catch (const Error& error) {
-    fail("tensor '", cut_to(name, 200), "': ", error.what());
+    fail("tensor '", abridged(name), "': ", error.what());
   }
 }
 
@@ -91,7 +91,7 @@ inline std::vector<TensorEntry> entries_from_json(const nlohmann::json& header) 
   std::uint64_t end = 0;
   for (const TensorEntry& entry : entries) {
     if (entry.begin != end) {
-      fail("tensor '", cut_to(entry.name, 200), entry.begin < end ? "' overlaps another" : "' follows a gap");
+      fail("tensor '", abridged(entry.name), entry.begin < end ? "' overlaps another" : "' follows a gap");
     }
     end = entry.end;
   }

@@ -24,7 +24,7 @@ inline void check_json_shape(std::string_view text, std::size_t max_depth) {
       return true;
     }
     if (event == Event::key && !names[static_cast<std::size_t>(depth) - 1].insert(parsed.get<std::string>()).second)
-      fail("its JSON has the name '", cut_to(parsed.get<std::string>(), 200), "' twice");
+      fail("its JSON has the name '", abridged(parsed.get<std::string>()), "' twice");
     return event == Event::key;
   });
 }
@@ -36,7 +36,7 @@ inline nlohmann::json parse_json_object(std::string_view text, std::size_t max_d
     check_json_shape(text, max_depth);
   } catch (const nlohmann::json::exception& error) {
     const std::string_view cause = error.what();  // its end quotes the file, which need not be UTF-8
-    fail("its JSON is malformed: ", cut_to(cause.substr(0, cause.find("; last read")), 200));
+    fail("its JSON is malformed: ", abridged(cause.substr(0, cause.find("; last read"))));
   }
   nlohmann::json object = nlohmann::json::parse(text);
   if (!object.is_object()) fail("its JSON is not an object");

@@ -22,9 +22,9 @@ inline std::map<std::string, std::string> parse_weight_index(std::string_view te
   if (!map.is_object()) fail("'weight_map' is not an object");
   std::map<std::string, std::string> shards;
   for (const auto& [tensor, value] : map.get_ref<const nlohmann::json::object_t&>()) {
-    if (!value.is_string()) fail("the shard of '", cut_to(tensor, 200), "' is not a string");
+    if (!value.is_string()) fail("the shard of '", abridged(tensor), "' is not a string");
     const auto shard = value.get<std::string>();
-    if (!stays_inside(shard)) fail("the shard '", printable(cut_to(shard, 200)), "' is not in the index's folder");
+    if (!stays_inside(shard)) fail("the shard '", printable(abridged(shard)), "' is not in the index's folder");
     shards.emplace(tensor, std::filesystem::path(shard).lexically_normal());
   }
   if (shards.empty()) fail("'weight_map' is empty");

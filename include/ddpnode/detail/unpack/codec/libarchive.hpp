@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <clocale>
 #include <ddpnode/detail/base/file.hpp>
+#include <ddpnode/detail/base/plain_text.hpp>
 #include <ddpnode/detail/unpack/entry.hpp>
 #include <exception>
 #include <functional>

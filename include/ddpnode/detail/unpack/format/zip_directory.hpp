@@ -97,7 +97,7 @@ inline std::size_t add_zip_member(ZipDirectory& directory, std::string_view reco
   const std::uint64_t system = field(5, 1);
   const bool from_windows = system == 0 || system == 10 || system == 11 || system == 14;
   const bool marked_utf8 = (field(8, 2) & 0x800U) != 0 || update_crc32(0, name) != member.stored_name_crc;
-  member.in_code_page = from_windows && !marked_utf8 && !is_ascii(name) && !is_utf8(name);
+  member.in_code_page = from_windows && !marked_utf8 && !is_utf8(name);
   if (from_windows) evidence.add(name);
   if (from_windows && !member.in_code_page) turn_backslashes(name, false);
   const std::uint64_t unix_mode = from_windows ? 0 : field(40, 2);

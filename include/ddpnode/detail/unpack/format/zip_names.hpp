@@ -20,7 +20,7 @@ class CodePageEvidence {
  public:
   void add(std::string_view name) {
     has_slashes_ = has_slashes_ || name.find('/') != std::string_view::npos;
-    if (is_ascii(name) || is_utf8(name)) return;
+    if (is_utf8(name)) return;
     bool after_letter = false;
     for (std::size_t i = 0; i < name.size(); ++i) {
       const char byte = name[i];
