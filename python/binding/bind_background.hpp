@@ -16,22 +16,18 @@ class Background {
  public:
   /// Collective.
   Readable start(JobContext& job, const SourcePaths& sources, const StageOptions& options, nb::handle stop) {
-    Readable readable;
     const auto begin = [&](const Call& all) {
       stage_.emplace(all, sources, options);
       stage_->start([&job, sources, name = all.name(), timeout = all.timeout(), number = ++job.background_calls](
                         const LogSink&, const StageOptions& own, ReaderHandoff* handoff) {
         Interruption interruption;
         const std::stop_callback forward(own.stop, [&] { interruption.stop.request_stop(); });
-        std::optional<Staged> staged;
-        run_call({job, name, timeout, interruption, number},
-                 [&](const Call& call) { staged = stage_for_python(call, sources, own, handoff); });
-        return std::move(*staged);
+        return run_call({job, name, timeout, interruption, number},
+                        [&](const Call& call) { return stage_for_python(call, sources, own, handoff); });
       });
-      readable.reader = stage_->reader(all);
+      return Readable{stage_->reader(all)};
     };
-    collectively(job, stage_call_name(sources, options), options.stall_timeout, begin, stop);
-    return readable;
+    return collectively(job, stage_call_name(sources, options), options.stall_timeout, begin, stop);
   }
 
   /// Collective. The tree stays in use until end().

@@ -11,12 +11,10 @@ namespace ddpnode::detail {
 /// run_watched() under the default time-out. Ctrl-C abandons it too.
 template <class Work>
 auto watched_call(Work work) {
-  std::invoke_result_t<Work&, Activity&> result{};
-  interruptibly([&](const Interruption& interruption) {
-    result = run_watched(Records::log(), stall_timeout_or_default(std::nullopt), work,
-                         [&](const Activity&) { interruption.check(); });
+  return interruptibly([&](const Interruption& interruption) {
+    return run_watched(Records::log(), stall_timeout_or_default(std::nullopt), work,
+                       [&](const Activity&) { interruption.check(); });
   });
-  return result;
 }
 
 inline void bind_files(nb::module_& module) {
@@ -30,10 +28,7 @@ inline void bind_files(nb::module_& module) {
     return paths_to_python(watched_call([folder](Activity& own) { return watched::list_if_exists(own, folder); }));
   });
   module.def("remove_file", [](const fs::path& path) {
-    watched_call([path](Activity& own) {
-      own.step("unlink", path.native(), [&] { remove_file(path); });
-      return true;
-    });
+    watched_call([path](Activity& own) { own.step("unlink", path.native(), [&] { remove_file(path); }); });
   });
 
   module.def("job_secret", [](const fs::path& home) {
@@ -42,11 +37,9 @@ inline void bind_files(nb::module_& module) {
   });
 
   module.def("make_job_folder", [](const std::string& name) {
-    fs::path folder;
-    interruptibly([&](const Interruption&) {
-      folder = make_job_folder(Records::log(), stall_timeout_or_default(std::nullopt), {}, name);
+    return interruptibly([&](const Interruption&) {
+      return make_job_folder(Records::log(), stall_timeout_or_default(std::nullopt), {}, name);
     });
-    return folder;
   });
   module.def("remove_job_folder_if_empty", [](const fs::path& folder) {
     interruptibly([&](const Interruption&) {

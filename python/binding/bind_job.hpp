@@ -77,19 +77,16 @@ inline void bind_job(nb::module_& module) {
           "share",
           [](JobContext& job, const std::string& name, const nb::bytes& given,
              const std::optional<std::string>& failure, bool per_node) {
-            std::string bytes;
-            collectively(job, name, std::nullopt, [&, own = view_of(given)](const Call& all) {
+            return bytes_to_python(collectively(job, name, std::nullopt, [&, own = view_of(given)](const Call& all) {
               all.agree(concat("the end of ", name), failure);  // not to be taken for the start of another call
-              bytes = (per_node ? all.node() : all).broadcast(std::string(own));
-            });
-            return bytes_to_python(bytes);
+              return (per_node ? all.node() : all).broadcast(std::string(own));
+            }));
           },
           "name"_a, "own"_a, "failure"_a.none(), "per_node"_a)
       .def("all_gather", [](JobContext& job, const std::string& name, const nb::bytes& given) {
-        std::vector<std::string> parts;
-        collectively(job, name, std::nullopt, [&, own = view_of(given)](const Call& all) {
+        const auto parts = collectively(job, name, std::nullopt, [&, own = view_of(given)](const Call& all) {
           all.agree(name);
-          parts = all.all_gather(std::string(own));
+          return all.all_gather(std::string(own));
         });
         std::vector<nb::bytes> result(parts.size());
         std::ranges::transform(parts, result.begin(), bytes_to_python);

@@ -146,10 +146,8 @@ inline void bind_staging(nb::module_& module) {
     given.read("stall_timeout", options.stall_timeout);
     given.read("retries", options.retries);
     given.read("rank", options.rank);
-    fs::path name;
-    interruptibly([&](const Interruption& call) { name = stage_out(local, destination, for_python(options, call)); },
-                  stop);
-    return name;
+    return interruptibly([&](const auto& call) { return stage_out(local, destination, for_python(options, call)); },
+                         stop);
   };
   module.def("stage_out", send, "local"_a, "destination"_a, "stop"_a.none(), "options"_a);
 
@@ -158,9 +156,7 @@ inline void bind_staging(nb::module_& module) {
     Keywords given(keywords);
     given.read("allow_unterminated", options.allow_unterminated);
     given.read("stall_timeout", options.stall_timeout);
-    std::vector<fs::path> indexes;
-    interruptibly([&](const Interruption& call) { indexes = make_index(source, for_python(options, call)); }, stop);
-    return indexes;
+    return interruptibly([&](const Interruption& call) { return make_index(source, for_python(options, call)); }, stop);
   };
   module.def("make_index", index, "source"_a, "stop"_a.none(), "options"_a);
 

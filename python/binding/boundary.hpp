@@ -106,9 +106,10 @@ struct Interruption {
   }
 };
 
-/// Runs `work(const Interruption&)` on a thread of its own, without the GIL. Meanwhile this thread runs Python's signal
+/// Returns `work(const Interruption&)`, from a thread without the GIL. Meanwhile this thread runs Python's signal
 /// handlers. What one raises is raised once the work has ended. `event` is a threading.Event that cancels, or None.
-inline void interruptibly(const std::function<void(const Interruption&)>& work, nb::handle event = nb::none()) {
+template <class Work>
+auto interruptibly(const Work& work, nb::handle event = nb::none()) {
   if (!event.is_none() && !nb::hasattr(event, "is_set")) wrong_type("stop", "a threading.Event", event);
   Interruption interruption;
   std::optional<nb::python_error> raised;
@@ -123,19 +124,18 @@ inline void interruptibly(const std::function<void(const Interruption&)>& work, 
     }
   };
   attend();
-  Completion end;
   try {
     const WithoutGil released;
-    const std::jthread worker([&] { end.after([&] { work(interruption); }); });
-    while (!end.wait_for(Seconds(0.02))) released.with_gil(attend);
+    auto result = std::async(std::launch::async, [&] { return work(interruption); });
+    while (!is_ready(result, Seconds(0.02))) released.with_gil(attend);
     Records::instance().flush(Seconds(0.5));
-    end.wait();
+    if (!raised) return result.get();
   } catch (const Error&) {
     if (!raised) throw;
   } catch (const std::exception&) {
     if (!raised) fail(message_of(std::current_exception()));
   }
-  if (raised) throw std::move(*raised);
+  throw std::move(*raised);
 }
 
 }  // namespace ddpnode::detail

@@ -54,17 +54,15 @@ class Checkpoints {
   }
 
   bool due(std::int64_t step) {
-    bool is_due = false;
-    call("Checkpointer.due", [&](const Call& all) {
+    return call<bool>("Checkpointer.due", [&](const Call& all) {
       Group::Numbers reasons{};
       const auto failure = failure_of([&] {
         store_->check_for_rivals();
         reasons = schedule_->reasons_to_save(all.rank(), step, save_time(all));
       });
       all.agree(concat(all.name(), " at step ", step), failure);
-      is_due = schedule_->is_due(all.group().minimum(reasons), step, all.topology(), all.log());
+      return schedule_->is_due(all.group().minimum(reasons), step, all.topology(), all.log());
     });
-    return is_due;
   }
 
   /// `bytes` count on rank 0, and `failure` says why there is none. Returns a message if the job must stop now.
@@ -102,12 +100,10 @@ class Checkpoints {
 
   std::optional<fs::path> find(bool best) {
     wait();
-    std::optional<fs::path> folder;
-    call(best ? "Checkpointer.best" : "Checkpointer.newest", [&](const Call& all) {
+    return call<std::optional<fs::path>>(best ? "Checkpointer.best" : "Checkpointer.newest", [&](const Call& all) {
       all.agree(all.name());
-      folder = store_->find(all, best);
+      return store_->find(all, best);
     });
-    return folder;
   }
 
   /// Waits for what this rank has to write. Throws unless the newest and the best are safe.
@@ -140,11 +136,12 @@ class Checkpoints {
     return all.rank() == 0 ? std::optional(store_->save_time()) : std::nullopt;
   }
 
-  void call(const char* name, const std::function<void(const Call&)>& work) {
-    collectively(*job_, name, timeout_, [&](const Call& all) {
+  template <class Result = void>
+  Result call(const char* name, const auto& work) {
+    return collectively(*job_, name, timeout_, [&](const Call& all) {
       const auto turn = take_turn([&] { all.keep_in_touch(true); });
       if (!store_) fail(name, " was cut short by close()");
-      work(all);
+      return work(all);
     });
   }
 

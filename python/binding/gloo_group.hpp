@@ -187,11 +187,12 @@ inline Call call_of(const GlooWait& wait) {
 }
 
 /// After an error that the ranks have not agreed on they are out of step, so all their later calls throw.
-inline void run_call(const GlooWait& wait, const std::function<void(const Call&)>& work) {
+template <class Work>
+auto run_call(const GlooWait& wait, const Work& work) {
   Heartbeats& heartbeats = *wait.job.heartbeats;
   try {
     if (const auto reason = heartbeats.breakage()) fail(wait.name, " cannot run: ", *reason);
-    work(call_of(wait));
+    return work(call_of(wait));
   } catch (const CollectiveError&) {
     throw;
   } catch (const std::exception& error) {
@@ -202,15 +203,16 @@ inline void run_call(const GlooWait& wait, const std::function<void(const Call&)
   }
 }
 
-/// Runs `work` as a collective call of `job`, interruptibly().
-inline void collectively(JobContext& job, const std::string& name, std::optional<Seconds> timeout,
-                         const std::function<void(const Call&)>& work, nb::handle event = nb::none()) {
+/// Returns `work(const Call&)`, as a collective call of `job`, interruptibly().
+template <class Work>
+auto collectively(JobContext& job, const std::string& name, std::optional<Seconds> timeout, const Work& work,
+                  nb::handle event = nb::none()) {
   const auto run = [&](const Interruption& interruption) {
     job.heartbeats->set_call(name);
     const std::shared_ptr<void> leave(nullptr, [&](void*) { job.heartbeats->set_call(""); });
-    run_call({job, name, timeout ? stall_timeout_or_default(timeout) : job.stall_timeout, interruption}, work);
+    return run_call({job, name, timeout ? stall_timeout_or_default(timeout) : job.stall_timeout, interruption}, work);
   };
-  interruptibly(run, event);
+  return interruptibly(run, event);
 }
 
 }  // namespace ddpnode::detail

@@ -46,8 +46,6 @@ class Checkpointer:
         directories = [_core.as_path("directory", directory)]
         if second_directory is not None:
             directories.append(_core.as_path("second_directory", second_directory))
-            if Path(directories[0]).absolute() == Path(directories[1]).absolute():
-                raise ValueError(f"second_directory must differ from directory, but both are {directories[0]!r}")
         self._membership = _job.membership()
         self._serialiser = _state.Serialiser(self._membership.place.size)
         if preemption:

@@ -239,7 +239,7 @@ def test_loading_defaults_to_weights_only(tmp_path, caplog):
             checkpoints.due(-1)
         with pytest.raises(TypeError, match="map_location must be a device"):
             checkpoints.resume(map_location=123)
-    with pytest.raises(ValueError, match="second_directory must differ"):
+    with pytest.raises(ddpnode.Error, match="the second checkpoint directory is the first"):
         ddpnode.Checkpointer(tmp_path / "run", second_directory=f"{tmp_path}/./run/")
     assert steps_in(tmp_path / "copy") == [1]
 
