@@ -1,6 +1,6 @@
 // Whole programs that go wrong, or own MPI, for job_faults.sh.     job_scenarios NAME
 #include <csignal>
-#include <cstdlib>
+#include <ddpnode/detail/mpi/context.hpp>
 #include <ddpnode/once.hpp>
 #include <stdexcept>
 #include <string>
@@ -26,8 +26,7 @@ int guest(int argc, char** argv, bool one_goes_silent) {
     say(ddpnode::detail::concat(rank, " has master ", master, " of ", job.topology().local_size()));
   } catch (const ddpnode::Error& error) {
     say(std::string("caught: ") + error.what());
-    std::this_thread::sleep_for(ddpnode::Seconds(0.5));
-    std::_Exit(9);  // after MPI_Abort, Open MPI 5's mpiexec can hang
+    ddpnode::detail::abort_job(ddpnode::detail::LogSink(), 9);  // after a bare MPI_Abort, mpiexec can hang
   }
   if (one_goes_silent) std::this_thread::sleep_for(ddpnode::Seconds(600));  // the other job works on
   MPI_Comm_free(&half);
