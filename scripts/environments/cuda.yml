@@ -15,7 +15,7 @@ dependencies:
   - cuda-libraries-dev
   - cuda-nvtx-dev
   - nccl
-  - openmpi 5.*
+  - openmpi 5.0.8 # the mpiexec of 5.0.10 and 5.0.11 can hang when a job fails
   - libarchive
   - zstd
   - zlib

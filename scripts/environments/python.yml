@@ -22,7 +22,7 @@ dependencies:
   - pytest
   - pytorch-cpu 2.*
   - numpy
-  - openmpi 5.*
+  - openmpi 5.0.8 # the mpiexec of 5.0.10 and 5.0.11 can hang when a job fails
   - lightning 2.*
   - transformers
   - accelerate
