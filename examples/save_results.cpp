@@ -12,10 +12,10 @@ int main(int argc, char** argv) {
   std::filesystem::create_directories(local);
 
   std::ofstream(local / "epoch-1.csv") << "loss\n0.9\n";
-  auto sending = ddpnode::stage_out_in_background(local / "epoch-1.csv", shared / "first-{rank}.csv", {.rank = rank});
+  auto sending = ddpnode::stage_out_in_background(local / "epoch-1.csv", shared / "first-{rank}.csv");
   std::ofstream(local / "epoch-2.csv") << "loss\n0.4\n";  // the work goes on meanwhile
   sending.wait();                                         // throws if the copy failed
 
-  const auto published = ddpnode::stage_out(local, shared / "rank-{rank}", {.replace = true, .rank = rank});
+  const auto published = ddpnode::stage_out(local, shared / "rank-{rank}", {.replace = true});
   job.log().info("the results are in ", published);
 }

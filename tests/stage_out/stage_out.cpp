@@ -1,5 +1,4 @@
 #include <csignal>
-#include <ddpnode/detail/stage_out/placeholders.hpp>
 #include <ddpnode/detail/stage_out/publish.hpp>
 #include <ddpnode/pack.hpp>
 #include <ddpnode/stage_out.hpp>
@@ -193,11 +192,10 @@ TEST_CASE("a folder replaces none that its links lead into") {
 }
 
 TEST_CASE("{rank} and {host} expand") {
-  CHECK(out::expand_placeholders("/{host}/{rank}-{rank}{x}{", 12, "{rank}") == "/{rank}/12-12{x}{");
-
   const test::TemporaryFolder t;
   put(t / "{rank}", "x");
   CHECK(stage_out(t / "{rank}", t / "{host}/{rank}/", {.rank = 3}) == t / ddpnode::detail::host_name() / "3/{rank}");
+  CHECK(stage_out(t / "{rank}", t / "{rank}-{rank}{x}{", {.rank = 12}) == t / "12-12{x}{");
   CHECK(error_of([&] { stage_out(t / "{rank}", t / "all-{rank}"); }) == Containing{"no launcher has given"});
   CHECK_FALSE(fs::exists(t / "all-0"));
 }

@@ -55,6 +55,8 @@ done
 is_tidy
 
 step "the example"
+succeeds on node0 "$BUILD/examples/save_results" /mnt/scratch $S/unlaunched
+contains "$BACKING/unlaunched/rank-0/epoch-2.csv" 0.4
 succeeds launch node0:1,node1:2 "$BUILD/examples/save_results" /mnt/scratch $S/example
 equal "$(cd "$BACKING/example" && echo *2.csv rank-2/*)" "first-2.csv rank-2/epoch-1.csv rank-2/epoch-2.csv"
 

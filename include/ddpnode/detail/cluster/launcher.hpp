@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include <atomic>
 #include <climits>
 #include <ddpnode/detail/base/system.hpp>
 #include <ddpnode/detail/base/words.hpp>
@@ -96,6 +97,9 @@ inline bool has_torchrun_rank(const Environment& given) {
   const Environment env = without_other_jobs(given);
   return lookup_rank(env, "RANK") && lookup_rank(env, "WORLD_SIZE");
 }
+
+/// Set by a Job that has started MPI, which gives a rank even to a program that no launcher has started.
+inline std::atomic<int> rank_in_own_job{-1};
 
 /// The rank that a program goes by when it has no Job. That is its launcher's, unless torchrun's variables give one:
 /// a script that starts workers of its own sets just those.

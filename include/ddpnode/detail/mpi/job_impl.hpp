@@ -73,6 +73,7 @@ DDPNODE_INLINE Job::Job(int argc, char** argv, const JobOptions& options) {
   const bool owns_mpi = !detail::mpi_is_running();
   if (owns_mpi) detail::start_mpi(argc, argv, options);
   state_ = std::make_unique<State>(MPI_COMM_WORLD, options, owns_mpi);
+  if (owns_mpi) detail::rank_in_own_job = topology().rank();
   if (!owns_mpi || !topology().is_global_master()) return;
   if (const auto warning = detail::split_host_warning(topology())) log().warning(*warning);
 }

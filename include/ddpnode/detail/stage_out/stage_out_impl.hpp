@@ -3,12 +3,23 @@
 
 #include <ddpnode/detail/base/exit_code.hpp>
 #include <ddpnode/detail/fs/grace.hpp>
-#include <ddpnode/detail/stage_out/placeholders.hpp>
 #include <ddpnode/detail/stage_out/publish.hpp>
 #include <ddpnode/stage_out.hpp>
 
 namespace ddpnode {
 namespace detail::out {
+
+/// Fills in {rank} and {host}. Other braces stay as they are.
+inline std::string expand_placeholders(std::string_view text, int rank, std::string_view host) {
+  std::string result;
+  while (!text.empty()) {
+    const bool is_rank = text.starts_with("{rank}");
+    const bool is_host = text.starts_with("{host}");
+    result += is_rank ? concat(rank) : std::string(is_host ? host : text.substr(0, 1));
+    text.remove_prefix(is_rank || is_host ? 6 : 1);
+  }
+  return result;
+}
 
 /// A call's arguments, checked, and free of the working directory and the environment, which may change meanwhile.
 class StageOutRequest {
@@ -34,6 +45,7 @@ class StageOutRequest {
     }
     if (expand_placeholders(text, 0, "").find('{') != std::string::npos)
       log_.write(LogLevel::warning, concat("only {rank} and {host} expand, so other braces stay in ", text));
+    if (!rank_ && rank_in_own_job >= 0) rank_ = rank_in_own_job;
     if (!rank_ && text.find("{rank}") != std::string::npos) {
       fail("cannot stage out to ", text, ": no launcher has given this process a rank, so {rank} would be the same ",
            "for every sender. Set RANK, or pass the option `rank`");
