@@ -51,6 +51,12 @@ class LaunchCheck {
     if (!enabled_) return;
     if (start_.launcher == Launcher::blaunch) hand_over(start_, mpi_, env_);
     if (launch_cannot_work(env_, mpi_)) refuse();
+    // Only some builds of Open MPI 4 speak PMI-2. The others abort inside MPI_Init.
+    if (mpi_.is_open_mpi() && mpi_.major < 5 && start_.name == "srun --mpi=pmi2" && start_.index == 0) {
+      LogSink().write(LogLevel::warning,
+                      concat(mpi_.name, " may not start under ", start_.name, ". If it fails, use `ddpnode run -- ",
+                             command(), "` or `srun --mpi=pmix ", command(), '`'));
+    }
     if (const auto warning = forgotten_launcher_warning(env_, command(), OnEach::task)) {
       LogSink().write(LogLevel::warning, *warning);
     }
