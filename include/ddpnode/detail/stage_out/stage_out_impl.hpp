@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/base/exit_code.hpp>
+#include <ddpnode/detail/cluster/launcher.hpp>
 #include <ddpnode/detail/fs/grace.hpp>
 #include <ddpnode/detail/stage_out/publish.hpp>
 #include <ddpnode/stage_out.hpp>
