@@ -43,9 +43,7 @@ contains err "resumed at step 5 from $S/b/"
 equal "$(steps_in "$BACKING/b")" "5 6"
 
 step "a read error is no damage: one that passes is outlasted, and one that lasts is named"
-meter set fail_reads 6
-succeeds fit $hosts directory=$S/a steps=30
-contains err 'Input/output error; trying again'
+outlasts_read_errors fit $hosts directory=$S/a steps=30
 contains err 'resumed at step 30 '
 meter set fail_reads 1000000
 fails fit $hosts directory=$S/a steps=30 timeout=4

@@ -93,8 +93,7 @@ fails stage /mnt/shared/set.tgz --stall-timeout 2
 all_say 'cannot read /mnt/shared/set.tgz: Input/output error'
 tar -C "$BACKING/set" -cf "$BACKING/set.tar" .
 for source in set.tar set; do
-  meter set fail_reads 8
-  succeeds stage /mnt/shared/$source
+  outlasts_read_errors stage /mnt/shared/$source
   contains err "warning: cannot read /mnt/shared/$source.*: Input/output error; trying again"
   has_tree "$BACKING/set" "$(<out)" "${nodes[@]}"
   wipe "${nodes[@]}"

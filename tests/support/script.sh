@@ -95,3 +95,13 @@ eventually() {
     sleep 0.05
   done
 }
+
+# outlasts_read_errors COMMAND...: succeeds, though all reads of /mnt/shared fail until it says that it tries again.
+# A count of failed reads would not do: the kernel hides those that hit its read-ahead.
+outlasts_read_errors() {
+  : >err
+  meter set fail_reads 1000000
+  { eventually grep -aq 'Input/output error; trying again' err && meter set fail_reads 0; } &
+  succeeds "$@"
+  wait $!
+}
