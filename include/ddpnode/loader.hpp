@@ -97,16 +97,15 @@ namespace detail {
 class ErasedLoader {
  public:
   ErasedLoader(const Job& job, const ErasedDataset& dataset, const LoaderOptions& options);
-  [[nodiscard]] std::int64_t steps(std::int64_t position) const;
+  [[nodiscard]] std::int64_t steps(std::int64_t position) const { return plan_from(position).steps(); }
   /// Starts to load. The result owns the threads, and gives one batch per call, for steps(position) calls.
   [[nodiscard]] std::function<ErasedBatch()> epoch(std::int64_t number, std::int64_t position) const;
 
   DistributedSampler sampler;
 
  private:
-  /// Then no batch is empty: a rank with fewer samples than the others leaves one for each of its later batches.
-  [[nodiscard]] bool spreads_samples() const {
-    return options_.sampler.remainder == Remainder::pad_to_train && !options_.drop_last;
+  [[nodiscard]] BatchPlan plan_from(std::int64_t position) const {
+    return {sampler.order(), options_.batch_size, options_.drop_last, position, at::GradMode::is_enabled()};
   }
 
   Context* context_;

@@ -2,30 +2,12 @@
 
 #include <torch/types.h>
 
-#include <algorithm>
-#include <ddpnode/detail/base/optional_flag.hpp>
+#include <ddpnode/detail/data/sample_order.hpp>
 #include <ddpnode/job.hpp>
+#include <ddpnode/sampler_options.hpp>
 #include <vector>
 
 namespace ddpnode {
-
-/// What to do when the samples do not divide evenly among the ranks.
-enum class Remainder : std::uint8_t {
-  pad,          ///< repeat some, as Python's DistributedSampler does
-  drop,         ///< leave some out, as with its drop_last
-  uneven,       ///< each sample exactly once, so some ranks get one fewer: for evaluation, or with sample counts
-  pad_to_train  ///< `pad`, but while gradients are off, as under NoGradGuard, each sample once
-};
-
-struct SamplerOptions {
-  bool shuffle = true;
-  std::uint64_t seed = 0;
-  Remainder remainder = Remainder::pad_to_train;
-  /// Each node has a data set of its own, as after sharded staging, and divides it among its ranks.
-  /// `pad` and `drop` then give every rank as many samples as the best or the worst supplied one.
-  /// Unless it is set, it follows the data: see docs/loading.md#shards.
-  detail::OptionalFlag node_local{};
-};
 
 /// Which samples a rank takes in an epoch. A plain value without state.
 ///
@@ -38,64 +20,46 @@ class DistributedSampler {
 
   /// The same without communication. `sizes` has the data set's size, or if node_local, each node's.
   DistributedSampler(const Topology& topology, const std::vector<std::size_t>& sizes,
-                     const SamplerOptions& options = {});
+                     const SamplerOptions& options = {})
+      : order_(topology, sizes, options) {}
 
   /// This rank's samples in `epoch`, from `position` on.
   [[nodiscard]] std::vector<std::size_t> indices(std::int64_t epoch, std::int64_t position = 0) const;
 
   /// The most samples that any rank has from `position` on. Unless the remainder is uneven, all have that many.
-  [[nodiscard]] std::int64_t most_per_rank(std::int64_t position = 0) const {
-    return count_per_rank(position, options_.remainder != Remainder::drop);
-  }
+  [[nodiscard]] std::int64_t most_per_rank(std::int64_t position = 0) const { return order_.most_per_rank(position); }
 
   /// The fewest that any rank has.
   [[nodiscard]] std::int64_t fewest_per_rank(std::int64_t position = 0) const {
-    return count_per_rank(position, remainder() == Remainder::pad);
+    return order_.fewest_per_rank(position, at::GradMode::is_enabled());
   }
 
   /// This rank's.
-  [[nodiscard]] std::int64_t own_count(std::int64_t position = 0) const;
+  [[nodiscard]] std::int64_t own_count(std::int64_t position = 0) const {
+    return order_.own_count(position, at::GradMode::is_enabled());
+  }
 
-  [[nodiscard]] bool is_node_local() const { return options_.node_local; }
+  [[nodiscard]] bool is_node_local() const { return order_.options().node_local; }
 
   /// The position after each rank has taken `count` more samples.
   [[nodiscard]] std::int64_t advance(std::int64_t position, std::int64_t count) const {
-    return count >= most_per_rank(position) ? end_position() : position + count * ranks_;
+    return order_.advance(position, count);
   }
 
   /// The position at which an epoch is over: the size of the data set, unless node_local.
-  [[nodiscard]] std::int64_t end_position() const {
-    return options_.node_local ? most_per_rank() * ranks_ : shards_.front().size;
-  }
+  [[nodiscard]] std::int64_t end_position() const { return order_.end_position(); }
 
   /// The size of this rank's data set.
-  [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(shards_[own_shard_].size); }
+  [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(order_.size()); }
 
   /// Random numbers for augmenting a sample. They depend on the seed, the epoch and the index, and not on the rank.
   [[nodiscard]] at::Generator generator(std::int64_t epoch, std::size_t index) const;
 
+  /// For the library's own use.
+  [[nodiscard]] const detail::SampleOrder& order() const { return order_; }
+
  private:
-  /// A data set, and how many ranks divide it.
-  struct Shard {
-    std::int64_t size;
-    std::int64_t readers;
-
-    [[nodiscard]] std::int64_t per_reader(std::int64_t first, bool round_up) const {
-      return (std::max<std::int64_t>(size - first, 0) + (round_up ? readers - 1 : 0)) / readers;
-    }
-  };
-
-  /// With pad_to_train decided, for this thread.
-  [[nodiscard]] Remainder remainder() const;
-  [[nodiscard]] std::int64_t start_in(const Shard& shard, std::int64_t position) const;
-  /// The largest count of any rank if `most`, else the smallest.
-  [[nodiscard]] std::int64_t count_per_rank(std::int64_t position, bool most) const;
-
-  SamplerOptions options_;
-  std::int64_t ranks_;
-  std::vector<Shard> shards_;
-  std::size_t own_shard_;
-  std::int64_t reader_;  // this rank's number among those that read its shard
+  detail::SampleOrder order_;
 };
 
 }  // namespace ddpnode

@@ -7,6 +7,7 @@
 
 #include <ddpnode/detail/base/ordered_pool.hpp>
 #include <ddpnode/detail/data/shards.hpp>
+#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/detail/transport/device_clock.hpp>
 #include <ddpnode/detail/transport/drift.hpp>
@@ -79,12 +80,15 @@ inline DistributedSampler sampler_for(const Job& job, const ErasedDataset& datas
     if (options.prefetch < 1) fail("prefetch must be at least 1, not ", options.prefetch);
     size = dataset.size();
   });
-  MpiCall(job.context(), "DataLoader")
-      .agree(concat("DataLoader (batches of ", options.batch_size, options.drop_last ? ", drop_last)" : ")"), failure);
   SamplerOptions sampler = options.sampler;
-  if (!sampler.node_local.stated()) {
-    const auto probe = [&] { return probe_samples(dataset, size); };
-    sampler.node_local = dataset.is_shard ? *dataset.is_shard : is_found_node_local(job.context(), size, probe);
+  {
+    const MpiCall call(job.context(), "DataLoader");
+    call.agree(loader_signature(options.batch_size, options.drop_last), failure);
+    if (!sampler.node_local.stated()) {
+      const auto probe = [&] { return probe_samples(dataset, size); };
+      sampler.node_local =
+          dataset.is_shard ? *dataset.is_shard : is_found_node_local(call, job.context().shard_files, size, probe);
+    }
   }
   return {job, size, sampler};
 }
@@ -96,28 +100,14 @@ DDPNODE_INLINE ErasedLoader::ErasedLoader(const Job& job, const ErasedDataset& d
   }
 }
 
-DDPNODE_INLINE std::int64_t ErasedLoader::steps(std::int64_t position) const {
-  if (options_.drop_last) return sampler.fewest_per_rank(position) / options_.batch_size;
-  const std::int64_t samples = sampler.most_per_rank(position);
-  const std::int64_t count = samples == 0 ? 0 : (samples - 1) / options_.batch_size + 1;
-  return spreads_samples() ? std::min(count, sampler.own_count(position)) : count;
-}
-
 DDPNODE_INLINE std::function<ErasedBatch()> ErasedLoader::epoch(std::int64_t number, std::int64_t position) const {
   const std::int64_t count = steps(position);
   // The threads work on a copy of the loader, since an Epoch may outlive its DataLoader.
-  auto load = [*this, order = sampler.indices(number, position), number, position, count,
-               fewest = sampler.fewest_per_rank(position)](std::int64_t step) {
+  auto load = [*this, order = sampler.indices(number, position), plan = plan_from(position),
+               number](std::int64_t step) {
     const Span span("loader", "load batch");
-    const auto taken_before = [&](std::int64_t which, std::int64_t samples) {
-      if (!spreads_samples()) return which * options_.batch_size;
-      return std::clamp<std::int64_t>(samples - (count - which), 0, which * options_.batch_size);
-    };
-    const auto start_of = [&](std::int64_t which) {
-      return order.begin() + std::min<std::int64_t>(taken_before(which, std::ssize(order)), std::ssize(order));
-    };
-    ErasedBatch batch{.indices = SampleIndices(start_of(step), start_of(step + 1)), .last = step + 1 == count};
-    batch.position = batch.last ? sampler.end_position() : sampler.advance(position, taken_before(step + 1, fewest));
+    ErasedBatch batch{.indices = plan.batch(order, step), .last = step + 1 == plan.steps()};
+    batch.position = plan.position_after(step);
     make_current(options_.device);  // first, as the data set may use CUDA too
     dataset_.load(batch, [&](std::size_t index) { return sampler.generator(number, index); }, options_.device);
     move_to_device(batch, options_.device);
