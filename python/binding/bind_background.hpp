@@ -25,7 +25,9 @@ class Background {
         return run_call({job, name, timeout, interruption, number},
                         [&](const Call& call) { return stage_for_python(call, sources, own, handoff); });
       });
-      return Readable{stage_->reader(all)};
+      Readable readable{stage_->reader(all)};
+      if (readable.reader->address().is_shard) job.shard_files = readable.reader->size();
+      return readable;
     };
     return collectively(job, stage_call_name(sources, options), options.stall_timeout, begin, stop);
   }

@@ -124,6 +124,7 @@ inline void bind_staging(nb::module_& module) {
     const auto tree = make_for_this_process<Tree>();
     const auto work = [&](const Call& all) {
       tree->data = held_result(stage_for_python(all, sources, options), options.remove_at_end, all.timeout());
+      if (tree->data->is_shard()) job.shard_files = tree->data->files().size();
     };
     collectively(job, stage_call_name(sources, options), options.stall_timeout, work, stop);
     return tree;

@@ -15,6 +15,7 @@ struct JobContext {
   GlooConnections connections;  ///< unused in a job of one rank
   int background_calls = 0;     ///< so far
   Seconds stall_timeout = stall_timeout_or_default(std::nullopt);
+  std::optional<std::size_t> shard_files{};  ///< on this node, if the job has staged a shard. Of the newest one
 };
 
 /// The waits of one call, as MpiWait has them for MPI. For the thread that runs the call. Whatever it throws breaks the

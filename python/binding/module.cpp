@@ -4,6 +4,7 @@
 #include "bind_background.hpp"
 #include "bind_files.hpp"
 #include "bind_job.hpp"
+#include "bind_sampler.hpp"
 #include "bind_saving.hpp"
 #include "bind_staging.hpp"
 
@@ -48,6 +49,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's code is nanobind's
   bind_job(module);
   bind_staging(module);
   bind_background(module);
+  bind_sampler(module);
   bind_outbox(module);
   bind_checkpoints(module);
 }

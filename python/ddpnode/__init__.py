@@ -4,6 +4,9 @@ A *collective* call must be made by all ranks of the job, in the same order. Wro
 `ValueError`, and all else an `Error`. Records go to the logger "ddpnode".
 """
 
+import typing as _typing
+
+from ddpnode import _errors
 from ddpnode._arguments import StageOptions
 from ddpnode._background import PendingStage, stage_in_background
 from ddpnode._checkpointer import Checkpointer
@@ -14,6 +17,20 @@ from ddpnode._once import once_per_job, once_per_node
 from ddpnode._saving import save, wait
 from ddpnode._staged_data import FileList, StagedData
 from ddpnode._staging import make_index, pack, stage, stage_alone, stage_out
+
+if _typing.TYPE_CHECKING:
+    from ddpnode._loader import DataLoader as DataLoader
+else:
+
+    def __getattr__(name: str) -> object:
+        """DataLoader derives from PyTorch's, so it is imported only when it is asked for, and not by `import *`."""
+        if name != "DataLoader":
+            raise AttributeError(f"module 'ddpnode' has no attribute {name!r}")
+        _errors.import_torch("ddpnode.DataLoader")
+        from ddpnode._loader import DataLoader
+
+        return DataLoader
+
 
 __all__ = [
     "Checkpointer",

@@ -102,6 +102,33 @@ def make_index(source: str, stop: Stop | None, **options: object) -> list[Path]:
 def stage_out(local: str, destination: str, stop: Stop | None, **options: object) -> Path: ...
 def pack(folder: str, archive: str, stop: Stop | None, **options: object) -> None: ...
 
+# bind_sampler.hpp
+
+class PlannedEpoch:
+    steps: int
+    def batch(self, step: int, /) -> list[int]: ...
+    def position_after(self, step: int, /) -> int: ...
+    def seed(self, epoch: int, step: int, /) -> int: ...
+
+class BatchSampler:
+    description: str
+    def steps(self, trains: bool, /) -> int: ...
+    def shuffle_seed(self, epoch: int, /) -> int: ...
+    def plan(self, permutation: Any, position: int, trains: bool) -> PlannedEpoch: ...
+
+def has_staged_shard(job: Job, /) -> bool: ...
+def make_batch_sampler(
+    job: Job,
+    size: int,
+    batch_size: int,
+    drop_last: bool,
+    shuffle: bool,
+    seed: int,
+    node_local: bool | None,
+    digest: int | None,
+    failure: str | None,
+) -> BatchSampler: ...
+
 # bind_saving.hpp
 
 class Outbox:
