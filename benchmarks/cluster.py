@@ -24,8 +24,8 @@ def use_default_drivers() -> None:
         del os.environ[tuning]
 
 
-def shell(command: str) -> str:
-    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True, timeout=300).stdout
+def shell(command: str, timeout: float = 300) -> str:
+    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True, timeout=timeout).stdout
 
 
 def timed(command: str) -> float:

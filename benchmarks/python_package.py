@@ -85,13 +85,11 @@ def save_in_cluster(rounds: str) -> None:
 
     shell(f"meter set rate {RATE}; meter set latency_us 200")
     state = {f"layer{number}": torch.randn(1_000_000) for number in range(100)}
-    checkpoints = ddpnode.Checkpointer("/mnt/shared/checkpoints", keep=1)
     ways: dict[str, Callable[[int], object]] = {
         "torch.save": lambda step: torch.save(state, "/mnt/shared/torch.pt"),
         "dcp.async_save": lambda step: dcp.async_save(state, checkpoint_id="/mnt/shared/dcp", no_dist=True),
         "ddpnode.save": lambda step: ddpnode.save(state, "/mnt/shared/ddpnode.pt"),
         "ddpnode.save(background=True)": lambda step: ddpnode.save(state, "/mnt/shared/ddpnode.pt", background=True),
-        "Checkpointer.save": lambda step: checkpoints.save(step, state),
     }
     times: dict[str, list[tuple[float, float]]] = {way: [] for way in ways}
     for step in range(1 + int(rounds)):
@@ -130,37 +128,9 @@ def saving(rounds: int) -> None:
         )
 
 
-def step_as_rank() -> None:
-    import torch
-    import torch.distributed as dist
-
-    import ddpnode
-
-    dist.init_process_group("gloo")
-    checkpoints = ddpnode.Checkpointer("/mnt/shared/checkpoints")
-    ways: list[Callable[[int], object]] = [checkpoints.due, lambda step: dist.all_reduce(torch.ones(1))]
-    times: list[list[float]] = [[], []]
-    for step in range(1000):
-        for way, results in zip(ways, times, strict=True):
-            start = time.perf_counter()
-            way(step)
-            results.append(time.perf_counter() - start)
-    if dist.get_rank() == 0:
-        print(json.dumps([statistics.median(results) for results in times]))
-    dist.destroy_process_group()
-
-
-def step(rounds: int) -> None:
-    with tempfile.TemporaryDirectory() as shared:
-        call = ["salloc", "-N2", "-n2", "ddpnode", "run", "--", *SCRIPT.split(), "--call", "step_as_rank"]
-        runs = [json.loads(within_cluster(["-n", "2", "--slurm", "--shared", shared], call)) for _ in range(rounds)]
-    due, peer = map(statistics.median, zip(*runs, strict=True))
-    print(f"\nOn two nodes Checkpointer.due takes {due * 1e3:.2f} ms, {due / peer:.1f}x Gloo's sum of one number.")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    tables = {"staging": staging, "saving": saving, "step": step}
+    tables = {"staging": staging, "saving": saving}
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--call", nargs="+", help=argparse.SUPPRESS)

@@ -6,14 +6,13 @@ torchrun --standalone --nproc_per_node=4 train_ddp.py /lustre/fashion.tar.zst /l
 """
 
 import argparse
-import itertools
 import os
-from collections.abc import Iterator
+import sys
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.utils.data import BatchSampler, DistributedSampler, TensorDataset
+from torch.utils.data import TensorDataset
 
 import ddpnode
 
@@ -25,21 +24,13 @@ def read_idx(data: ddpnode.StagedData, name: str, header_bytes: int) -> torch.Te
     raise SystemExit(f"the data has no file called {name}")
 
 
-def batches(dataset: TensorDataset, epochs: int) -> Iterator[list[int]]:
-    """This rank's sample numbers. They depend only on the step, so a resumed run gets the same ones."""
-    sampler = DistributedSampler(dataset)
-    for epoch in range(epochs):
-        sampler.set_epoch(epoch)
-        yield from BatchSampler(sampler, batch_size=64, drop_last=False)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", help="the folder of Fashion-MNIST's IDX files, or an archive of them")
     parser.add_argument("model", help="where the trained model goes")
     parser.add_argument("--checkpoints", help="a folder to save to and resume from. Default: beside the model")
     parser.add_argument("--epochs", type=int, default=1)
-    parser.add_argument("--max-steps", type=int, help="stop before the last epoch ends")
+    parser.add_argument("--max-steps", type=int, default=sys.maxsize, help="stop before the last epoch ends")
     arguments = parser.parse_args()
 
     data = ddpnode.stage(arguments.data, unpack="nested")
@@ -56,29 +47,30 @@ def main() -> None:
     model = nn.Sequential(nn.Linear(28 * 28, 128), nn.ReLU(), nn.Linear(128, 10)).to(device)
     ddp = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(ddp.parameters(), lr=0.05, momentum=0.9)
+    loader = ddpnode.DataLoader(dataset, batch_size=64, shuffle=True)
 
     directory = arguments.checkpoints or f"{arguments.model}.checkpoints"
     checkpoints = ddpnode.Checkpointer(directory, every_steps=100, preemption=True)
-    done, state = checkpoints.resume() or (0, None)
-    if state is not None:
-        model.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
+    checkpoints.track(model=ddp, optimizer=optimizer, loader=loader)
+    step = first = checkpoints.restore()
 
-    remaining = itertools.islice(batches(dataset, arguments.epochs), done, arguments.max_steps)
-    for step, samples in enumerate(remaining, done + 1):
-        x, y = dataset[samples]
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(ddp(x.to(device) / 255), y.to(device)).backward()
-        optimizer.step()
-        if checkpoints.due(step):
-            checkpoints.save(step, {"model": model.state_dict(), "optimizer": optimizer.state_dict()})
+    while loader.epoch < arguments.epochs and step < arguments.max_steps:
+        for x, y in loader:
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(ddp(x.to(device) / 255), y.to(device)).backward()
+            optimizer.step()
+            step += 1
+            if checkpoints.due(step):
+                checkpoints.save(step)
+            if step == arguments.max_steps:
+                break
 
     checksum = sum(parameter.double().sum().item() for parameter in model.parameters())
     print(f"rank {dist.get_rank()} of {dist.get_world_size()}: the weights sum to {checksum!r}\n", end="")
     if ddpnode.job().is_global_master:
         x, y = dataset[:10000]
         right = (model(x.to(device) / 255).argmax(1) == y.to(device)).sum().item()
-        print(f"began at step {done}; {right / len(y):.1%} of the first training images are classified right")
+        print(f"began at step {first}; {right / len(y):.1%} of the first training images are classified right")
         ddpnode.save(model.state_dict(), arguments.model)
     dist.destroy_process_group()
 

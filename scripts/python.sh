@@ -2,6 +2,7 @@
 # Builds the Python package and installs it. Sourced by the tasks that use it.
 
 # enter_python: builds the wheel, and puts a Python that has it, outside the checkout, first on PATH. Sets WORK.
+# DDPNODE_PYTHON names another environment of scripts/environments/ to take that Python from.
 enter_python() {
   local folder=$ROOT/build/python
   conda_enter python "$ROOT/scripts/environments/python.yml"
@@ -13,7 +14,9 @@ enter_python() {
   fi
   WORK=$(mktemp -d)
   trap 'rm -rf "$WORK"' EXIT
-  python -m venv --system-site-packages --without-pip "$WORK/venv"
+  local name=${DDPNODE_PYTHON:-python}
+  conda_install "$name" "$ROOT/scripts/environments/$name.yml"
+  "$DEV_DIR/$name/bin/python" -m venv --system-site-packages --without-pip "$WORK/venv"
   PATH=$WORK/venv/bin:$PATH
   python -m pip install --quiet "$folder"/wheel/*.whl
 }

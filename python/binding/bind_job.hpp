@@ -36,6 +36,7 @@ inline void bind_heartbeats(nb::module_& module) {
   nb::class_<Heartbeats>(module, "Heartbeats")
       .def(nb::init<int, int>())
       .def_prop_ro("interval", [](const Heartbeats& beats) { return beats.interval().count(); })
+      .def_prop_ro("pause", [](const Heartbeats& beats) { return beats.pause().count(); })
       .def_prop_ro("has_rank_0_ended", [](const Heartbeats& beats) { return beats.has_rank_0_ended.load(); })
       .def("note_end_of_rank_0", [](Heartbeats& beats) { beats.has_rank_0_ended = true; })
       .def("beat", [](Heartbeats& beats, bool last) { return bytes_to_python(beats.beat(last)); })
@@ -83,15 +84,19 @@ inline void bind_job(nb::module_& module) {
             }));
           },
           "name"_a, "own"_a, "failure"_a.none(), "per_node"_a)
-      .def("all_gather", [](JobContext& job, const std::string& name, const nb::bytes& given) {
-        const auto parts = collectively(job, name, std::nullopt, [&, own = view_of(given)](const Call& all) {
-          all.agree(name);
-          return all.all_gather(std::string(own));
-        });
-        std::vector<nb::bytes> result(parts.size());
-        std::ranges::transform(parts, result.begin(), bytes_to_python);
-        return result;
-      });
+      .def(
+          "gather",
+          [](JobContext& job, const std::string& name, const nb::bytes& given,
+             const std::optional<std::string>& failure, bool to_all) {
+            const auto parts = collectively(job, name, std::nullopt, [&, own = view_of(given)](const Call& all) {
+              all.agree(name, failure);
+              return all.group().gather(std::string(own), to_all ? all_ranks : 0);
+            });
+            std::vector<nb::bytes> result(parts.size());
+            std::ranges::transform(parts, result.begin(), bytes_to_python);
+            return result;
+          },
+          "name"_a, "own"_a, "failure"_a.none(), "to_all"_a);
 }
 
 }  // namespace ddpnode::detail

@@ -8,43 +8,54 @@
 namespace ddpnode::detail {
 
 inline void bind_outbox(nb::module_& module) {
-  const auto send = [](Outbox& outbox, const fs::path& local, const fs::path& destination, bool is_save) {
-    outbox->send(local, destination, is_save);
+  // Given the Outbox itself, nanobind would own it through shared_from_this(), which does not keep it open.
+  struct Open {
+    std::shared_ptr<Outbox> outbox;
   };
-  const auto save = [](Outbox& outbox, const fs::path& local, const fs::path& destination) {
-    interruptibly([&](const Interruption& call) { outbox->save(local, destination, call.stop.get_token()); });
+  const auto send = [](Open& open, const fs::path& local, const fs::path& destination, bool is_save) {
+    open.outbox->send(local, destination, is_save);
   };
-  const auto wait_for_path = [](Outbox& outbox, const fs::path& path, const fs::path& real, bool replaces) {
-    if (!outbox->has_saves_for(path, real)) return;
+  const auto save = [](Open& open, const fs::path& local, const fs::path& destination,
+                       const std::vector<fs::path>& needs) {
+    return interruptibly(
+        [&](const Interruption& call) { return open.outbox->save(local, destination, call.stop.get_token(), needs); });
+  };
+  const auto wait_for_path = [](Open& open, const fs::path& path, const fs::path& real, bool replaces) {
+    if (!open.outbox->has_saves_for(path, real)) return;
     interruptibly(
-        [&](const Interruption& call) { outbox->wait_for_path(path, real, replaces, call.stop.get_token()); });
+        [&](const Interruption& call) { open.outbox->wait_for_path(path, real, replaces, call.stop.get_token()); });
   };
-  const auto remove = [](Outbox& outbox, const fs::path& path) { outbox->remove(path); };
-  const auto wait = [](Outbox& outbox) {
-    interruptibly([&](const Interruption& call) { outbox->wait(call.stop.get_token()); });
+  const auto remove = [](Open& open, const fs::path& path) { open.outbox->remove(path); };
+  const auto give_up = [](Open& open, const fs::path& destination) { open.outbox->give_up(destination); };
+  const auto wait = [](Open& open) {
+    interruptibly([&](const Interruption& call) { open.outbox->wait(call.stop.get_token()); });
   };
-  nb::class_<Outbox>(module, "Outbox")
+  nb::class_<Open>(module, "Outbox")
       .def("send", send, nb::call_guard<WithoutGil>())
       .def("save", save)
-      .def("has_saves", [](Outbox& outbox) { return outbox->has_saves(); })
+      .def("has_saves", [](Open& open) { return open.outbox->has_saves(); })
       .def("wait_for_path", wait_for_path)
       .def("remove", remove, nb::call_guard<WithoutGil>())
-      .def("is_sending", [](Outbox& outbox, const fs::path& destination) { return outbox->is_sending(destination); })
+      .def("give_up", give_up, nb::call_guard<WithoutGil>())
       .def("wait", wait)
-      .def("report", [](Outbox& outbox) { return message_to_python(outbox->report()); });
+      .def("report", [](Open& open) { return message_to_python(open.outbox->report()); });
   module.def("open_outbox", [](int rank) {
-    return make_for_this_process<Outbox>(Records::log(), stall_timeout_or_default(std::nullopt),
-                                         rank == 0 ? Sweep::always : Sweep::if_noted_or_small);
+    return make_for_this_process<Open>(SendQueue::open(std::make_shared<Outbox>(
+        Records::log(), stall_timeout_or_default(std::nullopt), rank == 0 ? Sweep::always : Sweep::if_noted_or_small)));
   });
 }
 
 inline void bind_checkpoints(nb::module_& module) {
   using namespace nb::literals;
+  bind_snapshot(module);
+  bind_loaded(module);
   nb::class_<Checkpoints>(module, "Checkpoints")
       .def("resume", &Checkpoints::resume)
       .def("due", &Checkpoints::due)
-      .def("save", &Checkpoints::save, "step"_a, "score"_a.none(), "state"_a, "failure"_a.none())
-      .def("wait", &Checkpoints::wait)
+      .def("snapshot", &Checkpoints::snapshot)
+      .def("save", &Checkpoints::save, "step"_a, "score"_a.none(), "snapshot"_a.none(), "failure"_a.none())
+      .def("save_files", &Checkpoints::save_files, "step"_a, "score"_a.none(), "folder"_a, "names"_a)
+      .def("wait", [](Checkpoints& checkpoints) { checkpoints.wait(false); })
       .def("find", &Checkpoints::find, "best"_a)
       .def("drain", &Checkpoints::drain)
       .def("close", &Checkpoints::close);

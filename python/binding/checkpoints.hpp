@@ -1,11 +1,10 @@
-// ddpnode.Checkpointer, for state that Python has serialised: the store and the schedule of the C++ Checkpointer.
+// The store and the schedule of the C++ Checkpointer, for ddpnode.Checkpointer and the plug-ins.
 #pragma once
 
-#include <ddpnode/detail/checkpoint/save_schedule.hpp>
 #include <ddpnode/detail/checkpoint/store.hpp>
 
 #include "arguments.hpp"
-#include "gloo_group.hpp"
+#include "checkpoint_bytes.hpp"
 
 namespace ddpnode::detail {
 
@@ -13,84 +12,113 @@ namespace ddpnode::detail {
 /// another thread during any call, and wait for their turn.
 class Checkpoints {
  public:
-  static constexpr const char* file_name = "state.pt";
-
   /// The options are checked before the collective call, in which a wrong one would become a CollectiveError.
   Checkpoints(std::shared_ptr<JobContext> job, const std::vector<fs::path>& directories, const nb::kwargs& given)
       : job_(std::move(job)), timeout_(argument<std::optional<Seconds>>("stall_timeout", given["stall_timeout"])) {
+    const auto is_for_plug_in = argument<bool>("is_for_plug_in", given["is_for_plug_in"]);
+    const auto has_resumed = argument<bool>("has_resumed", given["has_resumed"]);
     const Retention retention{argument<int>("keep", given["keep"]),
-                              argument<bool>("higher_is_better", given["higher_is_better"])};
+                              argument<bool>("higher_is_better", given["higher_is_better"]),
+                              argument<bool>("counts_best", given["counts_best"])};
     const auto every_steps = argument<std::int64_t>("every_steps", given["every_steps"]);
     const auto every = argument<std::optional<Seconds>>("every", given["every"]);
     const auto preemption = argument<bool>("preemption", given["preemption"]);
     check_store_arguments(directories, retention);
     const SaveSchedule checked(every_steps, every, false);
     collectively(*job_, "Checkpointer", timeout_, [&](const Call& all) {
-      all.together([&] { schedule_.emplace(every_steps, every, preemption); });
-      store_.emplace(all, directories, retention, fs::path());
+      const auto background = [job = job_.get(), timeout = all.timeout(),
+                               number = ++job_->background_calls](const auto& work) {
+        run_call({*job, "the second copy of a checkpoint", timeout, Interruption(), number}, work);
+      };
+      all.agree(concat(all.name(), " with every_steps=", every_steps, preemption ? " and" : " and no", " preemption"),
+                failure_of([&] { schedule_.emplace(every_steps, every, preemption); }));
+      store_.emplace(all, StoreOptions{directories, retention, {}, background, is_for_plug_in, has_resumed});
     });
   }
 
-  /// The step, the file and its bytes, or None.
+  /// The step, the folder and the checkpoint, or None.
   nb::object resume() {
-    wait();
-    std::optional<std::int64_t> step;
-    std::string file, state;
-    call("Checkpointer.resume", [&](const Call& all) {
+    wait(true);
+    fs::path folder;
+    Loaded loaded{job_, timeout_, nullptr};
+    const auto step = call<std::optional<std::int64_t>>("Checkpointer.resume", [&](const Call& all) {
       all.agree(all.name());
-      step = store_->resume(all, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
-        all.together([&] {
-          if (all.rank() != root || loaded.files.contains(file_name)) return;
-          fail(folder, " has no ", file_name, ", so it was not saved from Python. Read its safetensors files instead");
-        });
-        file = all.broadcast(folder / file_name, root);
-        state = all.broadcast(std::move(loaded.files[file_name]), root);
+      const auto found = store_->resume(all, [&](LoadedCheckpoint& checkpoint, const fs::path& from) {
+        loaded.checkpoint = std::make_shared<LoadedCheckpoint>(std::move(checkpoint));
+        folder = from;
       });
-      if (step) schedule_->note_save(*step);
+      if (found) schedule_->note_save(*found);
+      return found;
     });
     if (!step) return nb::none();
     failure_.reset();
-    return nb::make_tuple(*step, fs::path(file), bytes_to_python(state));
+    return nb::make_tuple(*step, folder, std::move(loaded));
   }
 
+  /// Sends nothing unless some rank has a reason to save that the others cannot know.
   bool due(std::int64_t step) {
+    Heartbeats& beats = *job_->heartbeats;
+    std::unique_lock turn(turn_, std::try_to_lock);
+    if (!turn) fail("Checkpointer.due was cut short by close()");
+    Group::Numbers reasons{};
+    const auto failure = failure_of([&] {
+      store_.value().check_for_rivals();
+      reasons = schedule_->reasons_to_save(job_->topology.rank(), step, save_time());
+    });
+    const bool is_sure = !failure && schedule_->is_surely_due(step);
+    const auto [signal, seconds_left, regular] = reasons;
+    using Wish = Meetings::Wish;
+    const Wish wish = failure || std::min(signal, seconds_left) != SaveSchedule::none ? Wish::now
+                      : regular != SaveSchedule::none && !is_sure                     ? Wish::soon
+                                                                                      : Wish::none;
+    turn.unlock();
+    if (job_->topology.size() == 1 ? wish == Wish::none : !meets(beats, wish)) return is_sure;
     return call<bool>("Checkpointer.due", [&](const Call& all) {
-      Group::Numbers reasons{};
-      const auto failure = failure_of([&] {
-        store_->check_for_rivals();
-        reasons = schedule_->reasons_to_save(all.rank(), step, save_time(all));
-      });
       all.agree(concat(all.name(), " at step ", step), failure);
       return schedule_->is_due(all.group().minimum(reasons), step, all.topology(), all.log());
     });
   }
 
-  /// `bytes` count on rank 0, and `failure` says why there is none. Returns a message if the job must stop now.
-  std::optional<std::string> save(std::int64_t step, std::optional<double> score, const nb::bytes& bytes,
-                                  const std::optional<std::string>& failure) {
-    std::optional<std::string> message;
-    call("Checkpointer.save", [&, state = view_of(bytes)](const Call& all) {
-      all.agree(concat(all.name(), " at step ", step),
-                failure ? failure : failure_of([&] { store_->check_before_save(step); }));
-      store_->save(all, step, score, [&] {
-        return SnapshotSource{{{.name = file_name, .tensors = {{.end = state.size()}}, .offsets = {0}}},
-                              state.size(),
-                              [state](char* memory) { state.copy(memory, state.size()); }};
-      });
-      message = schedule_->after_save(all, step, save_time(all));
-      if (message && all.rank() == 0) store_->skip_older();
+  /// Room for this rank's share of the files, each a name, a size and FileLayout::is_common. A failure to get it is
+  /// this rank's alone, for save() to agree on.
+  Snapshot snapshot(std::int64_t step, const std::vector<std::tuple<std::string, std::uint64_t, bool>>& files) {
+    std::vector<FileLayout> layout;
+    layout.reserve(files.size());
+    for (const auto& [name, size, is_common] : files) layout.push_back({name, size, is_common});
+    std::optional<Snapshot> made;
+    const auto failure = call<std::optional<std::string>>("Checkpointer.save", [&](const Call& all) {
+      agree_on_save(all, step);
+      return failure_of([&] { made.emplace(store_->new_snapshot(all, layout)); });
     });
-    failure_.reset();
-    if (message) wait();
-    return message;
+    if (!made) fail(failure.value_or(""));
+    return std::move(*made);
   }
 
-  void wait() {
+  /// `failure` says why there is no snapshot. Returns a message if the job must stop now.
+  std::optional<std::string> save(std::int64_t step, std::optional<double> score, const Snapshot* snapshot,
+                                  const std::optional<std::string>& failure) {
+    return saving(step, [&](const Call& all) {
+      all.agree(all.name(), failure);
+      store_->save(all, step, score, *snapshot);
+    });
+  }
+
+  /// See CheckpointStore::save_files(). Returns as save() does.
+  std::optional<std::string> save_files(std::int64_t step, std::optional<double> score, const fs::path& folder,
+                                        const Words& names) {
+    return saving(step, [&](const Call& all) {
+      agree_on_save(all, step);
+      store_->save_files(all, step, score, folder, names);
+    });
+  }
+
+  /// With `includes_checks`, also for the reading back and pruning that follow.
+  void wait(bool includes_checks) {
     bool has_waited = false;
     try {
       call("Checkpointer.wait", [&](const Call& all) {
-        const std::shared_ptr<void> note(nullptr, [&](void*) { has_waited = !store_->needs_wait(); });
-        store_->wait(all);
+        const std::shared_ptr<void> note(nullptr, [&](void*) { has_waited = !store_->is_busy(); });
+        includes_checks ? store_->finish(all) : store_->wait(all);
       });
     } catch (const Error& error) {
       if (has_waited) failure_ = error.what();
@@ -99,7 +127,7 @@ class Checkpoints {
   }
 
   std::optional<fs::path> find(bool best) {
-    wait();
+    wait(true);
     return call<std::optional<fs::path>>(best ? "Checkpointer.best" : "Checkpointer.newest", [&](const Call& all) {
       all.agree(all.name());
       return store_->find(all, best);
@@ -125,6 +153,7 @@ class Checkpoints {
           if (earlier && since(start) > Seconds(1)) fail(*earlier);
         });
       });
+      store_->close();
       store_.reset();
       schedule_.reset();
       if (failure) fail(*failure);
@@ -132,8 +161,36 @@ class Checkpoints {
   }
 
  private:
-  std::optional<SaveTime> save_time(const Call& all) {
-    return all.rank() == 0 ? std::optional(store_->save_time()) : std::nullopt;
+  /// Rank 0's clock counts.
+  std::optional<SaveTime> save_time() {
+    return job_->topology.is_global_master() ? std::optional(store_->save_time()) : std::nullopt;
+  }
+
+  /// Whether all ranks now compare their reasons to save. A meeting serves each Checkpointer of the job in its turn.
+  bool meets(Heartbeats& beats, Meetings::Wish wish) {
+    const std::int64_t previous = std::exchange(last_call_, beats.meetings.begin_call(wish));
+    const auto must_wait = [&] { return beats.meetings.must_wait() && !beats.has_rank_0_ended; };
+    if (must_wait() || beats.breakage()) {
+      call("Checkpointer.due", [&](const Call& all) {
+        for (const Backoff backoff; must_wait(); backoff.pause()) all.group().check_peers();
+      });
+    }
+    return beats.meetings.last_meeting() > previous;
+  }
+
+  void agree_on_save(const Call& all, std::int64_t step) {
+    all.agree(concat(all.name(), " at step ", step), failure_of([&] { store_->check_before_save(step); }));
+  }
+
+  std::optional<std::string> saving(std::int64_t step, const std::function<void(const Call&)>& hand_over) {
+    auto message = call<std::optional<std::string>>("Checkpointer.save", [&](const Call& all) {
+      hand_over(all);
+      auto stop = schedule_->after_save(all, step, save_time());
+      if (stop) store_->skip_older();
+      return stop;
+    });
+    failure_.reset();
+    return message;
   }
 
   template <class Result = void>
@@ -165,6 +222,7 @@ class Checkpoints {
   std::timed_mutex turn_;  // for the schedule and the store
   std::optional<SaveSchedule> schedule_;
   std::optional<CheckpointStore> store_;
+  std::int64_t last_call_ = 0;          // of due(), as Meetings numbers it
   std::optional<std::string> failure_;  // of a wait since the last save; used with the GIL
 };
 

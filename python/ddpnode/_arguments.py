@@ -53,7 +53,7 @@ def shared_folder(name: str, value: object) -> Path:
     path = _core.as_path(name, value)
     if "://" in path:
         raise ValueError(f"{name} must name a folder, not {path!r}")
-    absolute = Path(path).absolute()
+    absolute = Path(path).expanduser().absolute()
     if re.search(r"\{(rank|host)\}", str(absolute)):  # stage_out would expand it
         raise ValueError(f"{name} must name one folder for all ranks, not {path!r}")
     return absolute

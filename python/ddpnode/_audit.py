@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from typing import cast
 
 from ddpnode import _core, _process
 
@@ -14,6 +15,7 @@ _EVENTS = {
     "os.remove": (True,),
     "os.rename": (False, True),
     "os.rmdir": (False,),
+    "os.symlink": (),
     "os.truncate": (False,),
     "os.utime": (False,),
     "os.exec": (),
@@ -50,6 +52,9 @@ def _wait_before(event: str, arguments: tuple[object, ...]) -> None:
         return
     if event == "os.exec":  # which runs no exit handler
         outbox.wait_for_path("/", "/", False)
+    if event == "os.symlink":  # or the link would dangle if the job were killed
+        source, link = (os.fsdecode(cast(str, one)) for one in arguments[:2])
+        return _wait_before("os.link", (os.path.join(os.path.dirname(link), source),))
     truncates = event == "open" and isinstance(flags := arguments[2], int) and bool(flags & os.O_TRUNC)
     for argument, replaces in zip(arguments, _EVENTS[event], strict=False):
         if not isinstance(argument, str | bytes | os.PathLike):

@@ -1,6 +1,7 @@
 """What ddpnode raises."""
 
 import importlib
+import re
 import traceback
 from types import ModuleType
 
@@ -31,13 +32,25 @@ class Preempted(SystemExit):
 
 def describe(error: BaseException) -> str:
     """The exception and its traceback, as text that another rank can raise."""
+    if type(error) is Error:
+        return str(error)
     summary = "".join(traceback.format_exception_only(error)).strip()
     text = f"{summary}\n\n{''.join(traceback.format_exception(error))}".rstrip()
     return text.encode(errors="backslashreplace").decode()
 
 
+def require_version(module: ModuleType, oldest: str, purpose: str) -> None:
+    def release(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+    if release(module.__version__) < release(oldest):
+        raise Error(f"{purpose} needs {module.__name__} {oldest} or later, but this is {module.__version__}")
+
+
 def import_torch(purpose: str) -> ModuleType:
     try:
-        return importlib.import_module("torch")
+        torch = importlib.import_module("torch")
     except ImportError as error:
         raise Error(f"{purpose} needs PyTorch, which cannot be imported: {error}") from error
+    require_version(torch, "2.4", purpose)
+    return torch

@@ -132,7 +132,7 @@ class HeartbeatThread:
     def _ask(self) -> None:
         beats = self._heartbeats
         try:
-            while not self._ending.wait(beats.interval) and not beats.has_rank_0_ended:
+            while not self._ending.wait(beats.pause) and not beats.has_rank_0_ended:
                 self._store.set(self._key, beats.beat(False))
                 if digest := self._store.verified(["digest"])[0]:
                     beats.take(digest)
@@ -143,7 +143,7 @@ class HeartbeatThread:
     def _answer(self) -> None:
         while True:
             self._answer_once(last=False)
-            if self._ending.wait(self._heartbeats.interval):
+            if self._ending.wait(self._heartbeats.pause):
                 break
         # The store ends with this process, and PyTorch prints a stack trace on each rank that still asks it.
         deadline = time.monotonic() + 4 * self._heartbeats.interval

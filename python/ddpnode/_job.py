@@ -7,13 +7,13 @@ import pickle
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from ddpnode import _core, _launch, _process, _rendezvous
-from ddpnode._errors import Error, import_torch
+from ddpnode._errors import CollectiveError, Error, describe, import_torch
 
 T = TypeVar("T")
 
@@ -183,7 +183,22 @@ def membership() -> Membership:
     return _joined()
 
 
-def all_gather(name: str, value: T) -> list[T]:
-    """Every rank's value, in the order of the ranks. Collective; `name` stands for the call in messages."""
-    with membership().turn(name) as core:
-        return [pickle.loads(part) for part in core.all_gather(name, pickle.dumps(value))]
+def gather(core: _core.Job, name: str, work: Callable[[], T], to_all: bool = True) -> list[T]:
+    """Each rank's result of `work`, on all ranks or only on rank 0. If it fails on any, all raise the same error.
+
+    Collective, within a turn. `name` stands for the call in messages.
+    """
+    try:
+        own, cause = pickle.dumps(work()), None
+    except Exception as error:
+        own, cause = b"", error
+    try:
+        return [pickle.loads(part) for part in core.gather(name, own, describe(cause) if cause else None, to_all)]
+    except CollectiveError as error:
+        raise error from cause
+
+
+def from_rank_0(core: _core.Job, name: str, work: Callable[[], T]) -> T:
+    """The same for `work` that only rank 0 does."""
+    is_first = core.place()[0] == 0
+    return gather(core, name, lambda: [work()] if is_first else [])[0][0]

@@ -28,7 +28,7 @@ _REFUSED = {
 }
 
 
-class DataLoader(data.DataLoader[T]):
+class DataLoader(data.DataLoader[Any]):
     """This rank's batches of a data set. It counts the epochs, and can resume in the middle of one.
 
     Each `for` loop over it goes on to the end of `epoch`. With gradients on, all ranks get the same number of batches,
@@ -162,7 +162,7 @@ class DataLoader(data.DataLoader[T]):
 class _Pass(Iterator[Any]):
     """One loop over a loader. It keeps the loader's place up to date."""
 
-    def __init__(self, loader: DataLoader[Any], plan: _core.PlannedEpoch, batches: Iterator[Any]) -> None:
+    def __init__(self, loader: DataLoader, plan: _core.PlannedEpoch, batches: Iterator[Any]) -> None:
         self._loader, self._plan, self._batches = loader, plan, batches
         self._number, self._epoch, self._trains = loader._pass, loader.epoch, torch.is_grad_enabled()
         self._step = 0

@@ -5,7 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ddpnode import _audit, _core, _job, _process
@@ -39,22 +39,29 @@ def new_folder() -> Path:
         raise Error(f"cannot use scratch: {error}. Name another folder with DDPNODE_SCRATCH") from error
 
 
-@contextlib.contextmanager
-def sending(destination: str | os.PathLike[str], *, is_save: bool = False, blocks: bool = False) -> Iterator[Path]:
-    """Gives a path on scratch, at which to make a file or a folder. Unless the block raises, that is then sent on.
+def send(
+    destination: str | os.PathLike[str],
+    make: Callable[[Path], object],
+    *,
+    is_save: bool = False,
+    blocks: bool = False,
+    needs: Iterable[Path] = (),
+) -> bool:
+    """Calls `make` with a path on scratch, at which to make a file, and sends that on. Returns whether it is there.
 
     It takes the place of whatever is at `destination`, whole or not at all, and of one that still waits to go there.
 
     Args:
-        is_save: It is a file that stands for a write to `destination`. It gets the permissions of such a write, and
-            this process's own use of the path waits for it.
+        is_save: It stands for a write to `destination`. It gets the permissions of such a write, and this process's
+            own use of the path waits for it.
         blocks: For a save: return once it is there or the file system hangs, and raise if it fails.
+        needs: With `blocks`: files, of any rank, that must have arrived before this one.
     """
     target = Path(destination).absolute()
     folder = new_folder()
     part, local = folder / ".ddpnode-part", folder / target.name
     try:
-        yield part
+        make(part)
         try:
             part.rename(local)
             (folder / ".ddpnode-destination").write_bytes(os.fsencode(target))  # for `ddpnode cache`, after a kill
@@ -68,9 +75,9 @@ def sending(destination: str | os.PathLike[str], *, is_save: bool = False, block
         _audit.watch(outbox, root)
     try:
         if blocks:
-            outbox.save(local, target)
-        else:
-            outbox.send(local, target, is_save)
+            return outbox.save(local, target, list(needs))
+        outbox.send(local, target, is_save)
+        return False
     finally:
         if _process.has_ended:
             _process.run_and_log_failure(functools.partial(_wait_at_end, outbox))
@@ -81,13 +88,13 @@ def remove(path: str | os.PathLike[str]) -> None:
     _open()[0].remove(Path(path).absolute())
 
 
-def is_sending(destination: str | os.PathLike[str]) -> bool:
-    """Whether something is not yet safe there. Touches no file system."""
-    return _open()[0].is_sending(Path(destination).absolute())
+def give_up(destination: Path) -> None:
+    """Drops what still waits to go there. Whatever has arrived stays."""
+    _open()[0].give_up(destination)
 
 
 def wait() -> None:
-    """Like `ddpnode.wait()`, but only for what was given to `sending` and `remove`."""
+    """Like `ddpnode.wait()`, but only for what was given to `send` and `remove`."""
     _wait(_open()[0])
 
 

@@ -29,22 +29,21 @@ def save(obj: object, path: AnyPath, *, background: bool = False, **options: Any
     blocks = not _core.as_flag("background", background)
     torch = import_torch("ddpnode.save")
 
-    def send() -> None:
-        with _outbox.sending(name, is_save=True, blocks=blocks) as local:
-            try:
-                with open(local, "wb") as file:  # given a name, PyTorch would not say why a write fails
-                    torch.save(obj, file, **options)
-            except Exception as error:
-                raise explain(error, name, local) from error
+    def write(local: os.PathLike[str]) -> None:
+        try:
+            with open(local, "wb") as file:  # given a name, PyTorch would not say why a write fails
+                torch.save(obj, file, **options)
+        except Exception as error:
+            raise explain(error, name, local) from error
 
     try:
-        send()
+        _outbox.send(name, write, is_save=True, blocks=blocks)
     except Error as error:
         cause = _system_error(error.__cause__)
         if cause is None or cause.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         _outbox.wait()  # the copies of earlier saves make room as they arrive
-        send()
+        _outbox.send(name, write, is_save=True, blocks=blocks)
     if multiprocessing.current_process().daemon:  # its parent may kill it without a word
         _outbox.wait()
 

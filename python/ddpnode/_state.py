@@ -1,4 +1,4 @@
-"""Turns a Checkpointer's state into bytes, and refuses what would not come back as it is."""
+"""The state that `Checkpointer.save` is given whole, as the file state.pt. It refuses what would not come back."""
 
 import contextlib
 import functools
@@ -7,10 +7,15 @@ import io
 import pickle
 import types
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from ddpnode import _process
-from ddpnode._errors import Error, import_torch
+from ddpnode import _core, _job, _process
+from ddpnode._errors import CollectiveError, Error, import_torch
+from ddpnode._store import File
+
+FILE = "state.pt"
 
 _SHARDED_TYPES = {"DTensor", "FlatParameter", "LocalShardsWrapper", "ShardedTensor", "ShardedTensorBase"}
 """Those of `torch.distributed`, by name: their modules move between releases, and are slow to import."""
@@ -20,18 +25,41 @@ _SHARD_MARKS = "_fsdp_flattened", "ds_id"
 
 _PICKLED_BY_NAME = type, types.FunctionType, types.BuiltinFunctionType
 
-_ADVICE = (
-    "and save(step, state) would keep only rank 0's. Sharded state needs track(), which Python's Checkpointer does not "
-    "have yet. Save it with ddpnode.dcp.StorageWriter, or gather it first: torch.distributed.checkpoint.state_dict."
-    "get_state_dict(..., options=StateDictOptions(full_state_dict=True))"
-)
+_ADVICE = "and save(step, state) would keep only rank 0's. Call track() or track_per_rank(), and then save(step)"
+
+
+@dataclass(frozen=True)
+class StateFile:
+    """Empty on all ranks but 0."""
+
+    data: bytes
+
+    def files(self) -> list[File]:
+        return [(FILE, len(self.data), False)] if self.data else []
+
+    def fill(self, snapshot: _core.Snapshot) -> None:
+        snapshot.put(FILE, 0, self.data)
+
+
+def load(folder: Path, loaded: _core.Loaded, **options: Any) -> Any:
+    """The state, on all ranks. The options go to `torch.load`. Collective."""
+    if FILE not in (sizes := loaded.sizes()):
+        raise CollectiveError(
+            f"{folder} has no {FILE}, so it was not saved from Python. Read its safetensors files instead"
+        )
+    [data] = loaded.read([(FILE, 0, sizes[FILE])], is_common=True)
+    try:
+        return import_torch("Checkpointer.resume").load(io.BytesIO(data), **options)
+    except Exception as error:
+        is_refused = options["weights_only"] and isinstance(error, pickle.UnpicklingError)
+        advice = " with weights_only. If you trust it, call resume(weights_only=False)" if is_refused else ""
+        raise Error(f"cannot load {folder / FILE}{advice}: {error}") from error
 
 
 class Serialiser:
-    """For rank 0 of a job of this many `ranks`."""
-
-    def __init__(self, ranks: int) -> None:
-        self._ranks = ranks
+    def __init__(self, membership: _job.Membership) -> None:
+        self._job = membership.core
+        self._ranks = membership.place.size
         self._weights_only: bool | None = None
         self._allowed: list[Any] = []
         self._checked: set[object] = set()
@@ -41,12 +69,24 @@ class Serialiser:
         self._weights_only, self._allowed = weights_only, _allowed_classes()
         self._checked.clear()
 
-    def serialise(self, state: object) -> bytes:
+    def collect(self, state: object) -> StateFile:
+        """Collective, within a turn."""
+        name, data = "Checkpointer.save", []
+        samples = _job.gather(self._job, name, lambda: _sample_optimizers(state) if self._ranks > 1 else {}, False)
+
+        def serialise() -> None:
+            _require_equal(samples)
+            data.append(self._serialise(state))
+
+        _job.from_rank_0(self._job, name, serialise)
+        return StateFile(b"".join(data))
+
+    def _serialise(self, state: object) -> bytes:
         ranks, kinds = self._ranks, set[object]()
 
         class Pickler(pickle.Pickler):
             def reducer_override(self, one: Any) -> Any:  # sees each object, however deep
-                if ranks > 1 and _is_sharded(one, ranks):
+                if ranks > 1 and is_sharded(one, ranks):
                     raise Error(f"the state holds a sharded {type(one).__name__}, {_ADVICE}")
                 kinds.add(one if isinstance(one, _PICKLED_BY_NAME) else type(one))
                 return NotImplemented
@@ -79,7 +119,7 @@ class Serialiser:
             return
 
 
-def sample_optimizers(state: object) -> dict[str, str]:
+def _sample_optimizers(state: object) -> dict[str, str]:
     """A digest of the state of each optimiser in `state`, by where it is. Every rank must have the same.
 
     An optimiser of FSDP 1, or of a model that is split by hand, holds its shards as plain tensors. Only the other ranks
@@ -88,7 +128,7 @@ def sample_optimizers(state: object) -> dict[str, str]:
     return {where: _digest(found) for where, found in _optimizers_in(state, "state", depth=4)}
 
 
-def require_equal(samples: list[dict[str, str]]) -> None:
+def _require_equal(samples: list[dict[str, str]]) -> None:
     """`samples` has each rank's. A rank need not pass any state."""
     for where, digest in samples[0].items():
         for rank, theirs in enumerate(samples):
@@ -129,7 +169,7 @@ def _pytorch_bases(kind: type) -> set[str]:
     return {base.__name__ for base in kind.__mro__ if str(base.__module__).partition(".")[0] == "torch"}
 
 
-def _is_sharded(one: Any, ranks: int) -> bool:
+def is_sharded(one: Any, ranks: int) -> bool:
     kind: type = type(one)
     kinds = _pytorch_bases(kind)
     if "DTensor" in kinds:

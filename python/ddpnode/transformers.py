@@ -1,32 +1,47 @@
 """A plug-in for the Trainer of Transformers. The manual is docs/python-plugins.md."""
 
+import contextlib
+import fcntl
 import json
 import os
 import shutil
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import transformers
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
-from ddpnode import _arguments, _core, _job, _once, _outbox, _process
+from ddpnode import _arguments, _core, _folders, _job, _once, _outbox, _process
 from ddpnode._arguments import AnyPath
-from ddpnode._committer import CHECKPOINT, MARK, Checkpoint, Committer, step_of
-from ddpnode._errors import CollectiveError, Error
+from ddpnode._errors import Error, require_version
+from ddpnode._folders import CHECKPOINT, step_of
+from ddpnode._store import Store
 
 __all__ = ["TrainerCallback"]
 
-T = TypeVar("T")
+require_version(transformers, "5.3", "ddpnode.transformers")  # before, only one node loaded the best model at the end
 
 _STATE = "trainer_state.json"
+_ALL_SENT = ".ddpnode-sent"
+
+
+@dataclass
+class _Saved:
+    """A checkpoint to which later callbacks may yet add files."""
+
+    step: int
+    score: float | None
+    found: list[_folders.Versions]
+    stop_message: str | None
 
 
 class TrainerCallback(transformers.TrainerCallback):
     """Gets each checkpoint from the nodes' own disks to `directory` in the background, whole or not at all.
 
     Give the Trainer an `output_dir` of its own in `ddpnode.scratch()`. `train()` returns once the checkpoints are safe.
-    Whatever else rank 0 has in `output_dir`, as after `save_model()`, follows at `ddpnode.wait()` and at exit.
+    On a stop signal, or before the wall time, it saves and raises `Preempted`. Whatever else is in `output_dir`, as
+    after `save_model()`, follows with each checkpoint, at `ddpnode.wait()` and at exit.
 
     Args:
         directory: A folder on the shared file system, for one job at a time.
@@ -34,80 +49,73 @@ class TrainerCallback(transformers.TrainerCallback):
 
     def __init__(self, directory: AnyPath) -> None:
         self._directory = _arguments.shared_folder("directory", directory)
-        self._output: Path | None = None
-        self._committer: Committer | None = None
-        self._is_training = False
-        self._local: set[int] = set()
-        self._sent: dict[str, tuple[int, int]] = {}
+        self._outputs: dict[Path, _Output] = {}
+        self._store: Store | None = None
+        self._saved: _Saved | None = None
+        self._has_resumed = False
 
     def last_checkpoint(self) -> str | None:
-        """The newest checkpoint in `directory`, or None: what to pass as `resume_from_checkpoint`. Collective."""
-        return _once.once_per_job(_last_checkpoint_in, self._directory)
+        """The newest whole checkpoint, or None: what to pass as `resume_from_checkpoint`. Collective."""
+        self._has_resumed = True
+        found = _folders.last_checkpoint(self._directory)
+        return None if found is None else str(found)
+
+    def on_init_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        """From now on `output_dir` is sent, even if the Trainer only evaluates."""
+        self._output_of(args)
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        """Refuses settings with which checkpoints would stay on scratch."""
-        output = Path(args.output_dir).absolute()
-        if output.is_relative_to(self._directory) or self._directory.is_relative_to(output):
-            raise ValueError(f"output_dir must lie apart from {self._directory}: use ddpnode.scratch() / 'output'")
-        if getattr(args, "enable_jit_checkpoint", False):
-            raise ValueError("enable_jit_checkpoint must be False: the Trainer tells no callback of such a checkpoint")
+        """Takes the directory and the stop signals."""
         if state.is_hyper_param_search:
             raise ValueError("ddpnode's callback serves one run, not a hyperparameter search")
-        job = _job.job()
-        if job.is_global_master and self._committer is None:
-            self._committer = Committer(self._directory)
-            _outbox.waits[self] = self._wait
-            _process.at_end(self._end)
-        self._output, self._is_training = output, True
+        self._output_of(args)
+        self._close()
+        limit = args.save_total_limit
+        self._store = Store(
+            [str(self._directory)],
+            keep=limit if limit and limit > 0 else _folders.KEEP_ALL,
+            higher_is_better=True,
+            counts_best=True,
+            preemption=True,
+            is_for_plug_in=True,
+            has_resumed=self._has_resumed,
+        )
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        """Warns of a commit that stands still."""
-        if self._committer:
-            self._committer.watch()
-
-    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        """Keeps a second save of one step from writing into the files that are being sent."""
-        if control.should_save and state.global_step in self._local:
-            _once.once_per_node(shutil.rmtree, self._on_scratch(state.global_step), ignore_errors=True)
+        """Asks for a checkpoint if the job must stop."""
+        if self._store and self._store.due(state.global_step):
+            control.should_save = True
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         """Starts to send the checkpoint. It touches only the nodes' own disks."""
-        job, step = _job.job(), state.global_step
-        local = self._on_scratch(step)
-        _together("on_save", lambda: None)  # all ranks have written their files
-        found = _together("on_save", lambda: _survey(local) if job.is_node_master else ([], False))
+        if self._store is None:
+            return
+        output, step = self._output_of(args), state.global_step
+        _folders.together(lambda: output.point_to_best(step, state.best_model_checkpoint))
+        score = step if step_of(state.best_model_checkpoint) == step else None  # so the latest best is the best
+        self._saved = _Saved(step, score, [], self._saved.stop_message if self._saved else None)
+        self._send_changes(output)
+        output.remove_checkpoints(but=step)
 
-        def decide() -> tuple[Checkpoint, list[Checkpoint]] | None:
-            if self._committer is None:
-                return None
-            if _STATE not in found[0][0]:
-                raise Error(f"{local / _STATE} is missing")
-            new = self._committer.plan(step, step_of(state.best_model_checkpoint), args.save_total_limit, found)
-            return new, self._committer.drop_for(new, any(is_full for _, is_full in found))
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        """The first event after a save. By now all callbacks have added their files."""
+        if self._store is None or self._saved is None:
+            return
+        self._send_changes(self._output_of(args))
+        saved, self._saved = self._saved, None
+        self._output_of(args).send()
+        if saved.stop_message and not control.should_training_stop:
+            try:
+                self._store.stop(saved.stop_message, saved.step)
+            finally:
+                self._close()
 
-        decision = _together("on_save", decide)[0]
-        assert decision is not None
-        new, dropped = decision
-
-        def send() -> None:
-            if job.is_node_master:  # the Trainer tidies up only where it saves the model
-                for old_step in self._local - {step, new.best}:
-                    shutil.rmtree(self._on_scratch(old_step), ignore_errors=True)
-            for old in dropped:
-                if job.rank in old.files:
-                    _outbox.remove(old.part(job.rank))
-            if job.rank in new.files:
-                with _outbox.sending(new.part(job.rank)) as part:
-                    for name in new.files[job.rank]:
-                        _link(local / name, part / name)
-                    if job.is_global_master:
-                        self._copy_state(local / _STATE, part / _STATE)
-                        (part / MARK).touch()
-
-        _together("on_save", send)
-        self._local = {step} | (self._local & {new.best})
-        if self._committer:
-            self._committer.add(new)
+    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        """The same. Also keeps a second save of one step from writing into the files that are being sent."""
+        self.on_step_begin(args, state, control)
+        if control.should_save:
+            self._output_of(args).remove_checkpoints()
+            _folders.together(lambda: None)
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **more: Any) -> None:
         """The summary of a run is the only event between its last save and `load_best_model_at_end`."""
@@ -116,98 +124,99 @@ class TrainerCallback(transformers.TrainerCallback):
 
     def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         """Waits until the checkpoints are safe, and points all ranks to the best one in `directory`."""
-        if not self._is_training:
+        if self._store is None:
             return
-        self._is_training = False
+        output = self._output_of(args)
+        self._send_changes(output)
+        with self._store.turn("wait") as core:
+            core.find(best=False)
+        self._close()
+        state.best_model_checkpoint = _once.once_per_job(output.find_best, state.best_model_checkpoint)
 
-        def commit() -> str | None:
-            if self._committer:
-                self._committer.wait()
-            return self._in_directory(state.best_model_checkpoint)
-
-        _together("on_train_end", _outbox.wait)
-        state.best_model_checkpoint = _together("on_train_end", commit)[0]
-
-    def _on_scratch(self, step: int) -> Path:
-        assert self._output is not None
-        return self._output / f"checkpoint-{step}"
-
-    def _in_directory(self, checkpoint: str | None) -> str | None:
-        if checkpoint is None or Path(checkpoint).absolute().parent != self._output:
-            return checkpoint
-        return str(self._directory / Path(checkpoint).name)
-
-    def _copy_state(self, source: Path, target: Path) -> None:
-        state = json.loads(source.read_bytes())
-        state["best_model_checkpoint"] = self._in_directory(state.get("best_model_checkpoint"))
-        target.unlink()  # a hard link to the source
-        target.write_text(json.dumps(state, indent=2, sort_keys=True) + "\n")
-
-    def _send_the_rest(self) -> None:
-        if self._is_training or self._output is None:
+    def _send_changes(self, output: "_Output") -> None:
+        if self._store is None or self._saved is None:
             return
-        try:
-            for name in _files_in(self._output) if self._output.exists() else []:
-                if CHECKPOINT.fullmatch(name.partition("/")[0]):
-                    continue
-                status = (self._output / name).stat()
-                if self._sent.get(name) != (version := (status.st_size, status.st_mtime_ns)):
-                    with _outbox.sending(self._directory / name) as link:
-                        _link(self._output / name, link)
-                    self._sent[name] = version
-        except OSError as error:
-            raise Error(f"cannot send {self._output} to {self._directory}: {error}") from error
+        saved, folder = self._saved, output.path / f"checkpoint-{self._saved.step}"
+        found = _folders.survey(folder)
+        if _STATE not in found[0]:
+            raise Error(f"{folder / _STATE} is missing")
+        if found != saved.found:
+            saved.found = found
+            saved.stop_message = (
+                _folders.save(self._store, saved.step, saved.score, folder, found) or saved.stop_message
+            )
+
+    def _close(self) -> None:
+        store, self._store, self._saved = self._store, None, None
+        if store:
+            store.close()
+
+    def _output_of(self, args: TrainingArguments) -> "_Output":
+        path = Path(args.output_dir).absolute()
+        if path.is_relative_to(self._directory) or self._directory.is_relative_to(path):
+            raise ValueError(f"output_dir must lie apart from {self._directory}: use ddpnode.scratch() / 'output'")
+        if path not in self._outputs:
+            self._outputs[path] = _Output(path, self._directory, args.save_on_each_node)
+        return self._outputs[path]
+
+
+class _Output:
+    """A Trainer's `output_dir`, which the ranks of a node share. Its lowest sends, and its last to end cleans up."""
+
+    def __init__(self, path: Path, directory: Path, is_on_each_node: bool) -> None:
+        self.path = path
+        self._directory = directory
+        self._place = _job.job()
+        self._is_on_scratch = path.is_relative_to(_job.scratch())
+
+        def is_wanted(name: str) -> bool:
+            """Apart from copies of rank 0's files, another node has only shards, which lie in folders."""
+            is_shard = "/" in name and self._place.is_node_master and not is_on_each_node
+            return (self._place.is_global_master or is_shard) and not CHECKPOINT.fullmatch(name.partition("/")[0])
+
+        self._mirror = _folders.Mirror(path, is_wanted)
+        path.mkdir(parents=True, exist_ok=True)
+        self._lock = os.open(path, os.O_RDONLY)
+        if self._is_on_scratch:
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+        _outbox.waits[self] = self._wait
+        _process.at_end(self._end)
+
+    def send(self) -> None:
+        if self._place.is_node_master:
+            self._mirror.send(self._directory)
+
+    def point_to_best(self, step: int, best: str | None) -> None:
+        """The Trainer has noted where the best checkpoint is on scratch."""
+        file = self.path / f"checkpoint-{step}" / _STATE
+        if self._place.is_global_master and best and Path(best).absolute().parent == self.path and file.exists():
+            state = json.loads(file.read_bytes()) | {"best_model_checkpoint": str(self._directory / Path(best).name)}
+            file.write_text(json.dumps(state, indent=2, sort_keys=True) + "\n")
+
+    def find_best(self, noted: str | None) -> str | None:
+        """It is in `directory`, even if that has been renamed since an earlier job noted it."""
+        if noted is None or (Path(noted).absolute().parent != self.path and _core.exists(Path(noted))):
+            return noted
+        return str(self._directory / Path(noted).name)
+
+    def remove_checkpoints(self, but: int | None = None) -> None:
+        """The Trainer tidies up only where it saves the model. Those that are being sent have links of their own."""
+        for folder in self.path.glob("checkpoint-*") if self._place.is_node_master else []:
+            if step_of(folder) not in (None, but):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _wait(self) -> None:
-        assert self._committer is not None
-        self._send_the_rest()
+        self.send()
         _outbox.wait()
-        self._committer.wait()
 
     def _end(self) -> None:
-        self._is_training = False
         self._wait()
-
-
-def _last_checkpoint_in(directory: Path) -> str | None:
-    """Transformers' `get_last_checkpoint`, but under the stall time-out."""
-    names = sorted(filter(CHECKPOINT.fullmatch, _core.list_if_exists(directory)), key=lambda name: step_of(name) or 0)
-    return next((str(directory / name) for name in reversed(names) if _core.is_folder(directory / name)), None)
-
-
-def _together(name: str, work: Callable[[], T]) -> list[T]:
-    """Each rank's result of `work`. If it fails on any, all raise the same error."""
-    outcome: tuple[Any, str | None]
-    try:
-        outcome = work(), None
-    except (Error, OSError) as error:
-        outcome = None, f"rank {_job.job().rank} on {_job.job().hostname}: {error}"
-    outcomes: list[tuple[Any, str | None]] = _job.all_gather(f"TrainerCallback.{name}", outcome)
-    if failures := [failure for _, failure in outcomes if failure]:
-        raise CollectiveError("; ".join(failures))
-    return [result for result, _ in outcomes]
-
-
-def _files_in(folder: Path) -> list[str]:
-    """Unlike `os.walk`, it raises if a folder cannot be read."""
-    names = []
-    for path in sorted(folder.iterdir()):
-        names += [f"{path.name}/{name}" for name in _files_in(path)] if path.is_dir() else [path.name]
-    return names
-
-
-def _survey(checkpoint: Path) -> tuple[list[str], bool]:
-    """This node's files, and whether scratch lacks room for two more such checkpoints."""
-    if not checkpoint.exists():  # with save_only_model, most nodes write nothing
-        return [], False
-    names = _files_in(checkpoint)
-    return names, shutil.disk_usage(checkpoint).free < 2 * sum((checkpoint / name).stat().st_size for name in names)
-
-
-def _link(source: Path, target: Path) -> None:
-    """A snapshot that outlasts the Trainer's removal of `source`."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source.resolve(), target)
-    except OSError:  # another disk, or one without hard links
-        shutil.copy(source, target)
+        if not self._is_on_scratch:
+            return
+        with contextlib.suppress(OSError):
+            if self._place.is_node_master:
+                (self.path / _ALL_SENT).touch()
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (self.path / _ALL_SENT).unlink()
+            shutil.rmtree(self.path)

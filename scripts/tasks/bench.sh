@@ -8,11 +8,12 @@ enter_stack
 [[ $1 != images ]] || { enter_peers && apt_install mate-backgrounds; } # for its photographs
 case $1 in
   compile_time) ;;
-  checkpoint | ddp | gpu) build benchmarks ;;
+  checkpoint) build checkpoint_pause ddpnode_command ;;
+  ddp | gpu) build benchmarks ;;
   images) build image_rate crop_images ;;
   *) build ddpnode_command ;;
 esac
-if [[ $1 == python_package || $1 == background ]]; then
+if [[ $1 =~ ^(python_package|background|checkpoint)$ ]]; then
   source "$ROOT/scripts/python.sh"
   enter_python
 fi

@@ -24,10 +24,11 @@ await "step 5 is safe in $S"
 meter set quota $(($(meter get bytes_written) + 2000))
 touch go-7
 ends_with 1
-contains err 'step 20 is only on scratch, in /mnt/scratch/.* on node0; .*Disk quota exceeded'
+contains err 'step 20 is only on scratch, in /mnt/scratch/.* on node[01] \(one of 2 shares\); .*Disk quota exceeded'
 equal "$(steps_in "$BACKING/b")" 5
-equal "$(steps_in /mnt/scratch node0)" 20
+equal "$(steps_in /mnt/scratch node0)" "20 20" # its own share, and node1's second copy
 meter set quota 0
+on node1 find /mnt/scratch -mindepth 1 -delete
 
 step "on new nodes it resumes from the directory, which is read once, and outlasts passing errors"
 size=$(cat "$BACKING"/b/step-*/*.safetensors | wc -c)
@@ -79,7 +80,7 @@ contains err "all checkpoints of $S/a are damaged: .*manifest.json is damaged"
 equal "$(steps_in "$BACKING/a")" "$before"
 
 step "removing the directory starts afresh, whatever is left on scratch"
-equal "$(steps_in /mnt/scratch node0)" 20
+equal "$(steps_in /mnt/scratch node0)" "20 20"
 on node0 rm -r $S/b
 succeeds fit $hosts directory=$S/b steps=30
 contains err "on scratch: it is from before $S/b was removed"

@@ -1,6 +1,5 @@
 #include <ddpnode/detail/checkpoint/job_marker.hpp>
-#include <ddpnode/detail/checkpoint/shares.hpp>
-#include <ddpnode/detail/checkpoint/writer.hpp>
+#include <ddpnode/detail/checkpoint/store.hpp>
 
 #include "faults.hpp"
 #include "stage_out/outbox_cases.hpp"
@@ -35,8 +34,11 @@ CheckpointManifest sample_manifest() {
           2,
           0.25,
           "series-0",
-          {{"model.safetensors", 200, checksum_of("a"), 0, {{"w", "F32", {2, 3}, 0, 24}}},
-           {"state.json", 3, checksum_of("b"), 1}}};
+          {{"model.safetensors",
+            200,
+            {{0, 150, checksum_of("a"), 0}, {150, 50, checksum_of("c"), 0}},
+            {{"w", "F32", {2, 3}, 0, 24}}},
+           {"state.json", 3, {{0, 3, checksum_of("b"), 1}}}}};
 }
 
 /// What the reader says to the sample with one text replaced, and a right checksum.
@@ -46,45 +48,53 @@ std::string manifest_refusal(const std::string& from, const std::string& to) {
   return error_of([&] { parse_checkpoint_manifest(seal_manifest(text.substr(text.find('\n') + 1))); });
 }
 
-/// A writer with its own scratch, and checkpoints whose bytes are their step.
+/// The store of one rank with its own scratch, and checkpoints whose bytes are their step.
 struct Rig {
-  explicit Rig(const std::vector<std::string>& names = {"shared"}, int keep = 2) {
-    WriterSettings settings{.retention = {keep}, .stall_timeout = Seconds(60), .log = LogSink()};
-    settings.log.set_level(LogLevel::error);
-    for (const std::string& name : names) settings.directories.push_back(folder / name);
-    settings.scratch = CheckpointScratch(folder / "scratch", settings.directories, activity);
-    scratch = settings.scratch.folder_for(0, activity);
-    writer = CheckpointWriter::start(settings);
-    writer->allow_pruning(true);
+  static constexpr std::size_t size = 5'000'000;  // more than one piece
+
+  explicit Rig(const std::vector<std::string>& names = {"shared"}, int keep = 2, Seconds timeout = Seconds(60))
+      : call(log, timeout, "the call") {
+    log.set_level(LogLevel::error);
+    StoreOptions options{.retention = {keep}, .scratch = folder / "scratch"};
+    for (const std::string& name : names) options.directories.push_back(folder / name);
+    store.emplace(call, options);
+    scratch = CheckpointScratch(options.scratch, options.directories, activity).folder_for(0, activity);
   }
 
-  void save(std::int64_t step, std::optional<double> score = std::nullopt) const {
-    constexpr std::int64_t size = 5'000'000;  // more than one piece
-    const auto fill = [&](char* memory) { std::memset(memory, static_cast<int>(step), size); };
-    writer->save({step, step, 1, score}, {{{"model.safetensors", "", {{"w", "U8", {size}, 0, size}}, {0}}}, size, fill},
-                 [] {});
+  void save(std::int64_t step, std::optional<double> score = std::nullopt) {
+    Snapshot snapshot = store->new_snapshot(call, {{"model", size, true}});
+    std::ranges::fill(snapshot.room(0), static_cast<char>(step));
+    store->save(call, step, score, std::move(snapshot));
   }
 
-  void drain() const {
-    writer->drain([] {});
+  void drain() { store->finish(call); }
+
+  /// Puts a file in the place of the folder "way", or takes it away again.
+  void block() const {
+    fs::rename(folder / "way", folder / "aside");
+    write_file(folder / "way", "");
+  }
+  void unblock() const {
+    fs::remove(folder / "way");
+    fs::rename(folder / "aside", folder / "way");
   }
 
   std::set<std::int64_t> steps_in(const fs::path& directory) {
     std::set<std::int64_t> steps;
     for (const FoundCheckpoint& found : find_checkpoints(directory, reader)) {
-      const std::string bytes = reader.load(found.folder).files.at("model.safetensors");
-      const std::string expected(5'000'000, static_cast<char>(found.summary.step));
-      CHECK((entry_bytes(bytes, parse_safetensors(bytes).at(0)) == expected));
+      CHECK((reader.load_file(found.folder, "model") == std::string(size, static_cast<char>(found.summary.step))));
       steps.insert(found.summary.step);
     }
     return steps;
   }
 
   test::TemporaryFolder folder;
+  LogSink log;
+  Call call;
   Activity activity;
   CheckpointReader reader{activity, LogSink(), Seconds(0.5)};
   fs::path scratch;
-  std::shared_ptr<CheckpointWriter> writer;
+  std::optional<CheckpointStore> store;
 };
 
 using Steps = std::set<std::int64_t>;
@@ -139,7 +149,7 @@ TEST_CASE("oversized or inconsistent safetensors headers are refused") {
 TEST_CASE("a manifest comes back as it was written, and not after any flipped bit or cut") {
   const std::string text = manifest_text(sample_manifest());
   CHECK(parse_checkpoint_manifest(text) == sample_manifest());
-  CHECK(nlohmann::json::parse(text)["version"] == 1);
+  CHECK(nlohmann::json::parse(text)["version"] == 2);
   for (std::size_t bit = 0; bit < 8 * text.size(); ++bit) {
     std::string flipped = text;
     flipped[bit / 8] = static_cast<char>(flipped[bit / 8] ^ (1 << bit % 8));
@@ -148,11 +158,16 @@ TEST_CASE("a manifest comes back as it was written, and not after any flipped bi
   }
 }
 
-TEST_CASE("a manifest is written byte for byte as the first release wrote it") {
+TEST_CASE("a manifest of version 1 has one piece for each file") {
   Activity activity;
-  const std::string text =
-      CheckpointReader(activity, LogSink(), Seconds(60)).read(VERSION_1 "/step-000000020-466ca228/manifest.json");
-  CHECK(manifest_text(parse_checkpoint_manifest(text)) == text);
+  CheckpointReader reader(activity, LogSink(), Seconds(60));
+  const fs::path folder = VERSION_1 "/step-000000020-466ca228";
+  const CheckpointManifest manifest = reader.manifest_of(folder);
+  REQUIRE(manifest.files.size() == 4);
+  for (const CheckpointFile& file : manifest.files) {
+    const std::string bytes = read_file(folder / file.name);
+    CHECK(file.pieces == std::vector<FilePiece>{{0, bytes.size(), checksum_of(bytes), 0}});
+  }
 }
 
 TEST_CASE("oversized or inconsistent manifests are refused") {
@@ -161,10 +176,13 @@ TEST_CASE("oversized or inconsistent manifests are refused") {
   CHECK(manifest_refusal("state.json", "model.safetensors") == Containing{"twice"});
   CHECK(manifest_refusal("model.safetensors", "model.json") == Containing{"cannot hold tensors"});
   CHECK(manifest_refusal(R"("size": 200)", R"("size": 20)") == Containing{"larger than the file"});
+  CHECK(manifest_refusal(R"("size": 200)", R"("size": 201)") == Containing{"end at byte 200"});
+  CHECK(manifest_refusal(R"("offset":150)", R"("offset":149)") == Containing{"overlap or leave a gap"});
+  CHECK(manifest_refusal(R"("share": 0)", R"("share": 1)") == Containing{"cannot be share 1 of 1"});
   CHECK(manifest_refusal(R"("step": 7)", R"("step": -7)") == Containing{"'step' needs a whole number"});
   CHECK(manifest_refusal(R"("ranks": 2)", R"("ranks": 1)") == Containing{"belongs to rank 1 of 1"});
   CHECK(manifest_refusal(R"("score": 0.25)", R"("score": [])") == Containing{"not a number"});
-  CHECK(manifest_refusal(R"("version": 1)", R"("version": 2)") == Containing{"use a newer ddpnode"});
+  CHECK(manifest_refusal(R"("version": 2)", R"("version": 3)") == Containing{"use a newer ddpnode"});
 
   const test::TemporaryFolder folder;
   write_file(folder / "manifest.json", "");
@@ -192,43 +210,14 @@ TEST_CASE("JSON of the wrong make is refused, and names of any make come back") 
     for (const std::string& header : {concat(R"({"a":)", bulk, '}'), one_tensor("U8", bulk, "[0,1]")}) {
       CHECK(refusal(header, 1) != "no error");
     }
-    LoadedCheckpoint loaded{{}, {{"state.json", concat(R"({"job":)", bulk, '}')}}};
-    CHECK(error_of([&] { split_into_shares(loaded, 1); }) != "no error");
   }
 
   CheckpointManifest large = sample_manifest();
   large.files[0].tensors.clear();
   for (std::uint64_t i = 0; i < 700; ++i) large.files[0].tensors.push_back({concat(i, "\"]},:"), "U8", {}, i, i + 1});
   large.files[0].size = 700;
+  large.files[0].pieces[1].size = 550;
   CHECK((parse_checkpoint_manifest(manifest_text(large)) == large));
-}
-
-TEST_CASE("each rank's share of a checkpoint has its own state and no other's") {
-  const std::vector<TensorEntry> tensors{
-      {"1/b/x", "I16", {1}, 0, 2}, {"0/a/x", "U8", {1}, 2, 3}, {"1/a/x", "U8", {2}, 3, 5}};
-  for (const std::size_t size : {1, 3}) {
-    LoadedCheckpoint loaded{sample_manifest(),
-                            {{"state.json", R"({"job": {"a": [1]}, "ranks": [{"a": "],"}, {"a": 2}]})"},
-                             {"ranks.safetensors", safetensors_header(tensors) + "bb0aa"}}};
-    loaded.manifest.files.push_back({"ranks.safetensors", 500, checksum_of(""), 0, tensors});
-    const CheckpointShares shares = split_into_shares(loaded, size);
-    WireReader common(shares.common);
-    CHECK(parse_checkpoint_manifest(common.text()).files.back().tensors.empty());
-    CHECK(std::string(common.text()) == R"({"a":[1]})");
-    const auto contents = [](const std::string& share) {
-      WireReader texts(share);
-      std::string all(texts.text());
-      const std::string_view file = texts.text();
-      for (const TensorEntry& entry : parse_safetensors(file))
-        all += concat(' ', entry.name, '=', entry_bytes(file, entry));
-      return all;
-    };
-    REQUIRE(shares.ranks.size() == size);
-    CHECK(contents(shares.ranks[0]) == R"({"a":"],"} 0/a/x=0)");
-    if (size == 1) continue;
-    CHECK(contents(shares.ranks[1]) == R"({"a":2} 1/b/x=bb 1/a/x=aa)");
-    CHECK(shares.ranks[2].empty());
-  }
 }
 
 TEST_CASE("the last few steps and the best score are kept") {
@@ -246,20 +235,21 @@ TEST_CASE("checkpoints reach both directories, older ones are pruned, and scratc
   rig.drain();
   CHECK(rig.steps_in(rig.folder / "shared") == Steps{3, 11, 12});
   CHECK(rig.steps_in(rig.folder / "second") == Steps{3, 11, 12});
+  CHECK_FALSE(rig.store->close());
   CHECK_FALSE(fs::exists(rig.scratch));
 }
 
 TEST_CASE("while the directory fails, scratch holds a bounded number, and they drain when it is back") {
-  Rig rig({"in-the-way/shared"}, 100);
-  write_file(rig.folder / "in-the-way", "");
+  Rig rig({"way/shared"}, 100);
+  rig.block();
   for (std::int64_t step = 1; step <= 12; ++step) rig.save(step);
   const std::string error = error_of([&] { rig.drain(); });
   CHECK(error == Containing{concat("step 12 is only on scratch, in ", rig.scratch, "/step-000000012-")});
   CHECK(error == Containing{"Not a directory"});
   CHECK(rig.steps_in(rig.scratch) == Steps{9, 10, 11, 12});
-  fs::remove(rig.folder / "in-the-way");
+  rig.unblock();
   rig.drain();
-  CHECK(rig.steps_in(rig.folder / "in-the-way/shared") == Steps{9, 10, 11, 12});
+  CHECK(rig.steps_in(rig.folder / "way/shared") == Steps{9, 10, 11, 12});
 }
 
 TEST_CASE("saves that outrun a healthy directory wait, so all that it would keep arrive") {
@@ -275,8 +265,9 @@ TEST_CASE("a checkpoint that must give way on scratch is reported, if the direct
     Steps lost;
     for (std::int64_t step = 1; step <= 6; ++step) {
       CHECK(backlog.threatened(false).size() == (keep > 4 && step > 4 ? 1U : 0U));
-      backlog.add({.summary = {concat(step), step}, .folder = concat(step)});
-      for (const PendingHandle& one : backlog.release_unneeded(false)) lost.insert(one->summary.step);
+      const PendingHandle added = backlog.add({.plan = {{concat(step), step, step}, concat(step)}});
+      const Backlog::Report report{.has_stored = true, .begun = {-1}};
+      for (const PendingHandle& one : backlog.agree(*added, {report})) lost.insert(one->summary().step);
     }
     return lost;
   };
@@ -288,22 +279,23 @@ TEST_CASE("a copy that goes bad on scratch is never published, and displaces not
   Rig rig({"way/shared"}, 1);
   rig.save(1);
   rig.drain();
-  fs::rename(rig.folder / "way", rig.folder / "aside");
-  write_file(rig.folder / "way", "");
+  rig.block();
   rig.save(2);
   CHECK(error_of([&] { rig.drain(); }) == Containing{"only on scratch"});
-  File(fs::directory_iterator(rig.scratch)->path() / "model.safetensors", O_WRONLY).write_at("!", 4000);
-  fs::remove(rig.folder / "way");
-  fs::rename(rig.folder / "aside", rig.folder / "way");
+  File(fs::directory_iterator(rig.scratch)->path() / "model", O_WRONLY).write_at("!", 4000);
+  static_cast<void>(rig.store->new_snapshot(rig.call, {}));  // so the copy in memory is gone
+  rig.unblock();
   CHECK(error_of([&] { rig.drain(); }) == Containing{"step 2 is lost: "});
   CHECK(rig.steps_in(rig.folder / "way/shared") == Steps{1});
 }
 
 TEST_CASE("a copy on scratch that cannot be read stays, and drains once it can") {
-  Rig rig({"way/shared"}, 1);
-  write_file(rig.folder / "way", "");
+  Rig rig({"way/shared"}, 1, Seconds(2));
+  rig.block();
   rig.save(1);
   CHECK(error_of([&] { rig.drain(); }) == Containing{"Not a directory"});
+  static_cast<void>(rig.store->new_snapshot(rig.call, {}));  // so the copy in memory is gone
+  rig.unblock();
   for (const int code : {EACCES, ENOMEM}) {
     fail_reads(code == ENOMEM ? 0 : 1'000'000, code);
     if (code == ENOMEM) faults::too_much_memory = 1'000'000;
@@ -312,7 +304,6 @@ TEST_CASE("a copy on scratch that cannot be read stays, and drains once it can")
     CHECK(error == Containing{std::generic_category().message(code)});
   }
   faults::too_much_memory = SIZE_MAX;
-  fs::remove(rig.folder / "way");
   fail_reads(2, ESTALE);
   rig.drain();
   CHECK(rig.steps_in(rig.folder / "way/shared") == Steps{1});
@@ -325,28 +316,28 @@ TEST_CASE("only a missing file or wrong bytes are damage, and what cannot be rea
   const fs::path shared = rig.folder / "shared";
   const auto prune = [&] { return prune_checkpoints(shared, {"newest", 3}, {1}, {}, rig.reader); };
   const auto load = [&](FoundCheckpoint found) {
-    found.try_to(rig.activity, [&] { rig.reader.load(found.folder); });
+    found.try_to(rig.activity, [&] { rig.reader.load_file(found.folder, "model"); });
     return concat(found.is_unreadable ? "unreadable: " : "", found.problem);
   };
   const FoundCheckpoint first = find_checkpoints(shared, rig.reader).at(0);
   fail_reads(2, EMFILE);
   CHECK(load(first).empty());
   faults::too_much_memory = 1'000'000;
-  CHECK(load(first) == concat("unreadable: cannot read ", first.folder, "/model.safetensors: Cannot allocate memory"));
+  CHECK(load(first) == concat("unreadable: cannot read ", first.folder, "/model: Cannot allocate memory"));
   faults::too_much_memory = SIZE_MAX;
   fail_reads(1'000'000, EIO);
   CHECK(prune().at(0) ==
         concat(first.folder, " is not pruned: cannot read ", first.folder, "/manifest.json: Input/output error"));
   fail_reads(0, 0);
   CHECK(rig.steps_in(shared) == Steps{1, 2});
-  fs::remove(first.folder / "model.safetensors");
-  CHECK(load(first) == concat(first.folder, "/model.safetensors is missing"));
+  fs::remove(first.folder / "model");
+  CHECK(load(first) == concat(first.folder, "/model is missing"));
 }
 
 TEST_CASE("what the user has put among the checkpoints stays") {
   Rig rig({"shared"}, 3);
   for (std::int64_t step = 1; step <= 3; ++step) rig.save(step);
-  rig.drain();
+  CHECK_FALSE(rig.store->close());
   const fs::path shared = rig.folder / "shared";
   const auto saved = find_checkpoints(shared, rig.reader);
   write_file(saved.at(0).folder / "notes.txt", "");
@@ -372,21 +363,13 @@ TEST_CASE("what the user has put among the checkpoints stays") {
   CHECK(rig.steps_in(shared) == Steps{1, 2});
 }
 
-TEST_CASE("without scratch, a large file is synced as it is written") {
-  const test::TemporaryFolder folder;
-  Activity activity;
-  constexpr std::int64_t size = 5'000'000;
-  const auto memory = std::make_shared<SnapshotMemory>();
-  const Snapshot snapshot{{},
-                          {{"model.safetensors", "", {{"w", "U8", {size}, 0, size}}, {0}}},
-                          memory,
-                          memory->overwrite(size, [](char* bytes) { std::memset(bytes, 1, size); })};
-  SyncingWriter durable(activity, Seconds(0.5));  // so that one call may take 2 MiB at most
+TEST_CASE("a large file is synced as it is written") {
+  Rig rig({"shared"}, 1, Seconds(0.5));  // so that one call may take 2 MiB at most
   faults::largest_sync = 0;
-  write_snapshot(snapshot, folder / "checkpoint", &durable, activity);
+  rig.save(1);
+  CHECK_FALSE(rig.store->close());
   CHECK(faults::largest_sync > 0);
   CHECK(faults::largest_sync < 2'200'000);
-  CheckpointReader(activity, LogSink(), Seconds(1)).verify(folder / "checkpoint");
 }
 
 TEST_CASE("without scratch, checkpoints go from memory to the directory") {

@@ -17,6 +17,16 @@ echo "a resume and five saves: $bare metadata calls alone, $crowded beside the f
 ((crowded < bare + 1000)) || fail "the cost grows with the directory"
 equal "$(cd "$BACKING/crowded" && echo .job*)" ".job-4242.out .job-id"
 
+step "a leftover that cannot be removed yet stops no job"
+leftover=$S/bare/.step-000000030-ac9f129f.ddpnode-part-ee1c3c001c36a7e5-2ac5e9642dd659f5-7-1799043639-b241bfe82cc3ad7f
+on node0 bash -c "mkdir -p $leftover/open && mount -t tmpfs busy $leftover/open"
+succeeds fit node0:1 directory=$S/bare steps=30
+contains err 'warning: cannot remove .*/open: Device or resource busy'
+contains err 'resumed at step 25 '
+on node0 umount $leftover/open
+succeeds fit node0:1 directory=$S/bare steps=30
+prints_nothing find "$BACKING/bare" -name '.step-*'
+
 cache() { succeeds on node0 ddpnode cache "$@"; }
 on_scratch() { equal "$(steps_in /mnt/scratch node0)" "$1"; }
 has_four() { [[ $(steps_in /mnt/scratch node0) == "10 15 20 25" ]]; }
@@ -26,13 +36,14 @@ step "the checkpoints of a live job are listed and spared, while its directory h
 # shellcheck disable=SC2016
 start on node0 bash -c 'echo $$ >pid; exec "$@" >job 2>&1' - checkpoint_scenarios fit directory=$S/run keep=4 hold=7,27
 await "step 5 is safe in $S" job
+eventually on node0 bash -c 'ls /mnt/scratch/*/checkpoints/*.kept/*/manifest.json' >/dev/null
 meter set stall_writes 1
 touch go-7
 eventually has_four
 cache list --json
 contains out "step-000000025-[0-9a-f]+\",\"source\":\"$S/run\",\"files\":5,\"bytes\":[0-9]+,\"in_use\":true,.*\"step\":25"
 cache clean --discard-checkpoints
-equal "$(cut -f3 out | uniq -c | xargs)" "4 kept: in use"
+equal "$(cut -f3 out | uniq -c | xargs)" "5 kept: in use" # with the kept share of step 5
 kill -9 "$(<pid)"
 ends_with 137
 meter set stall_writes 0

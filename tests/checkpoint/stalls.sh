@@ -5,10 +5,13 @@ in_cluster -n 2
 S=/mnt/shared
 hosts=node0:1,node1:1
 
+has_sent_all() { [[ $(steps_in /mnt/scratch "$1") != *5* ]]; }
+
 # hang SWITCH: once the started run, which holds at step 7, has step 5 in its directory.
 hang() {
   await "step 5 is safe in $S"
   await 'holding at 7'
+  for node in node0 node1; do eventually has_sent_all $node; done
   meter set "$1" 1
   touch go-7
 }
@@ -20,7 +23,9 @@ await 'holding at 58'
 await "write of $S/a/.*step-.* has stalled for .* on node0, with .* done; meanwhile the checkpoint of step 55 is"
 await "step 55 is safe in $WORK/second-a"
 equal "$(steps_in "$BACKING/a")" 5
-[[ $(steps_in /mnt/scratch node0) =~ ^([0-9]+ )?45\ 50\ 55$ ]] || fail "on scratch: $(steps_in /mnt/scratch node0)"
+# Each node has its own share and the other's second copy, also of the checkpoint that it had begun to send.
+has_newest() { [[ $(steps_in /mnt/scratch "$1") =~ ^([0-9]+\ [0-9]+\ )?45\ 45\ 50\ 50\ 55\ 55$ ]]; }
+for node in node0 node1; do eventually has_newest $node; done
 meter set stall_writes 0
 await "step 55 is safe in $S/a"
 touch go-58
@@ -34,13 +39,13 @@ step "a job whose last checkpoint is only on scratch fails, and says where that 
 start fit $hosts directory=$S/b steps=20 hold=7 timeout=5
 hang stall_meta
 ends_with 1
-contains err 'step 20 is only on scratch, in /mnt/scratch/.*/step-000000020-[0-9a-f]+ on node0; .* has stalled for'
+contains err 'step 20 is only on scratch, in /mnt/scratch/.*/step-000000020-[0-9a-f]+ on node0 \(one of 2 shares\); .* stalled for'
 lacks out weights
 meter set stall_meta 0
 
 step "the next job finds it there, although rank 0 is on another node"
 succeeds fit node1:1,node0:1 directory=$S/b steps=60
-contains err 'resumed at step 20 from /mnt/scratch/.* on node0'
+contains err 'resumed at step 20 from /mnt/scratch/.* and 1 other share'
 equal "$(weights)" "$unbroken"
 prints_nothing steps_in /mnt/scratch node0
 
@@ -50,6 +55,7 @@ hang stall
 ends_with 0
 contains err "step 20 is safe in $WORK/second-c, but not all is saved; .* has stalled for"
 meter set stall 0
+on node1 find /mnt/scratch -mindepth 1 -delete
 succeeds fit node1:2 directory=$S/c second="$WORK/second-c" steps=60
 contains err "resumed at step 20 from $WORK/second-c/"
 equal "$(weights)" "$unbroken"

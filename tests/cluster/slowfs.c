@@ -24,6 +24,7 @@
 
 enum {
   RATE,
+  HOST_RATE,
   LATENCY_US,
   STALL,
   STALL_WRITES,
@@ -39,9 +40,9 @@ enum {
   BUSY_UNTIL,
   KEYS
 };
-static const char* const key_names[] = {"rate",  "latency_us",  "stall",       "stall_writes", "stall_meta",
-                                        "quota", "fail_writes", "fail_reads",  "bytes_read",   "bytes_written",
-                                        "opens", "meta_ops",    "names_listed"};
+static const char* const key_names[] = {"rate",          "host_rate", "latency_us",  "stall",       "stall_writes",
+                                        "stall_meta",    "quota",     "fail_writes", "fail_reads",  "bytes_read",
+                                        "bytes_written", "opens",     "meta_ops",    "names_listed"};
 static _Atomic long long* meter;
 static int backing;
 
@@ -83,18 +84,27 @@ static int metadata_call(void) {
   return 0;
 }
 
-// Books a slot on the one link that all hosts share, then sleeps until the slot ends.
-static void transfer(long long bytes) {
-  const long long rate = meter[RATE], burst_ns = 2000000;  // the burst absorbs late wake-ups
-  if (!rate) return;
+// Books a slot on a link, and returns when that ends, in nanoseconds.
+static long long book(_Atomic long long* busy_until, long long rate, long long bytes) {
+  const long long burst_ns = 2000000;  // absorbs late wake-ups
+  if (!rate) return 0;
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   const long long earliest = now.tv_sec * 1000000000LL + now.tv_nsec - burst_ns;
-  long long busy = meter[BUSY_UNTIL], end;
+  long long busy = *busy_until, end;
   do end = (busy > earliest ? busy : earliest) + bytes * 1000000000LL / rate;
-  while (!atomic_compare_exchange_weak(&meter[BUSY_UNTIL], &busy, end));
+  while (!atomic_compare_exchange_weak(busy_until, &busy, end));
+  return end;
+}
+
+// The bytes pass this host's own link, and the one that all hosts share.
+static void transfer(long long bytes) {
+  static _Atomic long long host_busy_until;
+  const long long own = book(&host_busy_until, meter[HOST_RATE], bytes);
+  const long long common = book(&meter[BUSY_UNTIL], meter[RATE], bytes);
+  const long long end = own > common ? own : common;
   const struct timespec until = {end / 1000000000, end % 1000000000};
-  clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+  if (end) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
 }
 
 static void* fs_init(struct fuse_conn_info* connection, struct fuse_config* config) {

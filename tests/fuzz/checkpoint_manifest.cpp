@@ -1,4 +1,4 @@
-// A checkpoint's manifest is refused, or it names only files in its own folder and survives being written again.
+// A checkpoint's manifest is refused, or it names only bytes of files in its folder, and survives being written again.
 #include <cstdlib>
 #include <ddpnode/detail/checkpoint/manifest.hpp>
 
@@ -13,7 +13,8 @@ void check(std::string_view text) {
     return;
   }
   for (const CheckpointFile& file : manifest.files) {
-    if (file.name.find('/') != std::string::npos || file.name == ".." || file.name.empty()) std::abort();
+    if (!(std::filesystem::path("/in") / file.name).lexically_normal().native().starts_with("/in/")) std::abort();
+    if (file.begin() > file.end() || file.end() > file.size) std::abort();
   }
   if (parse_checkpoint_manifest(manifest_text(manifest)) != manifest) std::abort();
 }

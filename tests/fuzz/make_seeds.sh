@@ -30,5 +30,6 @@ seq 200 | lz4 -l >compression/legacy.lz4
 7z a -bso0 -mhc=off -mf=BCJ2 sample.7z sample/d sample/holes
 tail -c "$(($(od -An -tu8 -j20 -N8 sample.7z)))" sample.7z >archive/header.7z
 seq 200 | zstd >compression/stream.zst
+cp "$here"/../state/version_2/step-*/manifest.json checkpoint_manifest/version_2
 cp "$here/../stage_in/fixtures/packed-v1.tar.zst" compression
 tar -C tree_manifest -xf "$here/../stage_in/fixtures/cache-entry-v1.tar" manifest

@@ -30,7 +30,17 @@ def shared(processes, monkeypatch):
         (pytest.fail if "CI" in os.environ else pytest.skip)("the test cluster needs root")
     monkeypatch.setenv("DDPNODE_SCRATCH", "/mnt/scratch")
     yield Path(tempfile.mkdtemp(dir="/mnt/shared"))
-    for key in "rate", "latency_us", "stall", "stall_writes", "stall_meta", "quota", "bytes_read", "bytes_written":
+    for key in (
+        "rate",
+        "host_rate",
+        "latency_us",
+        "stall",
+        "stall_writes",
+        "stall_meta",
+        "quota",
+        "bytes_read",
+        "bytes_written",
+    ):
         harness.meter(key, 0)
     for process in harness.started:
         process.kill()

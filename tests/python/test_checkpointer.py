@@ -48,7 +48,7 @@ def train_damage_and_resume(directory):
         with pytest.raises(ddpnode.CollectiveError, match="rank 0 on node0: .* failed: .*lambda"):
             checkpoints.save(12, lambda: 0)
         with pytest.raises(ddpnode.CollectiveError, match="ranks disagree"):
-            checkpoints.due(12 + job.rank)
+            checkpoints.save(12 + job.rank, {})
         best, newest = checkpoints.best(), checkpoints.newest()
     with pytest.raises(ddpnode.Error, match="after close"):
         checkpoints.due(12)
@@ -64,7 +64,7 @@ def test_retention_the_best_and_resume_past_damage(shared, backing):
     assert steps_in(backing) == [4, 8, 10]
     assert os.readlink(backing / "best").startswith("step-000000004-")
     manifest = json.loads(next(backing.glob("step-000000008-*/manifest.json")).read_text())
-    assert (manifest["format"], manifest["version"], manifest["ranks"]) == ("ddpnode-checkpoint", 1, 3)
+    assert (manifest["format"], manifest["version"], manifest["ranks"]) == ("ddpnode-checkpoint", 2, 3)
     assert [file["name"] for file in manifest["files"]] == ["state.pt"]
 
 
@@ -100,6 +100,36 @@ def test_a_signal_on_one_rank_and_then_the_wall_time_stop_all(shared, backing):
 
     again = python(train_until_stopped, shared, host=2, DDPNODE_END_TIME=int(time.time())).ends(75)
     assert again.told == [{"start": step}, {"stopped": step + 1}] and "the job's wall time ends" in again.err
+
+
+def ask_while_rank_1_sleeps(directory):
+    rank, went_on = ddpnode.job().rank, Path(os.environ["BACKING"], Path(directory).name, "went-on")
+    regular = ddpnode.Checkpointer(f"{directory}/regular", every_steps=400, preemption=True)
+    if rank == 1:
+        eventually(went_on.exists, 60)
+    steps = [step for step in range(1, 1000) if regular.due(step)]
+    went_on.touch()
+
+    # Only rank 0's clock counts, and the ranks go at different paces.
+    timed, saved = ddpnode.Checkpointer(f"{directory}/timed", every=0.2, keep=9), []
+    for step in range(1000, 10**9):
+        time.sleep(0.001 * (1 + rank * 3))
+        assert regular.due(step * 2 + 1) is False
+        if timed.due(step):
+            timed.save(step, {})
+            saved.append(step)
+        if len(saved) == 3:
+            break
+    tell(steps=steps, saved=saved)
+    if rank == 2:  # the others have made their last call, or soon will
+        signal.raise_signal(signal.SIGUSR1)
+        time.sleep(0.5)
+    assert not regular.due(1)
+
+
+def test_due_waits_for_no_rank_and_still_agrees(shared):
+    first, *others = succeed(ranks([0, 1, 2], ask_while_rank_1_sleeps, shared))
+    assert first["steps"] == [400, 800] and others == [first] * 2
 
 
 def load_until_stopped(directory):
@@ -141,7 +171,7 @@ def save_shards(directory):
     chunks = sharded_tensor.ones(sharding_spec.ChunkShardingSpec(0, ["rank:0/cpu", "rank:1/cpu"]), 4)
     with ddpnode.Checkpointer(directory) as checkpoints:
         for state in {"model": {"w": shard}}, [types.SimpleNamespace(w=torch.nn.Parameter(shard))], (chunks,):
-            with pytest.raises(ddpnode.CollectiveError, match=r"holds a sharded \w+Tensor.* track\(\).*StorageWriter"):
+            with pytest.raises(ddpnode.CollectiveError, match=r"holds a sharded \w+Tensor.* track\(\)"):
                 checkpoints.save(1, state)
         weight = torch.nn.Parameter(torch.zeros(1000))
         optimizer = torch.optim.Adam([weight])
@@ -250,6 +280,14 @@ def test_a_checkpoint_of_version_1_opens(tmp_path):
         step, state = checkpoints.resume()
         assert (step, state["epoch"], state["weights"].tolist()) == (20, 2, [0.5, 1.5])
         assert checkpoints.best() == checkpoints.newest()
+
+
+def test_an_old_pytorch_is_refused(tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.setattr(torch, "__version__", "2.3.1+cu121")
+    with pytest.raises(ddpnode.Error, match=r"ddpnode.save needs torch 2.4 or later, but this is 2.3.1\+cu121"):
+        ddpnode.save({}, tmp_path / "file.pt")
 
 
 def test_a_checkpoint_from_cpp_is_explained(tmp_path):

@@ -13,10 +13,11 @@ def state_of(value):
     """A tensor of which each rank has its own rows, a tensor that all have, and an object."""
     import torch
     import torch.distributed as dist
-    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+    from torch.distributed._tensor import DTensor, Shard, init_device_mesh
 
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    rows = distribute_tensor(torch.arange(60_000.0).reshape(6, -1) * value, mesh, [Shard(0)], src_data_rank=None)
+    own = torch.arange(60_000.0).reshape(6, -1).chunk(mesh.size())[dist.get_rank()] * value
+    rows = DTensor.from_local(own, mesh, [Shard(0)], run_check=False)
     return {"rows": rows, "bias": torch.full((3,), float(value)), "value": value}
 
 
@@ -32,12 +33,16 @@ def loaded(path):
 
 
 def save_in_all_ways(shared):
+    import torch
     import torch.distributed as dist
     import torch.distributed.checkpoint as dcp
-    from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
 
     from ddpnode.dcp import StorageWriter
 
+    caching, in_process = {}, {}
+    if torch.__version__ >= "2.7":
+        caching = {"enable_plan_caching": True}
+        in_process = {"async_checkpointer_type": dcp.state_dict_saver.AsyncCheckpointerType.PROCESS}
     dist.init_process_group("gloo")
     rank, path = dist.get_rank(), Path(shared, "run/latest")
     backing = Path(os.environ["BACKING"], Path(shared).name, "run/latest")
@@ -55,7 +60,7 @@ def save_in_all_ways(shared):
         return {rank: str(error) for rank, (error, _) in caught.value.failures.items()}
 
     # A planner that caches must not bring back the names of the last save.
-    writer, planner = StorageWriter(path), dcp.DefaultSavePlanner(enable_plan_caching=True)
+    writer, planner = StorageWriter(path), dcp.DefaultSavePlanner(**caching)
     names = []
     for value in 1, 2:
         metadata = dcp.save(state_of(value), storage_writer=writer, planner=planner)
@@ -78,13 +83,21 @@ def save_in_all_ways(shared):
             steer(self.fault, 1)
             return written if rank == 0 else super().write_data(plan, planner)
 
-    for fault, cause in ("quota", "quota exceeded"), ("stall_writes", "node1"):
-        os.environ["DDPNODE_STALL_TIMEOUT"] = "2" if rank == 1 and fault == "stall_writes" else "600"
-        found = failures(state_of(3), LateWriter(fault))
-        steer(fault, 0)
-        assert list(found) == [1] and cause in found[1] and str(path) in found[1]
-        assert loaded(path) == 2
-    del os.environ["DDPNODE_STALL_TIMEOUT"]
+    found = failures(state_of(3), LateWriter("quota"))
+    steer("quota", 0)
+    assert list(found) == [1] and "quota exceeded" in found[1] and str(path) in found[1]
+    assert loaded(path) == 2
+
+    # Only rank 1's files are held up. Each save returns, scratch keeps the last two, and the newest is committed.
+    dcp.save(state_of(7), storage_writer=LateWriter("stall_writes"))
+    for value in 8, 9, 10:
+        dcp.save(state_of(value), storage_writer=StorageWriter(path))
+    assert loaded(backing) == 2
+    steer("stall_writes", 0)
+    ddpnode.wait()
+    dist.barrier()
+    assert loaded(backing) == 10
+    dcp.save(state_of(2), storage_writer=writer)
 
     # The program goes on while the file system hangs, and the old checkpoint stays whole.
     group, state = dist.new_group(), state_of(4)
@@ -99,14 +112,43 @@ def save_in_all_ways(shared):
 
     if rank == 0:
         (path / "notes.txt").write_text("not ours")
-    kind = AsyncCheckpointerType.PROCESS
     writer = StorageWriter("unused", thread_count=2)
-    future = dcp.async_save(state_of(5), checkpoint_id=path, storage_writer=writer, async_checkpointer_type=kind)
+    future = dcp.async_save(state_of(5), checkpoint_id=path, storage_writer=writer, **in_process)
     needed = {entry.relative_path for entry in future.result().storage_data.values()}
     assert set(os.listdir(backing)) == needed | {".metadata", "notes.txt"}
-    assert not list(Path("/mnt/scratch").rglob("*.distcp"))
+    eventually(lambda: not list(Path("/mnt/scratch").rglob("*.distcp")))
     tell(rank=rank)
     dist.destroy_process_group()
+
+
+def read_once(shared):
+    import torch
+    import torch.distributed as dist
+    import torch.distributed.checkpoint as dcp
+
+    from ddpnode.dcp import StorageReader
+
+    def large(value):
+        return state_of(value) | {"weights": torch.arange(5_000_000.0) * value, f"own{dist.get_rank()}": value}
+
+    dist.init_process_group("gloo")
+    dcp.save(large(3), checkpoint_id=Path(os.environ["BACKING"], Path(shared).name))
+    state = large(0)
+    ddpnode.once_per_job(meter, "bytes_read", 0)
+    dcp.load(state, storage_reader=StorageReader(shared))
+    read = ddpnode.once_per_job(meter, "bytes_read")
+    assert 20_240_000 < read < 20_240_000 * 1.1, read
+    assert repr(state) == repr(large(3)) and state["weights"].equal(large(3)["weights"])
+    assert state["rows"].to_local().equal(large(3)["rows"].to_local())
+
+    ddpnode.once_per_job(os.truncate, max(Path(shared).glob("*.distcp")), 10)
+    with pytest.raises(dcp.CheckpointException, match="distcp"):
+        dcp.load(state, storage_reader=StorageReader(shared))
+    dist.destroy_process_group()
+
+
+def test_the_reader_reads_what_all_ranks_need_once(shared):
+    succeed(ranks([0, 1, 2], read_once, shared))
 
 
 def load_alone_and_misuse(shared):

@@ -49,3 +49,15 @@ def test_train_ddp_learns_and_resumes_exactly(shared, backing):
     assert start == 0 and accuracy > 70
     (backing / "model.pt").unlink()
     assert train("model.pt", 150) == (checksum, 100, accuracy)
+
+
+def test_train_fsdp_learns_and_resumes_on_more_ranks(shared, backing):
+    def train(ranks_per_host, epochs):
+        agents = torchrun(ranks_per_host, [EXAMPLES / "train_fsdp.py", shared / "text", shared / "run", epochs])
+        succeed(agents)
+        return [(int(step), float(loss)) for step, loss in re.findall(r"step (\d+): loss (.*)", agents[0].out)]
+
+    (backing / "text").write_text("the quick brown fox jumps over the lazy dog. " * 700)
+    first, second = train([1, 1], "--epochs=1"), train([2, 1], "--epochs=2")
+    assert [step for step, _ in first + second] == [10, 20, 30, 40, 50]
+    assert second[0][1] < first[-1][1] < first[0][1] / 2

@@ -122,6 +122,13 @@ def train_alone(shared, backing, tools):
     with pytest.warns(UserWarning, match="use save_last=True"):
         trainer.fit(model)
     assert links == [False, True, True]
+    linked = last.resolve().read_bytes(), last.resolve()
+    trainer, model = make(pl, Path(shared, "linked"), 4, checkpoints={"enable_version_counter": False})
+    trainer.fit(model, ckpt_path="last")
+    assert linked[1].read_bytes() == linked[0] != last.read_bytes()
+    os.environ["HOME"] = shared
+    trainer.save_checkpoint("~/home.ckpt")
+    assert Path(backing, "home.ckpt").exists()
 
     # The stand-in for scontrol notes what a requeued job would find.
     Path(tools, "scontrol").write_text(f"#!/bin/sh\nls {backing}/requeued >{tools}/found\n")
@@ -152,3 +159,40 @@ def train_alone(shared, backing, tools):
 
 def test_links_and_requeues_wait_for_their_file_under_the_older_package_name(shared, backing, tmp_path):
     assert succeed([python(train_alone, shared, backing, tmp_path, host=0)]) == [{"done": True}]
+
+
+def keep_the_best(directory):
+    import pytorch_lightning as pl
+    import torch
+
+    from ddpnode.lightning import Checkpointer
+
+    class Model(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(4, 1)
+
+        def training_step(self, batch):
+            return self.layer(batch).square().mean()
+
+        def validation_step(self, batch):
+            self.log("distance", abs(self.global_step - 4.0))
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+    def fit(epochs, monitor):
+        saver = Checkpointer(directory, keep=1, every_steps=2, monitor=monitor)
+        trainer = pl.Trainer(callbacks=[saver], max_epochs=epochs, accumulate_grad_batches=2, logger=False)
+        trainer.fit(Model(), *[torch.utils.data.DataLoader(torch.ones(4, 4))] * 2)
+        return sorted(path.name for path in Path(directory).glob("checkpoint-*"))
+
+    assert fit(3, "distance") == ["checkpoint-4", "checkpoint-6"]
+    assert fit(5, "distance") == fit(5, "distance") == ["checkpoint-10", "checkpoint-4"]
+    assert torch.load(f"{directory}/best/lightning.ckpt")["global_step"] == 4
+    with pytest.raises(ddpnode.Error, match=r"monitor is 'typo', but the metrics are \['distance'\]"):
+        fit(6, "typo")
+
+
+def test_the_checkpointer_keeps_the_best_under_the_older_package_name(tmp_path):
+    python(keep_the_best, tmp_path / "run", cwd=tmp_path).ends()

@@ -269,8 +269,7 @@ def send(path):
     """`ddpnode.save`, without the time that PyTorch's import takes."""
     from ddpnode import _outbox
 
-    with _outbox.sending(path) as local:
-        local.write_text("sent")
+    _outbox.send(path, lambda local: local.write_text("sent"))
 
 
 def run_script(text, tmp_path, *arguments, **variables):

@@ -2,11 +2,11 @@
 
 import json
 import os
-import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import eventually, meter, ranks, succeed, tell
+from harness import meter, ranks, succeed, tell
 
 import ddpnode
 
@@ -72,6 +72,11 @@ def checkpoints(folder):
     return sorted(int(path.name.partition("-")[2]) for path in Path(folder).glob("checkpoint-*"))
 
 
+def steps_on_scratch():
+    found = subprocess.run(["find", "/mnt/scratch", "-name", "step-*", "-printf", "%f\n"], capture_output=True)
+    return {int(name.split(b"-")[1]) for name in found.stdout.split()}
+
+
 def steer(**settings):
     """Collective."""
     for key, value in settings.items():
@@ -86,11 +91,12 @@ def train_through_a_hang(shared, backing):
         if step == 1:
             ddpnode.wait()
             steer(stall_writes=1, stall_meta=1)
+        if step == 8 and ddpnode.job().rank == 1:  # after the plug-in has had its turn
+            (output / "checkpoint-8/late.json").write_text("{}")
         if step == 7:
             assert checkpoints(f"{backing}/run") == [0, 1]
-            assert checkpoints(output) == [2, 7]
-            held = {step for shard in Path("/mnt/scratch").rglob("shards/*") for step in shard.read_bytes()}
-            assert held == {2, 6, 7}
+            assert checkpoints(output) == [7]
+            assert {2, 7} <= steps_on_scratch() <= {1, 2, 5, 6, 7}
             steer(stall_writes=0, stall_meta=0)
 
     trainer, _ = make(f"{shared}/run", 8, after_save, save_total_limit=2, load_best_model_at_end=True)
@@ -103,20 +109,18 @@ def train_through_a_hang(shared, backing):
     trainer.train()
     tell(weights=weights(trainer.model))
 
-    # Only the second node has a file that exceeds the quota.
-    def pad(step, output):
+    def fill_quota(step, output):
         if step == 1:
-            eventually(lambda: checkpoints(f"{backing}/quota") == [1])
-            if ddpnode.job().rank == 1:
-                (output / "checkpoint-2").mkdir()
-                (output / "checkpoint-2/big").write_bytes(bytes(8_000_000))
+            ddpnode.wait()
+            steer(bytes_written=0, quota=1000)
 
-    trainer, _ = make(f"{shared}/quota", 2, pad, save_total_limit=1, metric_for_best_model=None)
-    steer(bytes_written=0, quota=4_000_000)
-    with pytest.raises(ddpnode.CollectiveError, match="rank 1 on node1: .* is only on scratch.*quota exceeded"):
+    trainer, _ = make(f"{shared}/quota", 2, fill_quota, save_total_limit=1, metric_for_best_model=None)
+    with pytest.raises(ddpnode.CollectiveError, match="step 2 is only on scratch.*quota exceeded"):
         trainer.train()
     assert checkpoints(f"{backing}/quota") == [1]
     steer(quota=0)
+    ddpnode.wait()
+    ddpnode.once_per_job(int)
 
 
 def resume_elsewhere(shared, backing):
@@ -131,25 +135,22 @@ def resume_elsewhere(shared, backing):
     assert trainer.state.best_model_checkpoint == f"{shared}/run/checkpoint-2"
     tell(weights=weights(trainer.model))
 
-    # Without a limit, checkpoints are skipped only once scratch runs short.
-    def fill(step, output):
-        if step == 3 and ddpnode.job().rank == 1:
-            usage = shutil.disk_usage(output)
-            shutil.disk_usage = lambda _: usage._replace(free=1000)
-        if step == 5:
-            steer(stall_writes=0)
+    assert TrainerCallback(f"{shared}/stock").last_checkpoint() == f"{shared}/stock/checkpoint-5"
+    make(f"{shared}/stock", 5, metric_for_best_model=None, eval_strategy="no", enable_jit_checkpoint=True)[0].train()
+    assert checkpoints(f"{backing}/stock") == [1, 2, 3, 4, 5]
 
-    trainer, _ = make(f"{shared}/short", 5, fill, metric_for_best_model=None, eval_strategy="no")
-    steer(stall_writes=1)
-    trainer.train()
-    assert checkpoints(f"{backing}/short") == [1, 5]
+    trainer, _ = make(f"{shared}/evaluated", 1)
+    trainer.save_metrics("eval", trainer.evaluate())
+
+    ddpnode.once_per_job(os.rename, f"{shared}/run", f"{shared}/moved")
+    trainer, callback = make(f"{shared}/moved", 11, save_total_limit=3, load_best_model_at_end=True)
+    trainer.train(resume_from_checkpoint=callback.last_checkpoint())
+    assert trainer.state.best_model_checkpoint == f"{shared}/moved/checkpoint-2"
 
     with pytest.raises(TypeError, match="directory"):
         TrainerCallback(None)
     with pytest.raises(ValueError, match="output_dir must lie apart"):
         make(ddpnode.scratch(), 1)[0].train()
-    with pytest.raises(ValueError, match="enable_jit_checkpoint"):
-        make(f"{shared}/jit", 1, enable_jit_checkpoint=True)[0].train()
 
     # The last step is saved twice. Then training fails, and only the end of the process is left to wait.
     class Again(transformers.TrainerCallback):
@@ -173,23 +174,24 @@ def resume_elsewhere(shared, backing):
 
 def test_checkpoints_of_two_nodes_arrive_whole_and_resume_on_other_nodes(shared, backing):
     run = backing / "run"
-    for name in "checkpoint-0", ".ddpnode-0123456789abcdef-1-step1-0":
-        (run / name).mkdir(parents=True)
+    (run / "checkpoint-0").mkdir(parents=True)
 
     unbroken = succeed(ranks([0, 1], train_through_a_hang, shared, backing))
     assert checkpoints(run) == [0, 2, 8]  # 0 is not ours
     assert not list(run.glob(".*"))
     for rank in 0, 1:
         assert (run / f"checkpoint-8/shards/{rank}").read_bytes() == bytes([8]) * 200_000
+    assert (run / "checkpoint-8/late.json").exists() and not list(run.glob("step-*"))
     state = json.loads((run / "checkpoint-8/trainer_state.json").read_text())
     assert state["best_model_checkpoint"] == str(shared / "run/checkpoint-2")
     assert (run / "model.safetensors").read_bytes() == (run / "checkpoint-2/model.safetensors").read_bytes()
-    assert checkpoints(backing / "quota") == [2]  # the ends of the processes have tried again
+    assert checkpoints(backing / "quota") == [2]
 
-    (backing / "short/checkpoint-5").mkdir(parents=True)
-    (backing / "short/checkpoint-5/notes").write_text("not ours")
+    (backing / "stock/checkpoint-5").mkdir(parents=True)
+    (backing / "stock/checkpoint-5/notes").write_text("not ours")
     assert succeed(ranks([2, 0], resume_elsewhere, shared, backing)) == unbroken
-    assert checkpoints(run) == [0, 2, 9, 10]
-    assert [path.read_text() for path in backing.glob("short/replaced-checkpoint-5-*/notes")] == ["not ours"]
-    assert os.listdir(backing / "failed") == ["checkpoint-1"]
+    assert checkpoints(backing / "moved") == [0, 2, 10, 11]
+    assert (backing / "evaluated/eval_results.json").exists()
+    assert [path.read_text() for path in backing.glob("stock/replaced-checkpoint-5-*/notes")] == ["not ours"]
+    assert checkpoints(backing / "failed") == [1]
     assert sorted(os.listdir(backing / "failed/checkpoint-1/shards")) == ["0", "1"]

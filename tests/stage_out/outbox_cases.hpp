@@ -27,7 +27,7 @@ struct Sender {
   const fs::path scratch = folder.path() / "scratch";
   const fs::path shared = folder.path() / "shared";
   std::atomic<int> sent{0};
-  Outbox outbox{LogSink(), Seconds(60), Sweep::always};
+  std::shared_ptr<Outbox> outbox = SendQueue::open(std::make_shared<Outbox>(LogSink(), Seconds(60), Sweep::always));
 };
 
 TEST_CASE("of many saves from several threads, each path ends with its last, and scratch empty") {
@@ -111,7 +111,7 @@ TEST_CASE("an older file is removed only once the newer one is safe") {
   sender.outbox->remove(sender.shared / "old");
   sender.outbox->wait();
   CHECK(sender.outbox->report() == test::Containing{"new is only on scratch, as "});
-  CHECK(sender.outbox->is_sending(sender.shared / "new"));
+  CHECK(sender.outbox->report().find((sender.shared / "new").native()) != std::string::npos);
   CHECK(fs::exists(sender.shared / "old"));
 
   fs::remove(sender.shared / "new");

@@ -14,6 +14,7 @@ struct ScratchCheckpoint {
   Seconds age{0};
   fs::path copy{};             ///< the same checkpoint in a directory, once one has been found
   bool may_have_copy = false;  ///< in a place that could not be read
+  bool is_kept = false;        ///< it was safe, and stays only to speed up a resume
 };
 
 /// How hard to look for a checkpoint's copy in its directory.
@@ -45,7 +46,8 @@ class ScratchCheckpoints {
     const fs::path note = folder_.note();
     directories_ = split_words(activity.step("read", note.native(), [&] { return read_if_possible(note); }), {"\0", 1});
     if (const auto lock = try_lock(activity)) {
-      remove_unfinished(folder_.path, is_local, activity);
+      const Words problems = remove_unfinished(folder_.path, is_local, activity);
+      if (!problems.empty()) throw Error(problems.front());
       if (is_local) folder_.remove_if_empty(activity);
     } else {
       in_use_ = true;
@@ -53,6 +55,11 @@ class ScratchCheckpoints {
     for (FoundCheckpoint& found : find_named_checkpoints(folder_.path, reader)) {
       const Seconds age = activity.step("stat", found.folder.native(), [&] { return age_of(found.folder); });
       checkpoints.push_back({std::move(found), age});
+    }
+    const fs::path kept = kept_folder_of(folder_.path);
+    for (const std::string& name : watched::list_if_exists(activity, kept)) {
+      const Seconds age = activity.step("stat", kept.native(), [&] { return age_of(kept / name); });
+      checkpoints.push_back({.found = describe_checkpoint(kept / name, reader), .age = age, .is_kept = true});
     }
   }
 
@@ -87,10 +94,17 @@ class ScratchCheckpoints {
   void list(Words* rows) const {
     const std::string source = directories_.empty() ? "" : directories_.front();
     for (const ScratchCheckpoint& one : checkpoints) {
+      const std::int64_t shares = one.found.shares;
       const nlohmann::json copy = one.copy.empty() ? nlohmann::json() : nlohmann::json(one.copy.native());
       CacheRow{one.found.folder, source, one.found.files.size(), one.found.bytes, in_use_, one.age}.list(
-          rows, "checkpoint, " + describe(one),
-          {{"kind", "checkpoint"}, {"step", one.found.summary.step}, {"copy", copy}});
+          rows,
+          concat(shares == 1 ? "" : concat("share ", one.found.share, " of ", shares, " of a "), "checkpoint, ",
+                 describe(one)),
+          {{"kind", "checkpoint"},
+           {"step", one.found.summary.step},
+           {"share", one.found.share},
+           {"shares", shares},
+           {"copy", copy}});
     }
   }
 
@@ -100,7 +114,7 @@ class ScratchCheckpoints {
       const fs::path& path = one.found.folder;
       if (in_use_ || may_be_in_use_) {
         print_row(path, "kept: " + describe(one));
-      } else if (one.copy.empty() && !discard) {
+      } else if (one.copy.empty() && !one.is_kept && !discard) {
         print_row(path, concat("kept: ", describe(one), ". --discard-checkpoints removes it"));
       } else {
         const auto work = [self = *this, path](Activity& activity) { return self.remove(path, activity); };
@@ -126,11 +140,11 @@ class ScratchCheckpoints {
 
   void find_copies(const fs::path& directory, CopyCheck check, CheckpointReader& reader) {
     const auto identity = [](const FoundCheckpoint& found) {
-      return std::tie(found.problem, found.series, found.summary.step, found.summary.time_us, found.files);
+      return std::tie(found.problem, found.series, found.summary.step, found.summary.time_us);
     };
     for (FoundCheckpoint& other : find_checkpoints(directory, reader)) {
       for (ScratchCheckpoint& one : checkpoints) {
-        if (one.copy.empty() && other.problem.empty() && identity(other) == identity(one.found)) {
+        if (one.copy.empty() && other.is_sound() && identity(other) == identity(one.found)) {
           if (check == CopyCheck::checksums) other.try_to(reader.activity(), [&] { reader.verify(other.folder); });
           if (other.problem.empty()) one.copy = other.folder;
         }
@@ -144,6 +158,7 @@ class ScratchCheckpoints {
     if (in_use_) return "in use";
     if (may_be_in_use_) return "perhaps in use, as its directory cannot be read";
     if (!one.copy.empty()) return "also in " + one.copy.native();
+    if (one.is_kept) return "kept for a quick resume";
     if (directories_.empty()) return "perhaps the only copy: name its checkpoint directory to find out";
     return one.may_have_copy ? "perhaps the only copy, as its directory cannot be read" : "the only copy";
   }

@@ -1,29 +1,73 @@
-// The checkpoints that are on their way from memory over scratch to the directories. Bookkeeping only.
+// The checkpoints that are on their way from memory over scratch to the directories, as one rank has them. Bookkeeping
+// only. All ranks have the same list, and give up the same checkpoints: a commit needs all of them.
 #pragma once
 
-#include <ddpnode/detail/checkpoint/snapshot.hpp>
+#include <ddpnode/detail/checkpoint/assembly.hpp>
 #include <memory>
 #include <set>
 #include <vector>
 
 namespace ddpnode::detail {
 
+/// A share that this rank holds.
+struct HeldShare {
+  std::shared_ptr<ShareSource> source{};
+  std::shared_ptr<const CheckpointManifest> manifest{};  ///< null if it has to be read from the folder
+  bool is_second_copy = false;                           ///< so it is sent only if the other ranks stand still
+  bool owns_folder = true;                               ///< so that is removed when it is no longer needed
+  std::int64_t index = 0;
+};
+
+/// How far a checkpoint has come in one directory.
+struct SendProgress {
+  enum class Stage : std::uint8_t {
+    writing,
+    awaiting_commit,
+    reading_back,     ///< from here on it is safe
+    awaiting_checks,  ///< of the other ranks; only for the owner of share 0
+    done
+  };
+
+  Stage stage = Stage::writing;
+  std::shared_ptr<Assembly> assembly{};  ///< once it has begun
+  std::set<std::int64_t> written{};
+  bool sends_second_copies = false;
+  Clock::time_point waiting_since{};
+  Clock::time_point next_look{};
+  Clock::time_point last_pulse{};  ///< when other ranks were last seen to make progress
+  std::int64_t pulse = 0;
+
+  [[nodiscard]] bool is_safe() const { return stage >= Stage::reading_back; }
+  [[nodiscard]] bool awaits_others() const {
+    return stage == Stage::awaiting_commit || stage == Stage::awaiting_checks;
+  }
+};
+
 struct PendingCheckpoint {
-  CheckpointSummary summary{};
-  std::shared_ptr<const Snapshot> memory{};
-  fs::path folder{};                ///< a whole copy to drain
-  bool owns_folder = true;          ///< so it is removed when it is no longer needed
-  std::string bypass_reason{};      ///< why scratch fails, if the directories are written from memory
-  std::string lost_to{};            ///< what has damaged `folder`
-  std::set<std::size_t> safe_in{};  ///< by the directory's number
-  bool wanted = true;               ///< some directory lacks it and would keep it
-  int readers = 0;                  ///< threads that are draining it
+  enum class Storing : std::uint8_t { summing, writing, exchanging, over };
+
+  CheckpointPlan plan{};
+  std::vector<HeldShare> shares{};
+  std::vector<SendProgress> progress{};  ///< by the directory's number
+  Storing storing = Storing::over;       ///< how far a new one has come on scratch
+  bool is_whole = false;        ///< all ranks have their shares on scratch, or it is safe. The ranks have agreed
+  bool is_wanted = true;        ///< newer ones have not displaced it
+  bool is_known_safe = false;   ///< to any rank
+  std::string bypass_reason{};  ///< why scratch fails, if the directories are written from memory
+  std::string lost_to{};        ///< what has destroyed a share
+  std::string kept_name{};      ///< under which this rank's share may stay on scratch
   std::optional<Clock::time_point> saved_at{};
 
-  [[nodiscard]] bool has_folder() const { return !folder.empty(); }
-  [[nodiscard]] bool bypasses_scratch() const { return !bypass_reason.empty(); }
-  [[nodiscard]] bool is_whole() const { return has_folder() || !safe_in.empty(); }
-  [[nodiscard]] std::string title() const { return concat("the checkpoint of step ", summary.step); }
+  [[nodiscard]] const CheckpointSummary& summary() const { return plan.summary; }
+  [[nodiscard]] std::string title() const { return concat("the checkpoint of step ", summary().step); }
+  [[nodiscard]] fs::path folder() const { return shares.empty() ? fs::path() : shares.front().source->folder(); }
+  [[nodiscard]] bool is_to_be_sent() const { return is_wanted && lost_to.empty(); }
+
+  /// Whether this rank has something to do for it in that directory.
+  [[nodiscard]] bool is_open_in(std::size_t directory) const {
+    const SendProgress& there = progress[directory];
+    return there.is_safe() ? there.stage != SendProgress::Stage::done : is_to_be_sent() || there.assembly;
+  }
 };
 
 using PendingHandle = std::shared_ptr<PendingCheckpoint>;
@@ -34,115 +78,197 @@ class Backlog {
   static constexpr int most_on_scratch = 4;  ///< beside the best, and those that are being read or written
 
   Backlog(std::size_t directories, Retention retention)
-      : directories_(directories), retention_(retention), asked_(retention) {
-    keep_at_most(most_on_scratch);
+      : retention_(retention), asked_(retention), pinned_(directories, none) {
+    retention_.keep = std::min(retention_.keep, most_on_scratch);
   }
 
-  void keep_at_most(int count) { retention_.keep = std::min(retention_.keep, count); }
-
-  void add(PendingCheckpoint checkpoint) {
-    entries_.push_back(std::make_shared<PendingCheckpoint>(std::move(checkpoint)));
-    std::ranges::sort(entries_,
-                      [](const PendingHandle& a, const PendingHandle& b) { return is_newer(a->summary, b->summary); });
-  }
-
-  [[nodiscard]] PendingHandle newest() const { return entries_.empty() ? nullptr : entries_.front(); }
-  [[nodiscard]] PendingHandle in_memory() const {
-    return first([](const PendingCheckpoint& one) { return one.memory != nullptr; });
-  }
-  [[nodiscard]] PendingHandle next_for_scratch() const {
-    return first([](const PendingCheckpoint& one) { return one.memory && !one.bypasses_scratch(); });
-  }
-  /// Newest first.
-  [[nodiscard]] PendingHandle next_for(std::size_t directory) const {
-    return first([&](const PendingCheckpoint& one) {
-      const bool is_ready = one.has_folder() || (one.memory && one.bypasses_scratch());
-      return is_ready && one.wanted && !one.safe_in.contains(directory);
-    });
-  }
-
-  /// Those that are on their way, and that no directory has yet.
-  [[nodiscard]] std::vector<PendingHandle> unsafe() const {
-    std::vector<PendingHandle> found = entries_;
-    std::erase_if(found, [](const PendingHandle& one) { return !one->wanted || !one->safe_in.empty(); });
-    return found;
-  }
-
-  /// The newest, else the best, if no directory has it.
-  [[nodiscard]] PendingHandle at_risk() const {
-    const std::set<std::string> vital = Retention{1, retention_.higher_is_better}.kept(summaries(false));
-    return first([&](const PendingCheckpoint& one) { return vital.contains(one.summary.name) && one.safe_in.empty(); });
-  }
-
-  /// Those that a directory lacks and would keep, but that must give way to one more checkpoint, or with
-  /// `short_of_space`, right now.
-  [[nodiscard]] std::vector<PendingHandle> threatened(bool short_of_space) const {
-    if (!short_of_space && asked_.keep == retention_.keep) return {};
-    const auto kept = kept_of(short_of_space ? 1 : retention_.keep - 1);
-    std::vector<PendingHandle> found = entries_;
-    std::erase_if(found, [&](const PendingHandle& one) {
-      return !one->wanted || !one->has_folder() || kept.contains(one->summary.name);
-    });
-    return found;
-  }
-
-  /// Lets go of the copies that are no longer needed. Only whole checkpoints displace older ones. `short_of_space`
-  /// spares just the newest whole one and the best. Returns those that are lost by it, against the user's retention.
-  std::vector<PendingHandle> release_unneeded(bool short_of_space) {
-    const std::set<std::string> kept = kept_of(short_of_space ? 1 : retention_.keep);
-    const std::set<std::string> asked_for = kept_of(asked_.keep);
-    std::vector<PendingHandle> lost;
-    for (const PendingHandle& one : entries_) {
-      const bool is_displaced = one->is_whole() && !kept.contains(one->summary.name);
-      const bool is_in_all_directories = one->safe_in.size() == directories_;
-      if (is_displaced && one->readers == 0 && one->safe_in.empty() && asked_for.contains(one->summary.name))
-        lost.push_back(one);
-      one->wanted = !is_displaced && !is_in_all_directories;
-      if (!one->wanted || one->has_folder()) one->memory.reset();
-      if (!one->wanted && one->readers == 0) release_folder(*one);
+  PendingHandle add(PendingCheckpoint checkpoint) {
+    checkpoint.progress.resize(pinned_.size());
+    more_may_come_ = true;
+    for (const PendingHandle& one : entries_) {  // sent afterwards, it would take a prescribed name from the newer one
+      if (one->summary().name == checkpoint.summary().name && is_newer(checkpoint.summary(), one->summary()))
+        one->is_wanted = false;
     }
-    // A kept one goes on displacing older ones, and the newest is remembered even if it is lost, to be reported.
-    std::erase_if(entries_, [&, latest = newest()](const PendingHandle& one) {
-      const bool is_in_use = one->memory || one->has_folder() || one->readers > 0;
-      return !is_in_use && !kept.contains(one->summary.name) && one != latest;
-    });
-    return lost;
+    const auto later = std::ranges::find_if(
+        entries_, [&](const PendingHandle& one) { return is_newer(checkpoint.summary(), one->summary()); });
+    return *entries_.insert(later, std::make_shared<PendingCheckpoint>(std::move(checkpoint)));
   }
 
-  void release_folder(PendingCheckpoint& checkpoint) {
-    if (checkpoint.has_folder() && checkpoint.owns_folder) discard(checkpoint.folder);
-    checkpoint.folder.clear();
-  }
+  /// Newest first.
+  [[nodiscard]] const std::vector<PendingHandle>& entries() const { return entries_; }
 
-  /// Folders on scratch that wait to be removed.
-  void discard(fs::path folder) { discarded_.push_back(std::move(folder)); }
-  [[nodiscard]] bool has_discarded() const { return !discarded_.empty(); }
-  std::vector<fs::path> take_discarded() { return std::exchange(discarded_, {}); }
-
- private:
   template <class Test>
   [[nodiscard]] PendingHandle first(Test test) const {
     const auto found = std::ranges::find_if(entries_, [&](const PendingHandle& one) { return test(*one); });
     return found == entries_.end() ? nullptr : *found;
   }
 
-  [[nodiscard]] std::vector<CheckpointSummary> summaries(bool whole_only) const {
-    std::vector<CheckpointSummary> all;
+  /// The one that the ranks have agreed to finish, else the newest.
+  [[nodiscard]] PendingHandle next_to_write(std::size_t directory) const {
+    const auto is_ready = [&](const PendingCheckpoint& one) {
+      return one.is_to_be_sent() && one.storing != PendingCheckpoint::Storing::summing &&
+             one.progress[directory].stage == SendProgress::Stage::writing;
+    };
+    const auto is_pinned = [&](const auto& one) {
+      return is_ready(one) && one.summary().time_us == pinned_[directory];
+    };
+    const PendingHandle pinned = first(is_pinned);
+    return pinned ? pinned : first(is_ready);
+  }
+
+  /// The newest and the best.
+  [[nodiscard]] std::vector<PendingHandle> vital() const {
+    const std::set<std::string> names = kept_of(1, [](const PendingCheckpoint&) { return true; });
+    return all([&](const PendingCheckpoint& one) { return names.contains(key_of(one)); });
+  }
+
+  /// The newest, else the best, if no directory has it.
+  [[nodiscard]] PendingHandle at_risk() const {
+    const std::vector<PendingHandle> both = vital();
+    const auto found = std::ranges::find_if(both, [](const PendingHandle& one) { return !one->is_known_safe; });
+    return found == both.end() ? nullptr : *found;
+  }
+
+  /// Those that a directory would keep, but that must give way to one more checkpoint, or with `short_of_space`, now.
+  [[nodiscard]] std::vector<PendingHandle> threatened(bool short_of_space) const {
+    if (!short_of_space && asked_.keep == retention_.keep) return {};
+    const auto kept = kept_of(short_of_space ? 1 : retention_.keep - 1, &PendingCheckpoint::is_whole);
+    return all([&](const auto& one) { return one.is_to_be_sent() && one.is_whole && !kept.contains(key_of(one)); });
+  }
+
+  /// What a rank tells the others after each save.
+  struct Report {
+    bool has_stored = false;  ///< its share of the new checkpoint is on scratch
+    std::vector<std::int64_t> safe{};
+    std::vector<std::int64_t> lost{};
+    std::vector<std::int64_t> begun{};  ///< in each directory, the oldest that it has begun and that is not safe
+
+    static auto fields(auto& self) { return std::tie(self.has_stored, self.safe, self.lost, self.begun); }
+  };
+
+  /// `is_failing(directory)` says that nothing there need be finished.
+  [[nodiscard]] Report report(const PendingCheckpoint& newest,
+                              const std::function<bool(std::size_t)>& is_failing) const {
+    Report own{.has_stored = !newest.folder().empty(), .begun = std::vector(pinned_.size(), none)};
     for (const PendingHandle& one : entries_) {
-      if (one->is_whole() || !whole_only) all.push_back(one->summary);
+      const std::int64_t time = one->summary().time_us;
+      if (one->is_known_safe) own.safe.push_back(time);
+      if (!one->lost_to.empty()) own.lost.push_back(time);
+      for (std::size_t directory = 0; directory < pinned_.size(); ++directory) {
+        const SendProgress& there = one->progress[directory];
+        if (one->is_to_be_sent() && there.assembly && !there.is_safe() && !is_failing(directory))
+          own.begun[directory] = time;
+      }
     }
-    return all;
+    return own;
   }
 
-  [[nodiscard]] std::set<std::string> kept_of(int newest) const {
-    return Retention{newest, retention_.higher_is_better}.kept(summaries(true));
+  /// Takes all ranks' reports. In each directory they go on with the oldest checkpoint that any of them has begun: if
+  /// each turned to the newest, saves that outrun the file system would never be whole. Returns as displace() does.
+  std::vector<PendingHandle> agree(PendingCheckpoint& newest, const std::vector<Report>& reports) {
+    newest.is_whole = std::ranges::all_of(reports, &Report::has_stored);
+    std::ranges::fill(pinned_, none);
+    for (int rank = 0; const Report& report : reports) {
+      if (more_may_come_) std::ranges::transform(pinned_, report.begun, pinned_.begin(), std::ranges::min);
+      for (const PendingHandle& one : entries_) {
+        if (std::ranges::count(report.safe, one->summary().time_us) > 0) one->is_whole = one->is_known_safe = true;
+        if (one->lost_to.empty() && std::ranges::count(report.lost, one->summary().time_us) > 0)
+          one->lost_to = concat("rank ", rank, " has lost its share");
+      }
+      ++rank;
+    }
+    return displace();
   }
 
-  std::size_t directories_;
+  /// No save follows for now, so the newest goes first. With `skips_older`, only it and the best are ever sent. All
+  /// ranks must call it, before or after their last agree(). Returns as displace() does.
+  std::vector<PendingHandle> turn_to_newest(bool skips_older) {
+    if (skips_older) retention_.keep = 1;
+    more_may_come_ = false;
+    std::ranges::fill(pinned_, none);
+    return displace();
+  }
+
+  /// Lets go of the copies that are no longer needed, and forgets what is over.
+  void release_unneeded() {
+    const auto is_over = [&](const PendingCheckpoint& one) {
+      for (std::size_t directory = 0; directory < pinned_.size(); ++directory) {
+        if (one.is_open_in(directory) && one.progress[directory].stage != SendProgress::Stage::awaiting_checks)
+          return false;
+      }
+      return one.storing == PendingCheckpoint::Storing::over;
+    };
+    for (const PendingHandle& one : all(is_over)) {
+      for (const HeldShare& share : std::exchange(one->shares, {})) {
+        const fs::path folder = share.source->folder();
+        if (share.owns_folder && !folder.empty()) release(folder, share.is_second_copy ? "" : one->kept_name);
+      }
+    }
+    // One that is kept goes on displacing older ones, and the newest is remembered even if it is lost, to be reported.
+    const std::set<std::string> kept = kept_of(retention_.keep, &PendingCheckpoint::is_whole);
+    std::erase_if(entries_, [&, both = vital()](const PendingHandle& one) {
+      const auto awaits_checks = [](const SendProgress& there) {
+        return there.stage == SendProgress::Stage::awaiting_checks;
+      };
+      return is_over(*one) && !one->is_to_be_sent() && std::ranges::none_of(one->progress, awaits_checks) &&
+             !kept.contains(key_of(*one)) && std::ranges::count(both, one) == 0;
+    });
+  }
+
+  /// A folder on scratch that waits to be kept under a name, or without one to be removed.
+  struct Released {
+    fs::path folder;
+    std::string kept_name;
+  };
+  void release(fs::path folder, std::string kept_name = "") {
+    released_.push_back({std::move(folder), std::move(kept_name)});
+  }
+  [[nodiscard]] bool has_released() const { return !released_.empty(); }
+  std::vector<Released> take_released() { return std::exchange(released_, {}); }
+
+ private:
+  static constexpr std::int64_t none = std::numeric_limits<std::int64_t>::max();
+
+  /// A prescribed name can come twice.
+  static const std::string& key_of(const PendingCheckpoint& one) { return one.plan.hidden_name; }
+
+  template <class Test>
+  [[nodiscard]] std::vector<PendingHandle> all(Test test) const {
+    std::vector<PendingHandle> found = entries_;
+    std::erase_if(found, [&](const PendingHandle& one) { return !test(*one); });
+    return found;
+  }
+
+  /// The keys of the best and the `newest` last ones, among those that count.
+  [[nodiscard]] std::set<std::string> kept_of(int newest,
+                                              const std::function<bool(const PendingCheckpoint&)>& counts) const {
+    std::vector<CheckpointSummary> summaries;
+    for (const PendingHandle& one : all(counts)) summaries.emplace_back(one->summary()).name = key_of(*one);
+    return Retention{newest, retention_.higher_is_better}.kept(summaries);
+  }
+
+  /// Only whole checkpoints displace older ones. Returns those that are lost by it, against the user's retention.
+  std::vector<PendingHandle> displace() {
+    std::vector<PendingHandle> lost;
+    for (const PendingHandle& one : entries_) {
+      const auto counts = [&](const PendingCheckpoint& other) {
+        return &other == one.get() || (other.is_whole && (other.lost_to.empty() || other.is_known_safe));
+      };
+      const bool is_pinned = std::ranges::count(pinned_, one->summary().time_us) > 0;
+      if (!one->is_wanted || is_pinned || kept_of(retention_.keep, counts).contains(key_of(*one))) continue;
+      one->is_wanted = false;
+      if (!one->is_known_safe && one->lost_to.empty() && kept_of(asked_.keep, counts).contains(key_of(*one)))
+        lost.push_back(one);
+    }
+    return lost;
+  }
+
   Retention retention_;                 // on scratch
   Retention asked_;                     // in the directories
+  std::vector<std::int64_t> pinned_;    // for each directory, the time_us of the checkpoint to finish first
   std::vector<PendingHandle> entries_;  // newest first
-  std::vector<fs::path> discarded_;
+  std::vector<Released> released_;
+  bool more_may_come_ = true;
 };
 
 }  // namespace ddpnode::detail

@@ -16,7 +16,7 @@ inline std::optional<std::string> link_best(const fs::path& directory, const Ret
   for (const FoundCheckpoint& found : find_checkpoints(directory, reader)) {
     const std::string& name = found.summary.name;
     if (found.is_unreadable && name == linked) return std::nullopt;  // it may well be the best still
-    if (!found.problem.empty() || damaged.contains(found.folder)) continue;
+    if (!found.is_sound() || damaged.contains(found.folder)) continue;
     // A link of the user's may lead through this one.
     if (is_checkpoint_name(name) || is_folder(watched::symlink_status(activity, found.folder)))
       sound.push_back(found.summary);

@@ -24,6 +24,9 @@ inline bool is_checkpoint_name(std::string_view name) {
          name.find_first_not_of("0123456789abcdef", dash + 1) == std::string_view::npos;
 }
 
+/// Transformers prescribes this and the step as a checkpoint's name.
+inline constexpr const char* prescribed_prefix = "checkpoint-";
+
 inline constexpr const char* best_link_name = "best";
 
 /// What the link to the best checkpoint leads to. Anything there but a link to a name beside it is the user's.
@@ -47,6 +50,12 @@ struct FoundCheckpoint {
   std::uint64_t bytes = 0;
   std::string problem{};       ///< why it cannot be used, as far as is known
   bool is_unreadable = false;  ///< so the problem is no damage, and it may well be whole
+  std::int64_t share = 0;
+  std::int64_t shares = 1;
+  std::string prescribed_name{};
+
+  /// Whether it is a whole checkpoint, as far as its manifest tells.
+  [[nodiscard]] bool is_sound() const { return problem.empty() && shares == 1; }
 
   /// Runs `read()`, and notes what it fails with.
   template <class Read>
@@ -73,10 +82,11 @@ inline FoundCheckpoint describe_checkpoint(const fs::path& folder, CheckpointRea
     found.summary = {name, manifest.step, manifest.time_us, manifest.score};
     found.series = manifest.series;
     found.files = {checkpoint_manifest_name};
-    for (const CheckpointFile& file : manifest.files) {
-      found.files.insert(file.name);
-      found.bytes += file.size;
-    }
+    for (const CheckpointFile& file : manifest.files) found.files.insert(file.name.substr(0, file.name.find('/')));
+    found.bytes = manifest.bytes();
+    found.share = manifest.share;
+    found.shares = manifest.shares;
+    found.prescribed_name = manifest.name;
   });
   return found;
 }
@@ -86,7 +96,9 @@ inline std::vector<FoundCheckpoint> find_named_checkpoints(const fs::path& direc
   std::vector<FoundCheckpoint> all;
   const auto list = [&] { return watched::list_if_exists(reader.activity(), directory); };
   for (const std::string& name : reader.with_retries(list)) {
-    if (is_checkpoint_name(name)) all.push_back(describe_checkpoint(directory / name, reader));
+    if (!is_checkpoint_name(name) && !name.starts_with(prescribed_prefix)) continue;
+    FoundCheckpoint found = describe_checkpoint(directory / name, reader);
+    if (is_checkpoint_name(name) || found.prescribed_name == name) all.push_back(std::move(found));
   }
   return all;
 }
@@ -132,26 +144,38 @@ inline std::vector<FoundCheckpoint> find_checkpoints(const fs::path& directory, 
 }
 
 /// It loses its name first, so that a kill leaves no half of a checkpoint.
-inline void remove_checkpoint(const fs::path& folder, Activity& activity) { discard(activity, folder, folder); }
+inline void remove_checkpoint(const fs::path& folder, Activity& activity) {
+  discard(activity, folder, folder.parent_path() / new_checkpoint_name(0));  // a name that remove_unfinished() knows
+}
 
 /// Removes the checkpoints that killed jobs left half written or half removed. Unless the caller knows that no job
 /// uses the directory, only those whose writer is known to be dead go.
-inline void remove_unfinished(const fs::path& directory, bool is_unused, Activity& activity) {
+/// Returns why some have stayed. They cost only space, and on a shared file system a dead node can still hold one.
+inline Words remove_unfinished(const fs::path& directory, bool is_unused, Activity& activity) {
+  Words problems;
+  const auto remove = [&](const std::string& name) {
+    try {
+      watched::remove_all(activity, directory / name);
+    } catch (const SystemError& error) {
+      problems.emplace_back(error.what());
+    }
+  };
   for (const std::string& name : watched::list_if_exists(activity, directory)) {
     const auto hidden = HiddenName::parse(name);
     if (!hidden || !(is_unused || hidden->owner.is_known_dead())) continue;
     if (hidden->name == best_link_name && hidden->role == "part") {
       const auto status = watched::symlink_status(activity, directory / name);
-      if (status && S_ISLNK(status->st_mode)) watched::remove_all(activity, directory / name);
+      if (status && S_ISLNK(status->st_mode)) remove(name);
     }
     if (!is_checkpoint_name(hidden->name)) continue;
     const fs::path target = directory / hidden->name;
     if (hidden->role == "old" && !watched::symlink_status(activity, target)) {
       activity.step("rename", target.native(), [&] { rename_path(directory / name, target); });  // this one is whole
     } else {
-      watched::remove_all(activity, directory / name);
+      remove(name);
     }
   }
+  return problems;
 }
 
 /// What removing a sound checkpoint would take from the user, if anything.
@@ -177,7 +201,7 @@ inline std::vector<std::string> prune_checkpoints(const fs::path& directory, con
   std::vector<CheckpointSummary> summaries{safe};
   for (FoundCheckpoint& found : find_named_checkpoints(directory, reader)) {
     if (found.is_unreadable) spare(found, found.problem);
-    if (!found.problem.empty() || damaged.contains(found.folder) || !is_newer(safe, found.summary)) continue;
+    if (!found.is_sound() || damaged.contains(found.folder) || !is_newer(safe, found.summary)) continue;
     summaries.push_back(found.summary);
     older.push_back(std::move(found));
   }

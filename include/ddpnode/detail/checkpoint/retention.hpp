@@ -25,6 +25,7 @@ inline bool is_newer(const CheckpointSummary& a, const CheckpointSummary& b) {
 struct Retention {
   int keep = 1;
   bool higher_is_better = false;
+  bool counts_best = false;  ///< the best is one of `keep`, though never in place of the newest
 
   /// The one with the best score, if any has one. Of equal scores the newest wins.
   [[nodiscard]] std::optional<CheckpointSummary> best(const std::vector<CheckpointSummary>& all) const {
@@ -43,10 +44,12 @@ struct Retention {
     std::ranges::sort(all, is_newer);
     std::set<std::string> names;
     std::set<std::int64_t> steps;
+    const std::optional<CheckpointSummary> chosen = best(all);
+    if (chosen) names.insert(chosen->name);
+    if (chosen && counts_best) steps.insert(chosen->step);
     for (const CheckpointSummary& one : all) {
-      if (std::ssize(steps) < keep && steps.insert(one.step).second) names.insert(one.name);
+      if ((std::ssize(steps) < keep && steps.insert(one.step).second) || &one == all.data()) names.insert(one.name);
     }
-    if (const auto one = best(all)) names.insert(one->name);
     return names;
   }
 };

@@ -30,18 +30,19 @@ class SaveSchedule {
                                  Seconds first_step = Seconds(0)) {
     if (last_call_) longest_step_ = std::max(longest_step_, since(*last_call_));
     last_call_ = Clock::now();
-    const int signal = signals_ ? StopSignals::Catcher::take() : 0;
+    if (signals_ && signal_ == 0) signal_ = StopSignals::Catcher::take();
     const Seconds left = end_time_ ? std::max(*end_time_ - Seconds(since_epoch()), Seconds(0)) : Seconds::max();
     const bool is_late =
         save_time && left < time_needed_to_go_on(std::max(longest_step_, first_step), save_time->expected);
     const bool must_measure = save_time && !save_time->has_saved && left < measure_save_within;
-    return {signal != 0 ? std::int64_t{rank} * NSIG + signal : none,
+    return {signal_ != 0 ? std::int64_t{rank} * NSIG + signal_ : none,
             is_late ? static_cast<std::int64_t>(left.count()) : none,
-            must_measure || (save_time && is_regular(step)) ? 0 : none};
+            must_measure || (save_time && (is_regular_step(step) || is_regular_time(step))) ? 0 : none};
   }
 
   bool is_due(const Group::Numbers& reasons, std::int64_t step, const Topology& job, const LogSink& log) {
     const auto [rank_and_signal, seconds_left, regular] = reasons;
+    signal_ = 0;
     if (stop_reason_) return true;
     if (rank_and_signal != none) {
       stop_reason_ = concat(job.name_of(static_cast<int>(rank_and_signal / NSIG)), " got ",
@@ -53,6 +54,9 @@ class SaveSchedule {
       log.write(LogLevel::info, concat(*stop_reason_, ": saving step ", step, " and stopping"));
     return stop_reason_ || (regular != none && step != last_step_);  // it may have been saved meanwhile
   }
+
+  /// Whether `step` is due for a reason that every rank knows by itself.
+  [[nodiscard]] bool is_surely_due(std::int64_t step) const { return stop_reason_ || is_regular_step(step); }
 
   void note_save(std::int64_t step) {
     last_step_ = step;
@@ -71,20 +75,24 @@ class SaveSchedule {
   std::optional<std::string> after_save(const Call& call, std::int64_t step, std::optional<SaveTime> save_time) {
     const Seconds first_step = last_call_ ? Seconds(0) : since(last_save_);
     note_save(step);
+    if (!signals_) return std::nullopt;
     const Group::Numbers own = reasons_to_save(call.rank(), step, save_time, first_step);
     is_due(call.group().minimum(own), step, call.topology(), call.log());
     return take_stop_message();
   }
 
  private:
-  [[nodiscard]] bool is_regular(std::int64_t step) const {
-    if (step == last_step_) return false;
-    return (every_steps_ > 0 && step % every_steps_ == 0) || (every_ && since(last_save_) >= *every_);
+  [[nodiscard]] bool is_regular_step(std::int64_t step) const {
+    return step != last_step_ && every_steps_ > 0 && step % every_steps_ == 0;
+  }
+  [[nodiscard]] bool is_regular_time(std::int64_t step) const {
+    return step != last_step_ && every_ && since(last_save_) >= *every_;
   }
 
   std::int64_t every_steps_;
   std::optional<Seconds> every_;
   std::optional<StopSignals::Catcher> signals_;
+  int signal_ = 0;  // of which the other ranks have yet to hear
   std::optional<Seconds> end_time_;
   std::optional<std::string> stop_reason_;
   std::optional<Clock::time_point> last_call_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ddpnode/detail/checkpoint/folders.hpp>
-#include <ddpnode/detail/fs/lock.hpp>
+#include <ddpnode/detail/scratch/kept_folders.hpp>
 #include <ddpnode/detail/scratch/probe.hpp>
 #include <map>
 #include <memory>
@@ -11,20 +11,20 @@
 
 namespace ddpnode::detail {
 
-/// `checkpoints/KEY` in a scratch place, and the two files beside it that are there for `ddpnode cache`.
+/// `checkpoints/KEY` in a scratch place, and what lies beside it.
 struct ScratchFolder {
   fs::path path;
 
   static fs::path parent_in(const ScratchPlace& place) { return private_folder(place) / "checkpoints"; }
   static std::string key_of(const fs::path& directory) { return hex(text_hash(directory.native())); }
 
-  /// Each job that uses the folder shares this lock, unless scratch is a network file system.
-  [[nodiscard]] fs::path lock() const { return path.native() + ".use"; }
+  [[nodiscard]] fs::path lock() const { return checkpoints_lock_of(path); }
   /// The directories that the checkpoints are meant for, each ended by a zero byte. It may be missing.
   [[nodiscard]] fs::path note() const { return path.native() + ".directories"; }
 
   void remove_if_empty(Activity& activity) const {
     activity.step("rmdir", path.native(), [&] {
+      ::rmdir(kept_folder_of(path).c_str());
       if (::rmdir(path.c_str()) == 0 || errno == ENOENT) ::unlink(note().c_str());
     });
   }
@@ -65,11 +65,21 @@ class CheckpointScratch {
     for (const ScratchPlace& place : places_) {
       const auto status = is_usable(place) ? watched::symlink_status(activity, private_folder(place)) : std::nullopt;
       const bool is_ours = is_folder(status) && status->st_uid == ::geteuid();
-      if (!is_ours || !watched::symlink_status(activity, folder_in(place).path)) continue;
+      const fs::path folder = folder_in(place).path;
+      const auto has = [&](const fs::path& path) { return watched::symlink_status(activity, path).has_value(); };
+      if (!is_ours || !(has(folder) || has(kept_folder_of(folder)))) continue;
       use(place, activity);
-      found.insert(folder_in(place).path);
+      found.insert(folder);
     }
     return found;
+  }
+
+  /// Removes the kept shares: these checkpoints', and those that no job uses.
+  void remove_kept(Activity& activity) const {
+    for (const fs::path& folder : folders(activity)) watched::remove_all(activity, kept_folder_of(folder));
+    for (const ScratchPlace& place : places_) {
+      if (is_usable(place)) remove_idle_kept_folders(ScratchFolder::parent_in(place), activity);
+    }
   }
 
  private:

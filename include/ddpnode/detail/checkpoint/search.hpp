@@ -1,29 +1,32 @@
 // Finds the newest whole checkpoint in all of a job's locations. Changes nothing.
 #pragma once
 
+#include <ddpnode/detail/checkpoint/loading.hpp>
 #include <ddpnode/detail/checkpoint/locations.hpp>
 
 namespace ddpnode::detail {
 
-/// Call::run_io() for `work(CheckpointReader&)`.
-template <class Work>
-auto run_reader(const Call& call, Work work) {
-  return call.run_io(reading(call.log(), call.timeout(), std::move(work)));
-}
-
-/// One copy of a checkpoint.
+/// One checkpoint in one directory, or on the scratch of all nodes together.
 struct CheckpointCandidate {
   static constexpr int scratch = -1;
 
-  FoundCheckpoint found{};
+  FoundCheckpoint found{};  ///< of its first folder, but with any folder's problem that makes it unusable
   int directory = scratch;  ///< its number
-  int rank = 0;             ///< the one that sees it
+  std::vector<ShareCopy> copies{};
   bool damaged = false;
   bool is_needed = false;  ///< the first directory should have this checkpoint
-  bool drains = false;     ///< and lacks it, and is to get it from this copy
+  bool is_unsent = false;  ///< and lacks it, and is to get it from here
 
   [[nodiscard]] bool is_on_scratch() const { return directory == scratch; }
+  [[nodiscard]] bool is_in_shares() const { return is_on_scratch() || found.shares > 1; }
   [[nodiscard]] auto identity() const { return std::pair(found.summary.step, found.summary.time_us); }
+
+  [[nodiscard]] std::int64_t shares_found() const {
+    std::set<std::int64_t> shares;
+    for (const ShareCopy& copy : copies) shares.insert(copy.found.share);
+    return std::ssize(shares);
+  }
+  [[nodiscard]] bool is_partial() const { return shares_found() < found.shares; }
 
   /// Without its manifest, only the step of `other` is known.
   [[nodiscard]] bool may_be_copy_of(const CheckpointCandidate& other) const {
@@ -39,18 +42,6 @@ struct LocationReport {
   std::string failure{};  ///< why it could not look
   bool is_vital = false;  ///< so without that look, no checkpoint is known to be the newest
 };
-
-// How those travel between ranks, with just what is needed to choose among checkpoints.
-inline void to_json(nlohmann::json& json, const CheckpointSummary& summary) {
-  json = {{"name", summary.name}, {"step", summary.step}, {"time_us", summary.time_us}};
-  if (summary.score) json["score"] = *summary.score;
-}
-inline void from_json(const nlohmann::json& json, CheckpointSummary& summary) {
-  summary = {json.at("name").get<std::string>(), json.at("step").get<std::int64_t>(),
-             json.at("time_us").get<std::int64_t>()};
-  if (json.contains("score")) summary.score = json.at("score").get<double>();
-}
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FoundCheckpoint, folder, summary, series, problem, is_unreadable)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LocationReport, rank, directory, found, failure, is_vital)
 
 /// Every rank goes through the same candidates and comes to the same result.
@@ -72,16 +63,22 @@ class CheckpointSearch {
   /// The folders on this rank's scratch that are from before the directory was removed or emptied.
   [[nodiscard]] const std::vector<fs::path>& of_earlier_series() const { return of_earlier_series_; }
 
-  /// The checkpoint, which only the candidate's rank has in `loaded`. None if there has never been one.
+  /// The checkpoint, which is then in `loaded`. None if there has never been one.
   /// Throws CollectiveError if all are damaged, or if a newer one may be whole but cannot be read or looked for.
   /// Collective.
-  std::optional<CheckpointCandidate> read_newest(LoadedCheckpoint& loaded) {
+  std::optional<CheckpointCandidate> read_newest(std::optional<LoadedCheckpoint>& loaded) {
     if (may_miss_newest_) throw CollectiveError("cannot tell which checkpoint to resume from: " + unanswered_);
     refuse_if_removed();
     std::string problems;
     const CheckpointCandidate* unread = nullptr;
     for (CheckpointCandidate& candidate : candidates_) {
       if (unread != nullptr && !candidate.may_be_copy_of(*unread)) continue;
+      if (candidate.is_partial()) {  // its job was killed while it saved, or it ran on other nodes
+        say(LogLevel::info,
+            concat("this job's nodes have only ", candidate.shares_found(), " of the ", candidate.found.shares,
+                   " shares of the checkpoint of step ", candidate.found.summary.step));
+        continue;
+      }
       const std::string& problem = candidate.found.problem;
       if (problem.empty()) read(candidate, loaded);
       if (problem.empty()) {
@@ -106,32 +103,33 @@ class CheckpointSearch {
                                  ". To start afresh, remove that directory"));
   }
 
-  /// This rank's readable copies, each marked with what a job that goes on from `resumed` needs it for.
-  [[nodiscard]] std::vector<CheckpointCandidate> own_copies(const CheckpointCandidate& resumed,
-                                                            const Retention& retention) const {
+  /// The readable candidates, each marked with what a job that goes on from `resumed` needs it for.
+  [[nodiscard]] std::vector<CheckpointCandidate> needs_of(const std::optional<CheckpointCandidate>& resumed,
+                                                          const Retention& retention) const {
     using Identities = std::set<std::pair<std::int64_t, std::int64_t>>;
     Identities safe;
     std::vector<CheckpointSummary> sound;
     for (const CheckpointCandidate& one : candidates_) {
-      if (!one.found.problem.empty()) continue;
+      if (!one.found.problem.empty() || one.is_partial()) continue;
       sound.push_back(one.found.summary);
-      if (one.directory == 0) safe.insert(one.identity());
+      if (one.directory == 0 && !one.is_in_shares()) safe.insert(one.identity());
     }
-    if (resumed.directory != 0) safe.erase(resumed.identity());  // the directory's own copy has not been checked
+    Identities needed;
+    if (resumed) needed.insert(resumed->identity());
+    if (resumed && resumed->directory != 0) safe.erase(resumed->identity());  // that copy has not been checked
     const std::set<std::string> kept = retention.kept(sound);
-    Identities needed{resumed.identity()};
     for (const CheckpointSummary& one : sound) {
       if (kept.contains(one.name)) needed.emplace(one.step, one.time_us);
     }
-    std::vector<CheckpointCandidate> own;
+    std::vector<CheckpointCandidate> readable;
     for (CheckpointCandidate one : candidates_) {
       if (one.found.is_unreadable) continue;
       one.is_needed = needed.contains(one.identity());
-      one.drains = one.is_needed && !one.damaged && !safe.contains(one.identity());
-      if (one.drains) safe.insert(one.identity());
-      if (one.rank == call_.rank()) own.push_back(std::move(one));
+      one.is_unsent = one.is_needed && !one.damaged && !one.is_partial() && !safe.contains(one.identity());
+      if (one.is_unsent) safe.insert(one.identity());
+      readable.push_back(std::move(one));
     }
-    return own;
+    return readable;
   }
 
   [[nodiscard]] bool has_scores() const {
@@ -141,7 +139,10 @@ class CheckpointSearch {
 
   /// " on node1" for a copy on scratch.
   [[nodiscard]] std::string where(const CheckpointCandidate& candidate) const {
-    return candidate.is_on_scratch() ? " on " + call_.topology().place(candidate.rank).hostname : "";
+    if (!candidate.is_on_scratch()) return "";
+    const auto copy = std::ranges::find(candidate.copies, candidate.found.folder,
+                                        [](const ShareCopy& one) { return one.found.folder; });
+    return " on " + call_.topology().place(copy->rank).hostname;
   }
 
  private:
@@ -152,9 +153,10 @@ class CheckpointSearch {
            where(candidate);
   }
 
-  void warn(const std::string& text) const {
-    if (call_.rank() == 0) call_.log().write(LogLevel::warning, text);
+  void say(LogLevel level, const std::string& text) const {
+    if (call_.rank() == 0) call_.log().write(level, text);
   }
+  void warn(const std::string& text) const { say(LogLevel::warning, text); }
 
   std::vector<LocationReport> look_around() {
     std::vector<LocationReport> reports;
@@ -196,7 +198,7 @@ class CheckpointSearch {
       const auto is_as_new = [&](const CheckpointCandidate& other) {
         return other.directory == 0 && other.found.summary.step >= found.summary.step;
       };
-      if (one.directory != 1 || !found.problem.empty()) continue;
+      if (one.directory != 1 || !found.is_sound()) continue;
       if (std::ranges::any_of(candidates_, is_as_new)) return;
       const bool is_of_other_series = !found.series.empty() && found.series != locations_.series;
       if (!is_of_other_series && found.summary.time_us > locations_.last_arrival) continue;
@@ -220,10 +222,10 @@ class CheckpointSearch {
   }
 
   void take(const LocationReport& report) {
-    for (const FoundCheckpoint& found : report.found) candidates_.push_back({found, report.directory, report.rank});
+    for (const FoundCheckpoint& found : report.found) add(found, report);
     if (report.directory == 0) first_has_answered_ = report.failure.empty();
     if (report.failure.empty()) return;
-    const std::string host = where({.directory = report.directory, .rank = report.rank});
+    const std::string host = report.directory < 0 ? " on " + call_.topology().place(report.rank).hostname : "";
     if (!report.is_vital) warn(concat("cannot look for checkpoints", host, ": ", report.failure));
     // Beside a new first directory, a second one that never answers is no reason not to begin.
     const bool may_hold_some = report.directory == 0 || (report.directory > 0 && !locations_.is_new);
@@ -231,18 +233,31 @@ class CheckpointSearch {
     may_miss_newest_ = may_miss_newest_ || report.is_vital;
   }
 
-  /// Notes in `candidate` what is wrong with it, if anything. A stall throws.
-  void read(CheckpointCandidate& candidate, LoadedCheckpoint& loaded) const {
-    FoundCheckpoint& found = candidate.found;
-    call_.together([&] {
-      if (candidate.rank != call_.rank()) return;
-      std::tie(loaded, found) = run_reader(call_, [tried = found](CheckpointReader& reader) mutable {
-        LoadedCheckpoint whole;
-        tried.try_to(reader.activity(), [&] { whole = reader.load(tried.folder); });
-        return std::pair(std::move(whole), tried);
-      });
+  /// Shares of one checkpoint make one candidate. Those in a directory, where a user has copied them, go to all ranks.
+  void add(const FoundCheckpoint& found, const LocationReport& report) {
+    const Topology& topology = call_.topology();
+    const CheckpointCandidate one{found, report.directory};
+    const int rank = one.is_on_scratch() ? rank_for_share(found.share, topology.place(report.rank).node_rank, topology)
+                                         : static_cast<int>(found.share % call_.size());
+    const auto same = std::ranges::find_if(candidates_, [&](const CheckpointCandidate& other) {
+      return found.shares > 1 && other.found.shares == found.shares && other.directory == one.directory &&
+             other.identity() == one.identity();
     });
-    found = decode_value<FoundCheckpoint>(call_.broadcast(encode_value(found), candidate.rank));
+    (same == candidates_.end() ? candidates_.emplace_back(one) : *same).copies.push_back({found, rank});
+  }
+
+  /// Notes in `candidate` what is wrong with it, if anything. A stall throws.
+  void read(CheckpointCandidate& candidate, std::optional<LoadedCheckpoint>& loaded) const {
+    if (!candidate.is_in_shares()) {
+      loaded = CheckpointLoading(call_).from_directory(candidate.found, locations_.scratch);
+      return;
+    }
+    loaded = CheckpointLoading(call_).from_shares(candidate.copies);
+    for (const ShareCopy& copy : candidate.copies) {
+      if (copy.found.problem.empty()) continue;
+      if (loaded) warn(concat("taking another copy of a share: ", copy.found.problem));
+      if (!loaded && !candidate.found.is_unreadable) candidate.found = copy.found;
+    }
   }
 
   const Call& call_;

@@ -1,17 +1,9 @@
-// The threads that write checkpoints while training goes on: one to scratch, and one to each directory. None is
-// ever joined or talks to other ranks, and they own all that they touch, so any of them may hang for good.
+// Writes one rank's shares of checkpoints while training goes on: to scratch, to the next node, and to the directories.
 #pragma once
 
 #include <bit>
-#include <condition_variable>
-#include <ddpnode/detail/checkpoint/arrival_note.hpp>
-#include <ddpnode/detail/checkpoint/backlog.hpp>
-#include <ddpnode/detail/checkpoint/best_link.hpp>
-#include <ddpnode/detail/checkpoint/preemption.hpp>
-#include <ddpnode/detail/checkpoint/scratch.hpp>
-#include <ddpnode/detail/fs/grace.hpp>
-#include <ddpnode/detail/report/trace.hpp>
-#include <ddpnode/detail/stage_out/publish.hpp>
+#include <ddpnode/detail/checkpoint/directory_steps.hpp>
+#include <ddpnode/detail/checkpoint/second_copy.hpp>
 
 namespace ddpnode::detail {
 
@@ -21,455 +13,372 @@ struct WriterSettings {
   Retention retention{};
   Seconds stall_timeout{};
   LogSink log;
+  bool speaks_for_job = true;    ///< so it logs what all ranks know
+  BackgroundCalls background{};  ///< without it, the ranks exchange their shares before a save returns
 };
 
-/// The training thread gives the commands, and shares this object with the writing threads and with a watcher. One
-/// lock guards all that changes, and nobody holds it during a file call or a log call.
-class CheckpointWriter {
+/// The training thread gives the commands. Make it with SendQueue::open().
+class CheckpointWriter final : public DirectorySteps {
  public:
   /// Runs many times a second while a command waits.
   using Meanwhile = std::function<void()>;
 
-  /// Starts the threads. Dropping the result abandons what is under way, and the last thread to end frees the object.
-  static std::shared_ptr<CheckpointWriter> start(WriterSettings settings) {
-    const std::shared_ptr<CheckpointWriter> writer(new CheckpointWriter(std::move(settings)));
-    std::shared_ptr<CheckpointWriter> handle(writer.get(), [writer](CheckpointWriter*) { writer->stop(); });
-    run_detached([writer] { writer->serve_scratch(); });
-    for (std::size_t directory = 0; directory < writer->directories_.size(); ++directory) {
-      run_detached([writer, directory] { writer->serve_directory(directory); });
+  explicit CheckpointWriter(WriterSettings settings)
+      : DirectorySteps(settings.directories, settings.retention, settings.log, settings.stall_timeout),
+        scratch_(std::move(settings.scratch)),
+        speaks_for_job_(settings.speaks_for_job),
+        background_(std::move(settings.background)) {}
+
+  /// Gets memory ready in the background, unless the writer has gone by then.
+  void reserve(const std::vector<CheckpointFile>& share) const {
+    if (failure_of([&] { memory_->reserve(Snapshot::memory_for(share)); })) return;  // then so will a save
+    run_detached([wanted = std::weak_ptr(memory_)] {
+      for (auto memory = wanted.lock(); memory && memory->warm_more(); memory = wanted.lock()) {
+        memory.reset();
+        ::sched_yield();
+      }
+    });
+  }
+
+  /// Waits while the last snapshot is needed, or a checkpoint that would have to give way on scratch is being sent,
+  /// unless that stalls or fails.
+  void make_room(const Meanwhile& meanwhile) {
+    Lock lock(mutex_);
+    wait_until(lock, [&] { return !is_sending(backlog_.threatened(false)) && try_to_free_memory(); }, meanwhile);
+  }
+
+  /// After make_room().
+  [[nodiscard]] Snapshot new_snapshot(std::vector<CheckpointFile> share) const { return {std::move(share), memory_}; }
+
+  /// Takes this rank's share of a new checkpoint, whose manifest lacks the checksums if it is in memory. Collective.
+  void save(const Call& call, const CheckpointPlan& plan, HeldShare share, Clock::time_point began) {
+    const Storing storing = share.source->snapshot ? Storing::summing : Storing::exchanging;
+    Lock lock(mutex_);
+    const PendingHandle one = newest_ =
+        backlog_.add({.plan = plan, .shares = {std::move(share)}, .storing = storing, .saved_at = began});
+    update();
+    if (!background_) {
+      wait_until(lock, [&] { return one->storing == Storing::exchanging; }, [&] { call.keep_in_touch(true); });
+      lock.unlock();
+      const std::shared_ptr<void> at_end(nullptr, [&](void*) { end_exchange(one); });
+      exchange(call, one);
+    } else {
+      lock.unlock();
     }
-    writer->watcher_.emplace(Seconds(0.1), [watched = writer.get()] { watched->watch(); });
-    writer->grace_.emplace(
-        Grace::Sender{[writer] { return writer->unsafe(); }, [writer] { writer->drain([] {}, Grace::longest_stall); }});
-    return handle;
-  }
-
-  /// Gets memory ready in the background.
-  void reserve(std::size_t bytes) const {
-    run_detached([memory = memory_, bytes] { memory->warm(bytes); });  // if it fails, so will save()
-  }
-
-  /// Copies `source` to memory. First waits while the last snapshot is being written, or a checkpoint that would have
-  /// to give way on scratch is being drained, unless that stalls or fails.
-  void save(const CheckpointManifest& manifest, const SnapshotSource& source, const Meanwhile& meanwhile) {
-    wait_until([&] { return !is_draining(backlog_.threatened(false)) && try_to_free_memory(); }, meanwhile);
-    const auto start = Clock::now();
-    Snapshot snapshot{manifest, source.files, memory_, memory_->overwrite(source.bytes, source.copy_to)};
-    add({.summary = {new_checkpoint_name(manifest.step), manifest.step, manifest.time_us, manifest.score},
-         .memory = std::make_shared<Snapshot>(std::move(snapshot)),
-         .saved_at = start});
     Grace::accept();
   }
 
-  void add(PendingCheckpoint checkpoint) {
+  /// Takes a checkpoint that an earlier job has left unsent, with the shares that this rank holds. All ranks must.
+  void add(const CheckpointPlan& plan, std::vector<HeldShare> shares, std::optional<std::size_t> safe_in) {
     const Lock lock(mutex_);
-    backlog_.add(std::move(checkpoint));
+    const PendingHandle one = backlog_.add({.plan = plan, .shares = std::move(shares), .is_whole = true});
+    if (safe_in) one->progress[*safe_in].stage = Stage::done;
+    one->is_known_safe = safe_in.has_value();
     update();
   }
 
-  /// Removes a checkpoint from scratch.
+  /// Removes a folder from scratch.
   void discard(const fs::path& folder) {
     const Lock lock(mutex_);
-    backlog_.discard(folder);
+    backlog_.release(folder);
     update();
   }
 
-  /// For a job that is short of time: drains no older checkpoint but the best.
-  void skip_older() {
+  /// Before a wait of all ranks, which must all call it. A job that `is_hurried` sends no older one but the best.
+  void turn_to_newest(bool is_hurried) {
     const Lock lock(mutex_);
-    backlog_.keep_at_most(1);
+    is_hurried_ = is_hurried_ || is_hurried;
+    warn_of_skipped(backlog_.turn_to_newest(is_hurried));
     update();
   }
 
-  /// Whether older checkpoints are removed from the directories, and the best one is linked. At first they are not.
-  void allow_pruning(bool allowed) {
-    const Lock lock(mutex_);
-    may_prune_ = allowed;
-  }
+  /// A wait until each directory has all that it should, has failed once more, or has stalled for the time-out.
+  struct Drain {
+    bool includes_checks = true;  ///< also for the reading back and pruning that follow
+    Seconds longest_stall = Seconds::max();
+    Clock::time_point start = Clock::now();
+    std::string problems{};  ///< at the end: what has not been done
+  };
 
-  /// Has each directory's link to the best checkpoint looked at again.
-  void renew_links() {
+  /// Ends the pauses between tries. Call it when a Drain begins.
+  void try_again() {
     const Lock lock(mutex_);
-    for (Worker& worker : directories_) worker.link_is_due = true;
+    for (Directory& directory : directories_) directory.lane.pause = Seconds(0);
     update();
   }
 
-  /// In pruning, this checkpoint neither counts nor goes.
-  void mark_damaged(const fs::path& folder) {
-    const Lock lock(mutex_);
-    damaged_.insert(folder);
-  }
-
-  [[nodiscard]] Seconds save_time(std::uint64_t bytes) const {
-    const Lock lock(mutex_);
-    return expected_save_time(save_times_, bytes);
-  }
-
-  /// Waits until each directory has all that it should, has failed once more, or has stalled for the time-out.
-  /// Throws if then the newest or the best checkpoint is in none of them.
-  void drain(const Meanwhile& meanwhile, Seconds longest_stall = Seconds::max()) {
-    const auto start = Clock::now();
+  /// Whether the wait is over, after up to `time`. Throws if then the newest or the best checkpoint is not safe.
+  bool has_drained(Drain& drain, Seconds time) {
     Lock lock(mutex_);
-    for (Worker& worker : directories_) worker.pause = Seconds(0);
-    update();
+    bool is_over = false;
+    wait_until(lock, [&, start = Clock::now()] { return (is_over = is_drained(drain)) || since(start) >= time; });
+    return is_over;
+  }
+
+  /// Warns of what a wait has left undone.
+  void end_drain(const Drain& drain) {
+    if (drain.problems.empty()) return;
+    Lock lock(mutex_);
+    const std::string newest = held_up_by(scratch_lane_);
     lock.unlock();
-    wait_until([&] { return has_drained(start, longest_stall); }, meanwhile);
+    log_.write(LogLevel::warning, concat(newest, newest.empty() ? "" : ", but ", "not all is saved", drain.problems));
+  }
+
+  /// The whole wait, on this rank alone.
+  void drain(const Meanwhile& meanwhile, Drain drain) {
+    try_again();
+    while (!has_drained(drain, Seconds(0.02))) meanwhile();
+    end_drain(drain);
+  }
+
+  /// Whether this rank knows the newest and the best checkpoint to be safe, and a way to tell it.
+  [[nodiscard]] bool knows_vital_safe() const {
+    const Lock lock(mutex_);
+    return !backlog_.at_risk();
+  }
+  void note_vital_safe() {
+    const Lock lock(mutex_);
+    for (const PendingHandle& one : backlog_.vital()) one->is_known_safe = true;
+  }
+
+  /// Waits until this rank talks to no other in the background, and lets go of what it would need for that.
+  void leave_job() {
+    Lock lock(mutex_);
+    wait_until(lock, [&] { return !background_ || !newest_ || newest_->storing == Storing::over; });
+    const BackgroundCalls calls = std::exchange(background_, nullptr);
+    lock.unlock();
   }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Storing = PendingCheckpoint::Storing;
 
-  /// What one of the writing threads is up to.
-  struct Worker {
-    ActivityClock clock;
-    std::shared_ptr<Activity> activity{};  ///< none while it rests
-    std::optional<std::string> failure{};  ///< of the last attempt, which began at `failed_attempt`
-    Clock::time_point failed_attempt{};
-    Clock::time_point failed_at{};
-    Seconds pause{0};  ///< from then until the next attempt
-    std::optional<CheckpointSummary> newest_safe{};
-    bool link_is_due = false;
-
-    [[nodiscard]] bool is_pausing() const { return !activity && failure && since(failed_at) < pause; }
-    [[nodiscard]] Seconds stalled_for() const { return activity ? clock.idle() : Seconds(0); }
-  };
-
-  explicit CheckpointWriter(WriterSettings settings) : settings_(std::move(settings)) {}
-
-  // These take the lock themselves.
-
-  void stop() {
-    watcher_.reset();
-    grace_.reset();
+  void finish() override {
     Lock lock(mutex_);
-    stopped_ = true;
-    for (const Worker* worker : busy_workers()) worker->activity->cancel();
-    update();
-    unlock_and_log(lock);
-  }
-
-  [[nodiscard]] std::string unsafe() const {
-    const Lock lock(mutex_);
-    std::string text;
-    for (const PendingHandle& one : backlog_.unsafe()) text += concat(text.empty() ? "" : "; ", whereabouts(*one));
-    return text;
-  }
-
-  template <class Done>
-  void wait_until(Done done, const Meanwhile& meanwhile) {
-    Lock lock(mutex_);
-    while (!done()) {
-      changed_.wait_for(lock, Seconds(0.02));
-      lock.unlock();
-      meanwhile();
-      lock.lock();
-    }
-    unlock_and_log(lock);
-  }
-
-  void watch() {
-    Lock lock(mutex_);
-    const PendingHandle newest = backlog_.newest();
-    for (Worker* worker : busy_workers()) {
-      worker->clock.watch(*worker->activity);
-      if (worker->clock.warning_is_due()) warn(stall_of(*worker), newest ? "; meanwhile " + whereabouts(*newest) : "");
-    }
-    const PendingHandle waiting = backlog_.next_for_scratch();
-    if (waiting && scratch_.stalled_for() >= longest_wait()) bypass_scratch(*waiting, stall_of(scratch_));
-    unlock_and_log(lock);
-  }
-
-  void serve_scratch() {
-    Lock lock(mutex_);
-    while (true) {
-      changed_.wait(lock, [&] { return stopped_ || backlog_.has_discarded() || backlog_.next_for_scratch(); });
-      if (stopped_) return;
-      remove_discarded(lock);
-      const PendingHandle entry = backlog_.next_for_scratch();
-      if (!entry) continue;
-      auto failure = write_to_scratch(lock, *entry);
-      while (failure && !stopped_ && is_draining(backlog_.threatened(true))) changed_.wait_for(lock, Seconds(0.1));
-      if (failure) update(true);
-      if (failure && backlog_.has_discarded()) {
-        remove_discarded(lock);
-        failure = write_to_scratch(lock, *entry);
-      }
-      if (failure) bypass_scratch(*entry, *failure);
-      update();
-    }
-  }
-
-  void serve_directory(std::size_t directory) {
-    const Worker& worker = directories_[directory];
-    for (Lock lock(mutex_); !stopped_;) {
-      if (const PendingHandle entry = worker.is_pausing() ? nullptr : backlog_.next_for(directory)) {
-        write_to_directory(lock, directory, *entry);
-      } else if (worker.link_is_due) {
-        renew_link(lock, directory);
-      } else {
-        changed_.wait_for(lock, Seconds(worker.failure ? 0.2 : 3600));
-      }
-    }
-  }
-
-  // The rest is called with the lock held. Those that are given it let go of it for their file calls.
-
-  /// Runs `work(Activity&)` without the lock, and returns what went wrong. Being superseded is no failure.
-  std::optional<std::string> attempt(Lock& lock, Worker& worker, const std::function<void(Activity&)>& work) {
-    if (stopped_) return std::nullopt;
-    const auto activity = worker.activity = std::make_shared<Activity>();
-    worker.clock = ActivityClock(settings_.stall_timeout);
-    std::optional<std::string> failure;
+    is_hurried_ = true;
     lock.unlock();
-    try {
-      work(*activity);
-    } catch (const Superseded&) {  // NOLINT(bugprone-empty-catch)
-    } catch (const std::exception& error) {
-      failure = error.what();
-    }
+    drain([] {}, {.includes_checks = false, .longest_stall = Grace::longest_stall});
+  }
+
+  /// Sends the share to the next node, and agrees with all ranks on how things stand. Without the lock.
+  void exchange(const Call& call, const PendingHandle& one) {
+    const Span span("checkpoint", "second copy");
+    Lock lock(mutex_);
+    const HeldShare own = one->shares.front();
+    const CheckpointScratch scratch =
+        scratch_lane_.stalled_for() < hang_timeout() ? scratch_ : CheckpointScratch(stall_of(scratch_lane_));
+    lock.unlock();
+    const std::vector<SecondCopy> copies = ShareExchange(call, scratch, hang_timeout()).run(*own.source, *own.manifest);
     lock.lock();
-    worker.activity.reset();
-    changed_.notify_all();
-    return stopped_ ? std::nullopt : failure;
-  }
-
-  void remove_discarded(Lock& lock) {
-    if (!backlog_.has_discarded()) return;
-    const auto failure = attempt(lock, scratch_, [folders = backlog_.take_discarded()](Activity& activity) {
-      for (const fs::path& folder : folders) {
-        remove_checkpoint(folder, activity);
-        ScratchFolder{folder.parent_path()}.remove_if_empty(activity);
+    for (const auto& [index, folder, failure] : copies) {
+      if (failure.empty()) {
+        one->shares.push_back(
+            {.source = std::make_shared<ShareSource>(folder), .is_second_copy = true, .index = index});
+      } else if (std::has_single_bit(++missed_copies_)) {
+        note(LogLevel::warning, "share ", index, " of ", one->title(), " has no second copy: ", failure);
       }
-    });
-    if (failure) warn(*failure);
+    }
+    const auto is_failing = [&](std::size_t directory) { return !directories_[directory].lane.failure.empty(); };
+    const std::string report = to_wire(backlog_.report(*one, is_failing));
+    lock.unlock();
+    std::vector<Backlog::Report> reports;
+    for (const std::string& bytes : call.all_gather(report))
+      reports.push_back(WireReader(bytes).get<Backlog::Report>());
+    lock.lock();
+    warn_of_skipped(backlog_.agree(*one, reports));
   }
 
-  std::optional<std::string> write_to_scratch(Lock& lock, PendingCheckpoint& checkpoint) {
-    if (!checkpoint.memory) return std::nullopt;
-    fs::path folder;
-    auto failure = attempt(lock, scratch_, [&, snapshot = checkpoint.memory](Activity& activity) {
+  void end_exchange(const PendingHandle& one) {
+    const Lock lock(mutex_);
+    one->storing = Storing::over;
+    update();
+  }
+
+  // The rest is called with the lock held.
+
+  void start_next() override {
+    backlog_.release_unneeded();
+    start_next_for_newest();
+    for (std::size_t directory = 0; directory < directories_.size(); ++directory) start_next_in(directory);
+    if (!scratch_lane_.activity && backlog_.has_released()) clear_scratch();
+  }
+
+  void start_next_for_newest() {
+    const PendingHandle one = newest_;
+    if (!one) return;
+    if (one->storing == Storing::writing && scratch_lane_.stalled_for() >= hang_timeout())
+      bypass_scratch(*one, stall_of(scratch_lane_));
+    if (one->storing == Storing::writing && !scratch_lane_.activity && !backlog_.has_released()) {
+      if (!is_short_of_space_ || !is_sending(backlog_.threatened(true))) write_to_scratch(one);
+    }
+    if (!snapshot_lane_.is_free()) return;
+    if (one->storing == Storing::summing) sum_up(one);
+    if (one->storing != Storing::exchanging || !background_) return;
+    const auto work = [this, one](Activity&) { background_([&](const Call& call) { exchange(call, one); }); };
+    start(snapshot_lane_, work, [this, one](const Failure& failure) {
+      if (failure) note(LogLevel::warning, one->title(), " may have no second copy: ", *failure);
+      one->storing = Storing::over;
+    });
+  }
+
+  void sum_up(const PendingHandle& one) {
+    const auto summed = std::make_shared<CheckpointManifest>();
+    const auto work = [this, summed, own = one->shares.front()](Activity& activity) {
+      CheckpointReader reader(activity, log_, timeout_);
+      *summed = ShareReader(*own.source, *own.manifest, reader).with_checksums();
+    };
+    start(snapshot_lane_, work, [this, one, summed](const Failure& failure) {
+      if (failure) return snapshot_lane_.note_failure(*failure);
+      one->shares.front().manifest = summed;
+      one->storing = Storing::writing;
+      is_short_of_space_ = false;
+    });
+  }
+
+  /// After a first failure it makes room: older checkpoints are sent if they can be, and else given up.
+  void write_to_scratch(const PendingHandle& one) {
+    if (is_short_of_space_) {
+      for (const PendingHandle& older : backlog_.threatened(true)) {
+        older->lost_to = "scratch is full";
+        if (!older->is_known_safe) warn_of_skipped(*older, older->lost_to);
+      }
+      backlog_.release_unneeded();
+      if (backlog_.has_released()) return;
+    }
+    const auto folder = std::make_shared<fs::path>();
+    const auto work = [this, folder, own = one->shares.front(), makes_room = is_short_of_space_](Activity& activity) {
       const Span span("checkpoint", "write to scratch");
-      const fs::path target = settings_.scratch.folder_for(snapshot->bytes(), activity) / checkpoint.summary.name;
-      write_snapshot(*snapshot, target, nullptr, activity);
-      folder = target;
-    });
-    if (folder.empty()) return failure;
-    checkpoint.folder = folder;
-    if (!checkpoint.memory) backlog_.release_folder(checkpoint);  // scratch took so long that it was bypassed
-    return std::nullopt;
-  }
-
-  void write_to_directory(Lock& lock, std::size_t directory, PendingCheckpoint& checkpoint) {
-    Worker& worker = directories_[directory];
-    const fs::path target = settings_.directories[directory] / checkpoint.summary.name;
-    const auto began = Clock::now();
-    std::optional<std::string> damage;
-    bool published = false;
-    const bool notes_arrival = directory == 0 && directories_.size() > 1;
-    ++checkpoint.readers;
-    const auto failure = attempt(lock, worker, [&, copy = checkpoint](Activity& activity) {
-      try {
-        publish(copy, target, activity);
-        if (notes_arrival) note_arrival(target.parent_path(), copy.summary, activity);
-        published = true;
-      } catch (const Damaged& error) {
-        damage = error.what();
+      if (makes_room) scratch_.remove_kept(activity);
+      const CheckpointManifest& manifest = *own.manifest;
+      CheckpointReader reader(activity, log_, timeout_);
+      ShareReader source(*own.source, manifest, reader);
+      ShareFolder copy(scratch_.folder_for(manifest.bytes(), activity), manifest.step, activity);
+      *folder = copy.or_remove(activity, [&] {
+        for (const ShareChunk& chunk : chunks_of(manifest)) copy.write(manifest, chunk, source.read(chunk), activity);
+        return copy.publish(manifest, activity);
+      });
+    };
+    start(scratch_lane_, work, [this, one, folder](const Failure& failure) {
+      if (one->storing != Storing::writing) {  // scratch took so long that it was bypassed
+        if (!failure) backlog_.release(*folder);
+      } else if (!failure) {
+        one->shares.front().source->set_folder(*folder);
+        one->storing = Storing::exchanging;
+      } else if (std::exchange(is_short_of_space_, true)) {
+        bypass_scratch(*one, *failure);
       }
     });
-    --checkpoint.readers;
-    if (published) {
-      note_safe(directory, checkpoint, target);
-      if (checkpoint.summary.score) renew_link(lock, directory);
-      if (may_prune_) prune(lock, directory);
-    } else if (damage) {
-      warn(checkpoint.title(), " cannot be drained: ", *damage);
-      backlog_.release_folder(checkpoint);
-      checkpoint.lost_to = *damage;
-    } else if (failure) {
-      worker.failure = failure;
-      worker.failed_attempt = began;
-      worker.failed_at = Clock::now();
-      worker.pause = std::clamp(2 * worker.pause, Seconds(1), Seconds(60));
-      warn("cannot save to ", settings_.directories[directory], ": ", *failure, "; ", whereabouts(checkpoint),
-           ". The next try is in ", human_seconds(worker.pause.count()));
-    }
-    update();
   }
 
-  /// Needs no lock. Throws Damaged, rather than publish a copy that has gone bad.
-  void publish(const PendingCheckpoint& checkpoint, const fs::path& target, Activity& activity) const {
-    const Span span("checkpoint", "drain");
-    const out::Settings sending{.replace = true,
-                                .stall_timeout = settings_.stall_timeout,
-                                .sweep = Sweep::never,  // open_directory() has swept
-                                .is_save = true};
-    if (checkpoint.has_folder()) {
-      CheckpointReader(activity, settings_.log, settings_.stall_timeout).verify(checkpoint.folder);
-      out::publish(activity, settings_.log, checkpoint.folder, target, sending);
-      return;
-    }
-    SyncingWriter durable(activity, settings_.stall_timeout);
-    const auto write = [&] { write_snapshot(*checkpoint.memory, target, &durable, activity); };
-    out::with_retries(activity, settings_.log, sending.retries, write, [](const Error&) { return true; });
-  }
-
-  void note_safe(std::size_t directory, PendingCheckpoint& checkpoint, const fs::path& target) {
-    Worker& worker = directories_[directory];
-    worker.failure.reset();
-    worker.pause = Seconds(0);
-    if (!worker.newest_safe || is_newer(checkpoint.summary, *worker.newest_safe)) {
-      worker.newest_safe = checkpoint.summary;
-      if (checkpoint.safe_in.empty() && checkpoint.saved_at) save_times_.push_back(since(*checkpoint.saved_at));
-      if (save_times_.size() > 5) save_times_.pop_front();
-    }
-    checkpoint.safe_in.insert(directory);
-    unlogged_.emplace_back(LogLevel::info, concat(checkpoint.title(), " is safe in ", target));
-    update();
-  }
-
-  void renew_link(Lock& lock, std::size_t directory) {
-    Worker& worker = directories_[directory];
-    worker.link_is_due = false;
-    if (!may_prune_) return;
-    std::optional<std::string> remark;
-    const auto failure = attempt(lock, worker, [&, damaged = damaged_](Activity& activity) {
-      CheckpointReader reader(activity, settings_.log, settings_.stall_timeout);
-      remark = link_best(settings_.directories[directory], settings_.retention, damaged, reader);
+  void clear_scratch() {
+    const auto work = [released = backlog_.take_released()](Activity& activity) {
+      for (const auto& [folder, name] : released) {
+        if (name.empty() || failure_of([&] { keep_share(folder, name, activity); }))
+          remove_checkpoint(folder, activity);
+      }
+    };
+    start(scratch_lane_, work, [this](const Failure& failure) {
+      if (failure) note(LogLevel::warning, *failure);
     });
-    if (failure) remark = "cannot link the best checkpoint: " + *failure;
-    if (remark && remarks_made_.insert(*remark).second) warn(*remark);
   }
 
-  void prune(Lock& lock, std::size_t directory) {
-    Worker& worker = directories_[directory];
-    std::vector<std::string> remarks;
-    const auto failure = attempt(lock, worker, [&, safe = *worker.newest_safe, damaged = damaged_](Activity& activity) {
-      CheckpointReader reader(activity, settings_.log, settings_.stall_timeout);
-      remarks = prune_checkpoints(settings_.directories[directory], safe, settings_.retention, damaged, reader);
-    });
-    if (failure) warn("cannot remove older checkpoints: ", *failure);
-    for (const std::string& remark : remarks) {
-      if (remarks_made_.insert(remark).second) warn(remark);
-    }
-  }
-
-  void bypass_scratch(PendingCheckpoint& checkpoint, const std::string& reason) {
-    if (checkpoint.bypasses_scratch()) return;
-    checkpoint.bypass_reason = reason;
+  void bypass_scratch(PendingCheckpoint& one, const std::string& reason) {
+    one.bypass_reason = reason;
+    one.storing = Storing::exchanging;
     if (std::has_single_bit(++bypasses_)) {
-      warn(checkpoint.title(), " goes from memory straight to ", settings_.directories.front(),
+      note(LogLevel::warning, one.title(), " goes from memory straight to ", directories_.front().path,
            ", as scratch fails: ", reason);
     }
-    changed_.notify_all();
   }
 
-  /// Whether a directory that neither stalls nor fails has yet to get one of these.
-  [[nodiscard]] bool is_draining(const std::vector<PendingHandle>& entries) const {
+  void warn_of_skipped(const PendingCheckpoint& one, const std::string& reason) {
+    note(LogLevel::warning, one.title(), " is skipped: it has not reached ", directories_.front().path, ", and ",
+         reason);
+  }
+  void warn_of_skipped(const std::vector<PendingHandle>& displaced) {
+    if (!speaks_for_job_) return;
+    for (const PendingHandle& one : displaced) warn_of_skipped(*one, "newer ones are waiting");
+  }
+
+  /// Whether a directory that neither stalls nor fails has yet to get one of these, or to read it back.
+  [[nodiscard]] bool is_sending(const std::vector<PendingHandle>& entries) const {
     for (std::size_t directory = 0; directory < directories_.size(); ++directory) {
-      const Worker& worker = directories_[directory];
-      if (worker.is_pausing() || worker.stalled_for() >= longest_wait()) continue;
-      if (std::ranges::any_of(entries, [&](const auto& one) { return !one->safe_in.contains(directory); })) return true;
+      if (directories_[directory].lane.is_pausing() || stalled_for(directory) >= hang_timeout()) continue;
+      const auto is_open = [&](const PendingHandle& one) {
+        return one->is_open_in(directory) && one->progress[directory].stage != Stage::awaiting_checks;
+      };
+      if (std::ranges::any_of(entries, is_open)) return true;
     }
     return false;
   }
 
   /// False while the last snapshot is still needed by a thread that makes progress.
   bool try_to_free_memory() {
-    const PendingHandle entry = backlog_.in_memory();
-    if (!entry) return true;
-    if (!entry->bypasses_scratch() || is_draining({entry})) return false;
-    if ((entry->summary.score || settings_.retention.keep > 1) && !entry->is_whole())
-      warn(whereabouts(*entry), ". A newer one takes its place, whatever its score");
-    entry->memory.reset();
+    if (!newest_) return true;
+    if (newest_->storing != Storing::over) return false;
+    if (newest_->bypass_reason.empty() || !newest_->is_to_be_sent()) return true;
+    if (is_sending({newest_})) return false;
+    const auto is_written = [](const SendProgress& at) { return at.stage != Stage::writing; };
+    if (newest_->is_known_safe || std::ranges::any_of(newest_->progress, is_written)) return true;
+    if (newest_->summary().score || retention_.keep > 1)
+      note(LogLevel::warning, whereabouts(*newest_), ". A newer one takes its place, whatever its score");
+    newest_->lost_to = "a newer checkpoint has taken its place in memory";
     return true;
   }
 
-  /// Whether a drain() that began at `start` is over. Throws what that throws.
-  bool has_drained(Clock::time_point start, Seconds longest_stall) {
-    const bool is_removing = scratch_.activity || backlog_.has_discarded();
-    if (backlog_.next_for_scratch() || (is_removing && scratch_.stalled_for() < longest_wait())) return false;
+  bool is_drained(Drain& drain) const {
     const PendingHandle at_risk = backlog_.at_risk();
-    const Seconds timeout = std::min(settings_.stall_timeout, at_risk ? longest_stall : Seconds(30));
+    // In the grace time a peer may be dead, so its exchange never ends.
+    const Storing enough = drain.longest_stall == Seconds::max() ? Storing::over : Storing::exchanging;
+    if (newest_ && newest_->storing < enough) return false;
+    const Seconds timeout = std::min(timeout_, at_risk ? drain.longest_stall : Seconds(30));
     std::string problems;
     for (std::size_t directory = 0; directory < directories_.size(); ++directory) {
-      const Worker& worker = directories_[directory];
-      if (!worker.activity && !worker.link_is_due && !backlog_.next_for(directory)) continue;
-      const bool failed = worker.failure && worker.failed_attempt >= start;
-      if (!failed && std::min(worker.stalled_for(), since(start)) < timeout) return false;
-      problems += "; " + (failed ? *worker.failure : stall_of(worker));
+      const Lane& lane = directories_[directory].lane;
+      const auto is_open = [&](const PendingCheckpoint& one) {
+        // The checks of a small checkpoint take no longer than a look.
+        const bool is_quick = !one.progress[directory].is_safe() || one.plan.bytes <= smallest_piece;
+        return one.is_open_in(directory) && (drain.includes_checks || is_quick);
+      };
+      if (!directories_[directory].link_is_due && !backlog_.first(is_open)) continue;
+      const bool has_failed = lane.is_pausing() && lane.began >= drain.start && lane.failure != started_over;
+      if (!has_failed && std::min(stalled_for(directory), since(drain.start)) < timeout) return false;
+      problems += "; " + (has_failed ? lane.failure : stall_in(directory));
     }
-    if (at_risk && at_risk->has_folder())
-      problems += concat(". Copy that folder into ", settings_.directories.front(), ", or run again on that node");
+    const bool is_clearing = scratch_lane_.activity || backlog_.has_released();
+    if (is_clearing && scratch_lane_.stalled_for() < hang_timeout()) return false;
+    if (at_risk && at_risk->lost_to.empty() && !at_risk->folder().empty()) {
+      const fs::path& directory = directories_.front().path;
+      problems += at_risk->plan.shares == 1
+                      ? concat(". Copy that folder into ", directory, ", or run again on that node")
+                      : concat(". Run again on these nodes, or copy each node's folders of that step into ", directory);
+    }
     if (at_risk) fail(whereabouts(*at_risk), problems);
-    if (problems.empty()) return true;
-    const PendingHandle newest = backlog_.newest();  // none if only a link was to be renewed
-    warn(newest ? whereabouts(*newest) + ", but " : "", "not all is saved", problems);
+    drain.problems = problems;
     return true;
   }
 
-  /// Follows each change to the backlog.
-  void update(bool short_of_space = false) {
-    for (const PendingHandle& lost : backlog_.release_unneeded(short_of_space)) {
-      warn(lost->title(), " is skipped: it has not reached ", settings_.directories.front(), ", and ",
-           short_of_space ? "scratch is full" : "newer ones are waiting");
+  [[nodiscard]] std::string unsafe() const override {
+    std::string text;
+    for (const PendingHandle& one : backlog_.entries()) {
+      if (one->is_to_be_sent() && !one->is_known_safe) text += concat(text.empty() ? "" : "; ", whereabouts(*one));
     }
-    changed_.notify_all();
+    return text;
   }
 
-  std::vector<Worker*> busy_workers() {
-    std::vector<Worker*> workers{&scratch_};
-    for (Worker& worker : directories_) workers.push_back(&worker);
-    std::erase_if(workers, [](const Worker* worker) { return !worker->activity; });
-    return workers;
+  [[nodiscard]] std::string held_up_by(const Lane&) const override {
+    return backlog_.entries().empty() ? "" : whereabouts(*backlog_.entries().front());
   }
 
-  /// How long training waits for a thread that makes no progress.
-  [[nodiscard]] Seconds longest_wait() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
-
-  [[nodiscard]] std::string stall_of(const Worker& worker) const {
-    return worker.clock.describe(*worker.activity, settings_.log.host());
-  }
-
-  /// "the checkpoint of step 120 is only on scratch, in /tmp/... on node0"
-  [[nodiscard]] std::string whereabouts(const PendingCheckpoint& one) const {
-    if (!one.safe_in.empty()) return concat(one.title(), " is safe in ", settings_.directories[*one.safe_in.begin()]);
-    if (!one.lost_to.empty()) return concat(one.title(), " is lost: ", one.lost_to);
-    if (one.has_folder())
-      return concat(one.title(), " is only on scratch, in ", one.folder, " on ", settings_.log.host());
-    return concat(one.title(), " is only in memory", one.bypasses_scratch() ? ", as scratch fails: " : "",
-                  one.bypass_reason);
-  }
-
-  /// The log may be on the file system that hangs, and training takes the lock at each step. So records wait for
-  /// unlock_and_log().
-  template <class... Parts>
-  void warn(const Parts&... parts) {
-    unlogged_.emplace_back(LogLevel::warning, concat(parts...));
-  }
-
-  void unlock_and_log(Lock& lock) {
-    const auto records = std::exchange(unlogged_, {});
-    lock.unlock();
-    for (const auto& [level, text] : records) settings_.log.write(level, text);
-  }
-
-  const WriterSettings settings_;
+  const CheckpointScratch scratch_;
+  const bool speaks_for_job_;
   const std::shared_ptr<SnapshotMemory> memory_ = std::make_shared<SnapshotMemory>();
-  std::optional<Ticker> watcher_;  // started and joined by the training thread
-  std::optional<Grace> grace_;     // likewise; it shares this object until stop()
-
-  mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  Backlog backlog_{settings_.directories.size(), settings_.retention};
-  Worker scratch_{ActivityClock(settings_.stall_timeout)};
-  std::vector<Worker> directories_{settings_.directories.size(), scratch_};
-  std::set<fs::path> damaged_;
-  std::deque<Seconds> save_times_;
-  std::vector<std::pair<LogLevel, std::string>> unlogged_;
-  std::set<std::string> remarks_made_;
+  BackgroundCalls background_;  // changes only while the snapshot's lane rests
+  PendingHandle newest_;        // of this job's own saves
+  Lane snapshot_lane_{ActivityClock(timeout_)};
+  Lane scratch_lane_{ActivityClock(timeout_)};
+  bool is_short_of_space_ = false;  // for the newest
   std::uint64_t bypasses_ = 0;
-  bool may_prune_ = false;
-  bool stopped_ = false;
+  std::uint64_t missed_copies_ = 0;
 };
 
 }  // namespace ddpnode::detail

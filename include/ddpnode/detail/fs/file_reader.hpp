@@ -19,7 +19,7 @@ class Damaged : public Error {
 /// The Activity must outlive this.
 class FileReader {
  public:
-  static constexpr std::size_t piece_bytes = 4U << 20U;
+  static constexpr std::size_t call_bytes = 4U << 20U;
   using SizeCheck = std::function<void(std::uint64_t)>;
 
   FileReader(Activity& activity, const LogSink& log, Seconds timeout)
@@ -42,30 +42,38 @@ class FileReader {
 
   /// A whole file. `check(size)` may refuse it before any memory is taken.
   std::string read(const fs::path& path, const SizeCheck& check = [](std::uint64_t) {}) {
-    return read_in_pieces(path, check, true, [](std::string_view) {});
-  }
-
- protected:
-  /// Shows `visit` each piece. Without `keep`, each takes the place of the one before.
-  std::string read_in_pieces(const fs::path& path, const SizeCheck& check, bool keep,
-                             const std::function<void(std::string_view)>& visit) {
     File file;
-    const struct stat status = with_open(path, file, "fstat", [&] { return file.status(); });
-    if (!S_ISREG(status.st_mode)) throw Damaged(path, "is not a file");
-    const auto size = static_cast<std::size_t>(status.st_size);
+    const std::uint64_t size = open(path, file);
     check(size);
-    const std::size_t room = keep ? size : std::min(size, piece_bytes);
-    std::string bytes = within_memory(path, [&] { return std::string(room, '\0'); });
-    for (std::size_t done = 0; done < size; done += piece_bytes) {
-      const std::span piece(&bytes[keep ? done : 0], std::min(piece_bytes, size - done));
-      const std::size_t count = with_open(path, file, "read", [&] { return file.read_at(piece, done); });
-      if (count < piece.size()) throw Damaged(path, "shrank while it was read");
-      activity_.advance(count);
-      visit({piece.data(), count});
-    }
+    std::string bytes = room_for(path, size);
+    read_at(path, file, bytes, 0);
     return bytes;
   }
 
+  /// Opens `path` as `file`, and returns its size.
+  std::uint64_t open(const fs::path& path, File& file) {
+    file = File();
+    const struct stat status = with_open(path, file, "fstat", [&] { return file.status(); });
+    if (!S_ISREG(status.st_mode)) throw Damaged(path, "is not a file");
+    return static_cast<std::uint64_t>(status.st_size);
+  }
+
+  /// Fills `bytes` from a file that open() has given.
+  void read_at(const fs::path& path, File& file, std::span<char> bytes, std::uint64_t offset) {
+    for (std::size_t done = 0; done < bytes.size(); done += call_bytes) {
+      const std::span part = bytes.subspan(done, std::min(call_bytes, bytes.size() - done));
+      const std::size_t count = with_open(path, file, "read", [&] { return file.read_at(part, offset + done); });
+      if (count < part.size()) throw Damaged(path, "shrank while it was read");
+      activity_.advance(count);
+    }
+  }
+
+  /// Memory for that many bytes of `path`.
+  static std::string room_for(const fs::path& path, std::size_t size) {
+    return within_memory(path, [&] { return std::string(size, '\0'); });
+  }
+
+ protected:
   template <class Work>
   static std::invoke_result_t<Work> within_memory(const fs::path& path, Work work) {
     try {

@@ -171,4 +171,7 @@ class Call {
   std::shared_ptr<Group> group_ = job_.all;
 };
 
+/// Runs its argument as a call of all ranks, on the calling thread, and apart from the calls of the program's threads.
+using BackgroundCalls = std::function<void(const std::function<void(const Call&)>&)>;
+
 }  // namespace ddpnode::detail

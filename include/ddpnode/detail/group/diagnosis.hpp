@@ -25,8 +25,6 @@ struct Beat {
   std::int64_t cancelled = 0;    ///< see Group::announce_cancelled()
   std::array<char, 240> call{};  ///< the library call that it is in; empty in the user's code
   bool last = false;             ///< the job is ending, and no answer is expected
-  bool aborting = false;         ///< it will abort the job, as soon as rank 0 has `drained`
-  bool drained = false;          ///< it has heard of an abort, and has since sent what it could of its saves
 
   [[nodiscard]] std::string_view call_name() const { return call.data(); }
   void set_call(std::string_view name) {
@@ -51,16 +49,13 @@ struct Digest {
   RankStatus laggard{};  ///< the one that has begun the fewest calls
   RankStatus other{};    ///< one in another call than the laggard
   int outside_count = 0;
-  bool aborting = false;  ///< any rank
-  bool drained = false;   ///< rank 0
 };
 
 inline Digest summarise(std::span<const RankStatus> ranks) {
-  Digest digest{.quietest = ranks.front(), .laggard = ranks.front(), .drained = ranks.front().beat.drained};
+  Digest digest{.quietest = ranks.front(), .laggard = ranks.front()};
   for (const RankStatus& status : ranks) {
     digest.progress += status.beat.progress;
     digest.background += status.beat.background;
-    digest.aborting = digest.aborting || status.beat.aborting;
     digest.cancelled = std::max(digest.cancelled, status.beat.cancelled);
     if (status.silent_for > digest.quietest.silent_for) digest.quietest = status;
     if (status.beat.calls < digest.laggard.beat.calls) digest.laggard = status;

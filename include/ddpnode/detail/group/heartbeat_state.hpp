@@ -33,8 +33,6 @@ class HeartbeatState {
 
   /// The number goes to all ranks with the next beats.
   void announce_cancelled(std::int64_t call) { cancelled_ = call; }
-  void announce_abort() { aborting_ = true; }
-  void announce_drained() { drained_ = true; }
 
   /// The latest view of the job. When rank 0 does not answer, it is the quietest.
   [[nodiscard]] Digest digest() const {
@@ -51,9 +49,7 @@ class HeartbeatState {
               .progress = progress_.load(std::memory_order_relaxed),
               .background = background_.load(std::memory_order_relaxed),
               .cancelled = cancelled_,
-              .last = last,
-              .aborting = aborting_,
-              .drained = drained_};
+              .last = last};
     beat.set_call(call_.empty() && pending_ > 0 ? "the sums that its GPU has queued" : call_);
     return beat;
   }
@@ -71,8 +67,6 @@ class HeartbeatState {
   std::atomic<std::uint64_t> background_{0};
   std::atomic<std::int64_t> cancelled_{0};
   std::atomic<int> pending_{0};
-  std::atomic<bool> aborting_{false};
-  std::atomic<bool> drained_{false};
 
   mutable std::mutex mutex_;
   std::string call_;

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <ddpnode/detail/base/wire.hpp>
 #include <ddpnode/detail/group/heartbeat_state.hpp>
+#include <ddpnode/detail/group/meetings.hpp>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -17,6 +18,10 @@ class Heartbeats : public HeartbeatState {
   Heartbeats(int rank, int size) : HeartbeatState(rank, size), peers_(rank == 0 ? static_cast<std::size_t>(size) : 0) {}
 
   std::atomic<bool> has_rank_0_ended{false};
+  Meetings meetings;
+
+  /// How long the carrier should sleep. Ranks may be waiting for the outcome of a vote.
+  [[nodiscard]] Seconds pause() const { return meetings.is_decided() ? interval() : interval() / 10; }
 
   /// Says why the ranks can no longer work together. The first reason stays, and spreads to all ranks.
   void break_off(std::string_view reason) {
@@ -33,31 +38,39 @@ class Heartbeats : public HeartbeatState {
   std::string beat(bool last) {
     const std::scoped_lock lock(mutex_);
     is_ending_ = last;
-    return message_of(++sent_, own_beat(last));
+    return message_of(++sent_, BeatMessage{own_beat(last), meetings.own_vote(last)});
   }
 
   /// On rank 0: the answer to all ranks' latest messages, and whether each of those is its sender's last.
   std::pair<std::string, bool> answer(const std::vector<std::string_view>& beats) {
     const std::scoped_lock lock(mutex_);
     std::vector<RankStatus> ranks;
+    Meetings::Vote votes;
     for (int rank = 0; Sender& peer : peers_) {
-      const auto beat = read<Beat>(beats.at(static_cast<std::size_t>(rank)), peer);
+      const auto [beat, vote] = read<BeatMessage>(beats.at(static_cast<std::size_t>(rank)), peer);
+      votes.add(vote);
       ranks.push_back({rank++, beat, since(peer.changed)});
     }
     const bool all_last = std::ranges::all_of(ranks, [](const RankStatus& one) { return one.beat.last; });
-    return {message_of(sent_, DigestMessage{summarise(ranks), is_ending_}), all_last};
+    return {message_of(sent_, DigestMessage{summarise(ranks), votes, is_ending_}), all_last};
   }
 
   void take(std::string_view bytes) {
     const std::scoped_lock lock(mutex_);
     const auto answer = read<DigestMessage>(bytes, answers_);
     take_digest(answer.digest, answers_.changed);
+    meetings.take(answer.votes);
     if (answer.is_ending) has_rank_0_ended = true;
   }
 
  private:
+  struct BeatMessage {
+    Beat beat;
+    Meetings::Vote vote;
+  };
   struct DigestMessage {
     Digest digest;
+    Meetings::Vote votes;
     bool is_ending;
   };
 

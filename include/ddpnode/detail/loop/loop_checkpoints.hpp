@@ -94,6 +94,13 @@ class LoopCheckpoints {
     return checkpointer && ((goes_on && is_due()) || has_score || !has_interval);
   }
 
+  /// At the end of a fit(). Collective.
+  void finish() {
+    if (!checkpointer) return;
+    checkpointer->wait();
+    checkpointer->manager().note_end_of_run();
+  }
+
   bool scores_average = false;  ///< validation runs on the weights that are tracked as "ema"
   std::optional<Checkpointer> checkpointer;
 

@@ -117,9 +117,8 @@ class TrainingLoop {
     const MpiCall call(job_.context(), "the end of fit");
     reducer_->share_buffers(call);
     require_no_drift(call, common_state_of(job_.context(), *model_));
-    if (!checkpoints_.checkpointer) return;
-    if (state_.is_unsaved) save();
-    checkpoints_.checkpointer->wait();
+    if (checkpoints_.checkpointer && state_.is_unsaved) save();
+    checkpoints_.finish();
   }
 
   /// Takes steps until the epoch ends or training does.

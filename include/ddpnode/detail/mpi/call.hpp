@@ -35,6 +35,17 @@ class MpiCall : public MpiWait, public Call {
               MpiGroup::over(*this, own != nullptr ? own->masters : context.masters)}) {}
 };
 
+/// None if MPI allows no calls from other threads. Collective.
+inline BackgroundCalls background_calls(const MpiCall& call, const char* name) {
+  Context& context = call.context();
+  if (!context.threads_may_call_mpi) return nullptr;
+  call.agree();
+  const MpiCall::BackgroundComms comms{Comm::duplicate(context.world.get()), {}, {}};
+  return [&context, name, timeout = call.timeout(), comms](const auto& work) {
+    work(MpiCall(context, name, timeout, context.log, comms));
+  };
+}
+
 /// Call::try_agree(), which also replaces `message` with all ranks' combined. An error says that `name` has failed.
 inline std::optional<std::string> exchange_control(const MpiCall& call, ControlMessage& message,
                                                    const std::string& name, const std::string& signature,

@@ -101,22 +101,10 @@ struct Context : std::enable_shared_from_this<Context> {
   [[noreturn]] void give_up(const std::string& reason) {
     if (owns_mpi) {
       log.write(LogLevel::error, reason + ". Ending the job");
-      abort(1);
+      abort_job(log, 1);
     }
     break_off(reason);
     throw Error(reason);
-  }
-
-  /// abort_job(), once rank 0 has sent the checkpoints that it has accepted: MPI gives it no time for that afterwards.
-  [[noreturn]] void abort(int exit_code) {
-    if (world.rank() != 0) monitor.announce_abort();
-    const auto is_draining = [&] {
-      const Digest job = monitor.digest();
-      return !job.drained && (job.quietest.rank != 0 || job.quietest.silent_for <= usual_silence(monitor.interval()));
-    };
-    while (takes_checkpoints && heartbeat && world.rank() != 0 && is_draining())
-      std::this_thread::sleep_for(monitor.interval() / 8);
-    abort_job(log, exit_code);
   }
 
   /// Makes all later calls throw. For any thread.
@@ -147,7 +135,6 @@ struct Context : std::enable_shared_from_this<Context> {
   std::atomic<bool> broken{false};
   std::string breakage;  ///< why. Read it only once `broken`
   bool ended = false;
-  std::atomic<bool> takes_checkpoints{false};
 
   fs::path timeline_file;                               ///< empty unless DDPNODE_TRACE asks for one
   fs::path job_folder;                                  ///< what scratch() gives, once it has been called
@@ -173,18 +160,10 @@ struct Context : std::enable_shared_from_this<Context> {
 
  private:
   std::once_flag breaking_;
-  bool has_heard_of_abort_ = false;  // the heartbeat thread's
 
   void beat() noexcept {
     try {
       monitor.pump();
-      if (world.rank() != 0 || !takes_checkpoints || !monitor.digest().aborting ||
-          std::exchange(has_heard_of_abort_, true))
-        return;
-      std::thread([self = shared_from_this()] {
-        Grace::finish_all("will be ended for a rank that has failed");
-        self->monitor.announce_drained();
-      }).detach();
     } catch (const std::exception& error) {
       log.write(LogLevel::debug, concat("a heartbeat failed: ", error.what()));  // peers will name this rank
     }

@@ -156,12 +156,12 @@ class TerminateHandler : NonCopyable {
     } catch (const CollectiveError& error) {
       log_collective_error(context, error);
       if (std::this_thread::get_id() == active_->thread_) exit_together(context, error.exit_code());
-      context.abort(error.exit_code());
+      abort_job(context.log, error.exit_code());
     } catch (...) {
       context.log.write(LogLevel::error,
                         concat("uncaught exception: ", message_of(std::current_exception()), ". Ending the job"));
     }
-    context.abort(1);
+    abort_job(context.log, 1);
   }
 
   /// The other ranks have the same error and are most likely on their way here. A clean end keeps the exit
@@ -169,7 +169,7 @@ class TerminateHandler : NonCopyable {
   static void exit_together(Context& context, int exit_code) {
     const auto failure = failure_of([&] {
       const MpiCall call(context, "an exit on an uncaught exception");
-      const Ticker deadline(Seconds(10), [&] { context.abort(exit_code); });
+      const Ticker deadline(Seconds(10), [&] { abort_job(context.log, exit_code); });
       call.agree();
     });
     if (failure) return;

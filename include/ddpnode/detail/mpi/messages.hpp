@@ -92,28 +92,4 @@ inline std::vector<std::string> gather_bytes(const MpiWait& call, const Comm& co
   return parts;
 }
 
-/// This rank's element of the root's `parts`, which has one for each rank. Up to 2 GiB together.
-inline std::string scatter_bytes(const MpiWait& call, const Comm& comm, std::vector<std::string> parts, int root) {
-  if (comm.size() == 1) return std::move(parts.front());
-  const auto buffers = std::make_shared<VaryingParts>();
-  auto& [own, joined, counts, offsets, count] = *buffers;
-  for (std::string& part : parts) {
-    counts.push_back(static_cast<int>(part.size()));
-    offsets.push_back(static_cast<int>(joined.size()));
-    joined += std::exchange(part, {});
-  }
-  if (joined.size() > INT_MAX) counts.assign(counts.size(), -1);  // so that all ranks throw
-  MPI_Request request = MPI_REQUEST_NULL;
-  check_mpi(MPI_Iscatter(counts.data(), 1, MPI_INT, &count, 1, MPI_INT, root, comm.get(), &request), "MPI_Iscatter");
-  call.wait(request, buffers);
-  if (count < 0) throw CollectiveError(concat(call.call_name(), " cannot scatter more than 2.1 GB"));
-
-  own.resize(static_cast<std::size_t>(count));
-  check_mpi(MPI_Iscatterv(joined.data(), counts.data(), offsets.data(), MPI_BYTE, own.data(), count, MPI_BYTE, root,
-                          comm.get(), &request),
-            "MPI_Iscatterv");
-  call.wait(request, buffers, Pace::eager);
-  return std::move(own);
-}
-
 }  // namespace ddpnode::detail

@@ -60,11 +60,11 @@ inline at::Tensor own_share(const at::Tensor& parameter, const Shares* shares, c
   return runs != nullptr ? take_runs(whole, *runs, parameter) : whole;
 }
 
-/// Puts tensors of state together again, in host memory, on `root` or on all_ranks. All its calls are collective.
+/// Puts tensors of state together again, in every rank's host memory. All its calls are collective.
 class ShareCollector {
  public:
-  ShareCollector(const MpiCall& call, const torch::optim::Optimizer& optimizer, const Shares& shares, int root)
-      : call_(call), shares_(shares), root_(root) {
+  ShareCollector(const MpiCall& call, const torch::optim::Optimizer& optimizer, const Shares& shares)
+      : call_(call), shares_(shares) {
     const std::vector<at::Tensor> parameters = parameters_of(optimizer);
     std::string own;
     for (std::size_t index = 0; index < parameters.size(); ++index) {
@@ -80,18 +80,16 @@ class ShareCollector {
     }
   }
 
-  /// Undefined on a rank that does not get it.
   at::Tensor operator()(const at::Tensor& parameter, const at::Tensor& share) {
     if (runs_of(parameter, &shares_) == nullptr) return share;
     const auto& owners = owners_[parameter.unsafeGetTensorImpl()];
     std::vector<std::size_t> sizes(static_cast<std::size_t>(call_.size()));
-    std::vector<at::Tensor> parts(root_ == all_ranks || root_ == call_.rank() ? sizes.size() : 0);
+    std::vector<at::Tensor> parts(sizes.size());
     for (const auto& [rank, runs] : owners) {
       sizes[rank] = static_cast<std::size_t>(count_in(runs) * share.element_size());
-      if (!parts.empty()) parts[rank] = at::empty({count_in(runs)}, share.scalar_type());
+      parts[rank] = at::empty({count_in(runs)}, share.scalar_type());
     }
-    gather_host(call_, on_host(share), sizes, parts, root_);
-    if (parts.empty()) return {};
+    gather_host(call_, on_host(share), sizes, parts, all_ranks);
     at::Tensor whole = at::empty_strided(parameter.sizes(), parameter.strides(), share.scalar_type());
     for (const auto& [rank, runs] : owners) put_runs(whole, runs, parts[rank]);
     return whole;
@@ -105,7 +103,6 @@ class ShareCollector {
 
   const MpiCall& call_;
   const Shares& shares_;
-  int root_;
   std::map<const void*, std::map<std::size_t, Runs>> owners_;  // by parameter, then by rank
 };
 
@@ -132,7 +129,7 @@ inline void change_state(torch::optim::Optimizer& optimizer,
 inline void reshard(const MpiCall& call, torch::optim::Optimizer& optimizer, Sharding& sharding,
                     std::shared_ptr<const Shares> shares) {
   std::optional<ShareCollector> collect;
-  if (sharding.shares) collect.emplace(call, optimizer, *sharding.shares, all_ranks);
+  if (sharding.shares) collect.emplace(call, optimizer, *sharding.shares);
   change_state(optimizer, [&](const at::Tensor& parameter, const at::Tensor& state) {
     return own_share(parameter, shares.get(), collect ? (*collect)(parameter, state) : state);
   });

@@ -3,6 +3,7 @@
 
 #include <ddpnode/detail/base/url.hpp>
 #include <ddpnode/detail/scratch/cache.hpp>
+#include <ddpnode/detail/scratch/kept_folders.hpp>
 #include <ddpnode/detail/source/listing.hpp>
 #include <ddpnode/detail/stage_in/preview.hpp>
 #include <ddpnode/stage_options.hpp>
@@ -80,6 +81,10 @@ bool make_room(std::vector<ScratchPlace> places, const std::string& keep, Room n
   const FileLock lock =
       activity.step("flock", folder.native(), [&] { return FileLock::take(folder, FileLock::Mode::exclusive); });
 
+  bool has_removed = false;
+  for (const Cache& cache : caches) has_removed |= remove_idle_kept_folders(cache.root() / "checkpoints", activity);
+  if (has_removed && probe_scratch(choose_scratch(places, 0), activity).free_bytes >= wanted) return true;
+
   std::set<std::string> kept = entries_open_in_processes(activity);
   kept.insert(keep);
   std::map<fs::path, std::vector<CacheEntry>> idle;
@@ -95,8 +100,7 @@ bool make_room(std::vector<ScratchPlace> places, const std::string& keep, Room n
       place.free_bytes += std::min(entry.bytes + entry.files * block_bytes, unlimited_bytes - place.free_bytes);
   }
   ScratchPlace chosen;
-  if (failure_of([&] { chosen = choose_for(places, needed); })) return false;
-  bool has_removed = false;
+  if (failure_of([&] { chosen = choose_for(places, needed); })) return has_removed;
   for (const CacheEntry& entry : idle[chosen.path]) {
     if (probe_scratch(chosen, activity).free_bytes >= wanted) break;
     if (Cache(chosen).remove_unless_used(entry.name, activity)) continue;

@@ -1,19 +1,18 @@
 // Files on scratch that are on their way to the shared file system, while the program goes on.
 #pragma once
 
-#include <ddpnode/detail/fs/grace.hpp>
 #include <ddpnode/detail/stage_out/outbox_item.hpp>
 #include <list>
 
 namespace ddpnode::detail {
 
 /// Sends one file at a time, in order, but passes those that stall or fail. A file that somebody waits for gets its
-/// name first, and is read back when there is nothing to send. Thread-safe. Its threads own all that they touch, and no
-/// lock is held during a file call, so any of them may hang for good.
-class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
+/// name first, and is read back when there is nothing to send. Make it with SendQueue::open().
+class Outbox final : public SendQueue {
  public:
-  OutboxQueue(LogSink log, Seconds timeout, Sweep sweep)
-      : log_(std::move(log)), settings_{.replace = true, .stall_timeout = timeout, .sweep = sweep} {}
+  /// `log` must not block.
+  Outbox(LogSink log, Seconds timeout, Sweep sweep)
+      : SendQueue(std::move(log), timeout), settings_{.replace = true, .stall_timeout = timeout, .sweep = sweep} {}
 
   /// Takes over the folder that `local` is in, and removes it once `local` is safe at `destination`, or superseded.
   /// Both paths are absolute. With `is_save`, the file stands for a write to `destination`.
@@ -25,9 +24,14 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
   /// version.
   void remove(const fs::path& path) { add({}, path, false, false); }
 
-  /// Whether something is still on its way to `destination`.
-  [[nodiscard]] bool is_sending(const fs::path& destination) {
-    return has([&](const OutboxItem& item) { return item.is_send() && item.is_for(destination); });
+  /// Drops what waits to go to `destination`, unless a thread is at it.
+  void give_up(const fs::path& destination) {
+    Lock lock(mutex_);
+    const auto item = std::ranges::find_if(
+        items_, [&](const OutboxItem& one) { return !one.activity && !one.published && one.is_for(destination); });
+    const fs::path copy = item == items_.end() ? fs::path() : drop(item);
+    lock.unlock();
+    discard_copy(copy);
   }
 
   /// Whether wait_for_path() may have anything to do. These touch no file system.
@@ -39,42 +43,39 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
   /// Waits until each file is safe, has failed once more or has stalled for the time-out, or until `stop` asks.
   void wait(const std::stop_token& stop = {}, Seconds longest_stall = Seconds::max()) {
     const auto start = Clock::now();
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     for (OutboxItem& item : items_) item.pause = Seconds(0);
     const auto is_moving = [&](const OutboxItem& item) {
       return item.activity && !item.clock.expired() &&
              std::min(item.clock.idle(), since(start)) < (item.published ? hang_timeout() : longest_stall);
     };
-    while (start_next(), std::ranges::any_of(items_, is_moving) && !stop.stop_requested()) wait_briefly(lock);
-  }
-
-  /// For a process that is short of time.
-  void finish() {
-    std::unique_lock lock(mutex_);
-    for (const OutboxItem& item : items_) item.hurry();
-    lock.unlock();
-    wait({}, Grace::longest_stall);
+    update();
+    wait_until(lock, [&] { return std::ranges::none_of(items_, is_moving) || stop.stop_requested(); });
   }
 
   /// send() for a save, and waits until the file is there, the file system hangs, or `stop` asks. Throws if it fails.
-  void save(const fs::path& local, const fs::path& destination, const std::stop_token& stop = {}) {
-    const std::uint64_t number = add(local, destination, true, true);
+  /// Returns whether it is there. See OutboxItem for `needs`.
+  bool save(const fs::path& local, const fs::path& destination, const std::stop_token& stop = {},
+            std::vector<fs::path> needs = {}) {
+    const std::uint64_t number = add(local, destination, true, true, std::move(needs));
     const auto start = Clock::now();
     const auto is_it = [&](const OutboxItem& one) {  // or a newer save from another thread, in its place
       return one.is_awaited() && one.number >= number && one.is_for(destination);
     };
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     auto item = items_.end();
-    while ((item = std::ranges::find_if(items_, is_it)) != items_.end()) {
-      if (item->has_failed() || stop.stop_requested() || (since(start) > recheck_time && hangs(*item))) break;
-      wait_briefly(lock);
-    }
-    if (item == items_.end()) return;
+    wait_until(lock, [&] {
+      item = std::ranges::find_if(items_, is_it);
+      return item == items_.end() || item->is_pausing() || stop.stop_requested() ||
+             (since(start) > recheck_time && hangs(*item));
+    });
+    if (item == items_.end()) return true;
     item->delivery->yields_to_writers = true;
-    if (stop.stop_requested()) return;
-    if (!item->has_failed()) {
-      return log_.write(LogLevel::warning, concat("the file system hangs, so the save goes on in the background. ",
-                                                  "Meanwhile ", item->whereabouts(log_.host())));
+    if (stop.stop_requested()) return false;
+    if (!item->is_pausing()) {
+      log_.write(LogLevel::warning, concat("the file system hangs, so the save goes on in the background. Meanwhile ",
+                                           item->whereabouts(log_.host())));
+      return false;
     }
     item->was_raised = true;
     if (!item->is_refused) fail("cannot save: ", item->whereabouts(log_.host()));
@@ -89,10 +90,10 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
   /// links. Throws if one fails or stalls, unless it has failed and the program `replaces` what is there.
   void wait_for_path(const fs::path& path, const fs::path& real, bool replaces, const std::stop_token& stop = {}) {
     const auto start = Clock::now();
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     const auto concerns = [&](const OutboxItem& item) {
       return item.concerns(path, real) ||
-             (item.may_concern(real) && !item.has_failed() && (since(start) < recheck_time || !hangs(item)));
+             (item.may_concern(real) && !item.is_pausing() && (since(start) < recheck_time || !hangs(item)));
     };
     for (OutboxItem& item : items_) {
       if (!concerns(item)) continue;
@@ -103,13 +104,15 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
     // A file that is open for its read-back would keep its folder from being removed on NFS.
     const auto is_in_the_way = [&](const OutboxItem& item) {
       if (item.published) return replaces && item.activity && !hangs(item) && concerns(item);
-      return (item.is_awaited() || replaces) && !item.has_failed() && concerns(item);
+      return (item.is_awaited() || replaces) && !item.is_pausing() && concerns(item);
     };
     const auto is_moving = [](const OutboxItem& item) { return item.activity && !item.clock.expired(); };
-    while (start_next(), std::ranges::any_of(items_, is_in_the_way) && std::ranges::any_of(items_, is_moving)) {
-      if (stop.stop_requested()) return;
-      wait_briefly(lock);
-    }
+    update();
+    wait_until(lock, [&] {
+      return std::ranges::none_of(items_, is_in_the_way) || std::ranges::none_of(items_, is_moving) ||
+             stop.stop_requested();
+    });
+    if (stop.stop_requested()) return;
     std::vector<fs::path> dropped;
     for (auto next = items_.begin(); next != items_.end();) {
       const auto item = next++;
@@ -124,21 +127,7 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
   /// Where the files are that have not arrived, and why. Empty if all have.
   std::string report() {
     const std::scoped_lock lock(mutex_);
-    return report_of([](const OutboxItem&) { return true; });
-  }
-
-  void watch() {
-    const std::scoped_lock lock(mutex_);
-    for (OutboxItem& item : items_) {
-      if (!item.activity) continue;
-      item.clock.watch(*item.activity);
-      if (!item.clock.warning_is_due()) continue;
-      const OutboxItem& newest = *std::ranges::find_if(
-          items_.rbegin(), items_.rend(), [&](const OutboxItem& one) { return one.is_for(item.destination); });
-      log_.write(LogLevel::warning,
-                 stall_of(item) + (newest.is_awaited() ? "; meanwhile " + newest.whereabouts(log_.host()) : ""));
-    }
-    start_next();
+    return unsafe();
   }
 
  private:
@@ -148,8 +137,9 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
   static constexpr Seconds recheck_time{0.5};
 
   /// Returns the number of the last send.
-  std::uint64_t add(const fs::path& local, const fs::path& destination, bool is_save, bool is_waited_for) {
-    std::unique_lock lock(mutex_);
+  std::uint64_t add(const fs::path& local, const fs::path& destination, bool is_save, bool is_waited_for,
+                    std::vector<fs::path> needs = {}) {
+    Lock lock(mutex_);
     const std::uint64_t number = local.empty() ? sends_ : ++sends_;
     std::vector<fs::path> dropped;
     if (local.empty()) dropped.push_back(give_up_sending_to(destination));
@@ -157,11 +147,11 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
         items_, [&](const OutboxItem& item) { return !item.activity && item.is_for(destination); });
     // In the older one's place, or a path that is saved at each step would never have its turn.
     const auto added =
-        items_.insert(waiting, {local, destination, ActivityClock(settings_.stall_timeout), number, is_save});
+        items_.insert(waiting, {{ActivityClock(timeout_)}, local, destination, number, is_save, std::move(needs)});
     added->delivery->yields_to_writers = !is_waited_for;
     if (is_waited_for) added->hurry();
     if (waiting != items_.end()) dropped.push_back(drop(waiting));
-    start_next();
+    update();
     lock.unlock();
     for (const fs::path& copy : dropped) discard_copy(copy);
     if (!local.empty()) Grace::accept();
@@ -173,12 +163,26 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
     return std::ranges::any_of(items_, test);
   }
 
-  /// After this long without progress, a file system hangs.
-  [[nodiscard]] Seconds hang_timeout() const { return std::min(Seconds(10), settings_.stall_timeout / 4); }
+  void finish() override {
+    Lock lock(mutex_);
+    for (const OutboxItem& item : items_) item.hurry();
+    lock.unlock();
+    wait({}, Grace::longest_stall);
+  }
 
-  // With the lock held, down to serve().
+  // With the lock held, down to retire().
 
-  void wait_briefly(std::unique_lock<std::mutex>& lock) { changed_.wait_for(lock, Seconds(0.02)); }
+  [[nodiscard]] std::string unsafe() const override {
+    return report_of([](const OutboxItem&) { return true; });
+  }
+
+  [[nodiscard]] std::string held_up_by(const Lane& lane) const override {
+    const auto is_there = [&](const OutboxItem& one) {
+      return one.is_for(static_cast<const OutboxItem&>(lane).destination);
+    };
+    const OutboxItem& newest = *std::ranges::find_if(items_.rbegin(), items_.rend(), is_there);
+    return newest.is_awaited() ? newest.whereabouts(log_.host()) : "";
+  }
 
   /// Whether `item` stands still, or all that it waits behind. In a folder where another hangs, that is soon known.
   [[nodiscard]] bool hangs(const OutboxItem& item) const {
@@ -194,7 +198,7 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
   [[nodiscard]] std::string report_of(const std::function<bool(const OutboxItem&)>& counts) const {
     std::string text;
     for (const OutboxItem& item : items_) {
-      if (item.is_awaited() && !has_successor(item) && counts(item))
+      if (item.is_awaited() && !(item.activity && is_doubled(item)) && counts(item))
         text += concat(text.empty() ? "" : "; ", item.whereabouts(log_.host()));
     }
     const auto stalled =
@@ -210,10 +214,8 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
     return copy;
   }
 
-  void start_next() {
-    const auto is_ready = [&](const OutboxItem& item) {
-      return !item.activity && since(item.failed_at) >= item.pause && !is_early_removal(item);
-    };
+  void start_next() override {
+    const auto is_ready = [&](const OutboxItem& item) { return item.is_free() && !is_early_removal(item); };
     has_more_to_send_ = std::ranges::any_of(items_, [&](const OutboxItem& item) {
       const auto holds_it_up = [&](const OutboxItem& one) {
         return one.activity && !one.published && one.is_for(item.destination);
@@ -229,11 +231,7 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
       return is_ready(item) && !(item.published && has_more_to_send_) &&
              std::ranges::none_of(busy, [&](const OutboxItem* other) { return other->is_for(item.destination); });
     });
-    if (next == items_.end() || busy.size() >= most_threads) return;
-    next->activity = std::make_shared<Activity>();
-    next->clock = ActivityClock(settings_.stall_timeout);
-    const auto work = [self = shared_from_this(), next] { self->serve(next); };
-    if (const auto failure = failure_of([&] { run_detached(work); })) next->note_failure(*failure);
+    if (next != items_.end() && busy.size() < most_threads) serve(next);
   }
 
   [[nodiscard]] bool is_early_removal(const OutboxItem& item) const {
@@ -263,52 +261,44 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
     return {};
   }
 
-  [[nodiscard]] bool has_successor(const OutboxItem& item) const {
-    return item.activity &&
-           std::ranges::count_if(items_, [&](const OutboxItem& one) { return one.is_for(item.destination); }) > 1;
+  /// Of one that is being worked on: whether a newer one waits to take its place.
+  [[nodiscard]] bool is_doubled(const OutboxItem& item) const {
+    return std::ranges::count_if(items_, [&](const OutboxItem& one) { return one.is_for(item.destination); }) > 1;
   }
 
-  [[nodiscard]] std::string stall_of(const OutboxItem& item) const {
-    return item.clock.describe(*item.activity, log_.host());
-  }
-
-  /// A thread's work. Meanwhile no other thread removes the item, or changes its paths.
+  /// Starts an item's next step. Meanwhile nobody removes the item, or changes its paths.
   void serve(std::list<OutboxItem>::iterator item) {
-    std::unique_lock lock(mutex_);
-    OutboxItem own = *item;
-    lock.unlock();
-    out::ReadBack reading = out::ReadBack::over;
-    const auto failure = failure_of([&] {
-      if (own.published) {
-        reading = out::read_back(*own.activity, log_, settings_of(own), own.local, own.target, *own.published,
-                                 own.read_back, [&] { return has_more_to_send_.load(); });
-      } else {
-        own.is_send() ? deliver(own, *item) : own.remove();
-      }
-    });
-    lock.lock();
-    const bool goes_on = item->is_send() && !item->is_given_up && !has_successor(*item);
+    const auto own = std::make_shared<OutboxItem>(*item);
+    const auto reading = std::make_shared<out::ReadBack>(out::ReadBack::over);
+    const auto work = [this, item, own, reading](Activity& activity) {
+      if (!own->published) return own->is_send() ? deliver(*own, *item, activity) : own->remove(activity);
+      *reading = out::read_back(activity, log_, settings_of(*own), own->local, own->target, *own->published,
+                                own->read_back, [&] { return has_more_to_send_.load(); });
+    };
+    start(*item, work,
+          [this, item, own, reading](const Failure& failure) { follow_up(item, *own, *reading, failure); });
+  }
+
+  /// `own` is the item as the step has left it.
+  void follow_up(std::list<OutboxItem>::iterator item, const OutboxItem& own, out::ReadBack reading,
+                 const Failure& failure) {
+    const bool goes_on = item->is_send() && !item->is_given_up && !is_doubled(*item);
     if (goes_on && own.published && reading != out::ReadBack::over) {
-      item->activity.reset();
       item->read_back = own.read_back;
       if (reading == out::ReadBack::damaged) send_again(*item);
     } else if (goes_on && !own.published && failure) {
       item->note_failure(*failure);
       item->is_refused = own.is_refused;
       if (own.delivery->yields_to_writers) {  // else the caller waits, and throws it
-        log_.write(LogLevel::error,
-                   concat(item->whereabouts(log_.host()), ". The next try is in ", human_seconds(item->pause.count())));
+        note(LogLevel::error, item->whereabouts(log_.host()), ". The next try is in ",
+             human_seconds(item->pause.count()));
       }
     } else if (goes_on && !own.published && own.delivery->unchecked) {
-      item->activity.reset();
-      item->failure.clear();
-      item->pause = Seconds(0);
+      item->note_success();
       item->published = own.delivery->unchecked;
     } else {
-      retire(lock, item, own.published ? std::nullopt : failure);
+      retire(item, own.published ? std::nullopt : failure);
     }
-    start_next();
-    changed_.notify_all();
   }
 
   static void send_again(OutboxItem& item) {
@@ -318,17 +308,15 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
     item.delivery->yields_to_writers = true;
   }
 
-  /// Lets go of the lock while it frees scratch.
-  void retire(std::unique_lock<std::mutex>& lock, std::list<OutboxItem>::iterator item,
-              const std::optional<std::string>& failure) {
-    if (failure && !item->is_given_up) log_.write(LogLevel::warning, *failure);
-    if (!failure && item->is_send()) log_.write(LogLevel::info, concat(item->destination, " is safe"));
-    const fs::path copy = std::exchange(item->is_given_up, true) ? fs::path() : item->local;
-    lock.unlock();
-    discard_copy(copy);
-    lock.lock();
+  /// It stays on the list until its copy is gone from scratch.
+  void retire(std::list<OutboxItem>::iterator item, const Failure& failure) {
+    if (failure && !item->is_given_up) note(LogLevel::warning, *failure);
+    if (!failure && item->is_send()) note(LogLevel::info, item->destination, " is safe");
     if (failure) put_off_removals_after(*item);
-    items_.erase(item);
+    const auto clear = [this, copy = std::exchange(item->is_given_up, true) ? fs::path() : item->local](Activity&) {
+      discard_copy(copy);
+    };
+    start(*item, clear, [this, item](const Failure&) { items_.erase(item); });
   }
 
   // Without the lock.
@@ -342,14 +330,26 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
     return settings;
   }
 
-  void deliver(OutboxItem& own, OutboxItem& shared) {
+  /// All of it is one step, so a sender that hangs makes `item` hang.
+  void await_arrival(const fs::path& path, const OutboxItem& item, Activity& activity) {
+    activity.step("waiting for", path.native(), [&] {
+      for (; !status_of(path); std::this_thread::sleep_for(Seconds(0.1))) {
+        activity.check_cancelled();
+        const Lock lock(mutex_);
+        if (is_doubled(item)) fail(path, " has not arrived, and a newer ", item.destination, " is waiting");
+      }
+    });
+  }
+
+  void deliver(OutboxItem& own, OutboxItem& shared, Activity& activity) {
     try {
       own.delivery->unchecked.reset();
-      own.target = watched::real_path(*own.activity, own.destination);
-      std::unique_lock lock(mutex_);
+      for (const fs::path& path : own.needs) await_arrival(path, shared, activity);
+      own.target = watched::real_path(activity, own.destination);
+      Lock lock(mutex_);
       shared.target = own.target;
       lock.unlock();
-      own.publish(log_, settings_of(own));
+      own.publish(activity, log_, settings_of(own));
     } catch (const Error& error) {
       own.is_refused = out::retries_for(error, 1) == 0;
       throw;
@@ -363,29 +363,11 @@ class OutboxQueue : public std::enable_shared_from_this<OutboxQueue> {
     if (failure) log_.write(LogLevel::warning, *failure);
   }
 
-  const LogSink log_;
   const out::Settings settings_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
   std::uint64_t sends_ = 0;
   std::atomic<bool> has_more_to_send_{false};  // so a read-back must make way
   /// For each destination, at most one that is being worked on, and one after it that waits.
   std::list<OutboxItem> items_;
-};
-
-/// Keeps a queue going, and gives it the grace time. The queue's threads may outlive this.
-class Outbox {
- public:
-  /// `log` must not block.
-  Outbox(const LogSink& log, Seconds timeout, Sweep sweep)
-      : queue_(std::make_shared<OutboxQueue>(log, timeout, sweep)) {}
-
-  OutboxQueue* operator->() const { return queue_.get(); }
-
- private:
-  std::shared_ptr<OutboxQueue> queue_;
-  Ticker watcher_{Seconds(0.1), [this] { queue_->watch(); }};
-  Grace grace_{{[queue = queue_] { return queue->report(); }, [queue = queue_] { queue->finish(); }}};
 };
 
 }  // namespace ddpnode::detail

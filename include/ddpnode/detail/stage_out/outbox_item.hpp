@@ -3,32 +3,28 @@
 
 #include <ddpnode/detail/stage_out/publish.hpp>
 #include <ddpnode/detail/stage_out/read_back.hpp>
+#include <ddpnode/detail/stage_out/send_queue.hpp>
 
 namespace ddpnode::detail {
 
 /// The outbox's lock guards it. The thread that works on it takes a copy.
-struct OutboxItem {
+struct OutboxItem : Lane {
   fs::path local;  ///< empty for a removal
   fs::path destination;
-  ActivityClock clock;
-  std::uint64_t number = 0;  ///< of a send; for a removal, that of the last send that it waits for
-  bool is_save = false;      ///< a file of ddpnode.save, as opposed to what a plug-in puts together
+  std::uint64_t number = 0;       ///< of a send; for a removal, that of the last send that it waits for
+  bool is_save = false;           ///< a file of ddpnode.save, as opposed to what a plug-in puts together
+  std::vector<fs::path> needs{};  ///< files, of any sender, that must have arrived before this one
   std::shared_ptr<out::Delivery> delivery = std::make_shared<out::Delivery>();
   fs::path target{};                              ///< the destination's real path, once a thread has looked
   std::optional<out::InventoryItem> published{};  ///< it is there, and has only to be read back
   std::uint64_t read_back = 0;                    ///< bytes so far
   bool was_damaged = false;                       ///< so the next copy is read back before it gets its name
   bool is_given_up = false;                       ///< its thread goes on, but its copy is gone
-  std::shared_ptr<Activity> activity{};           ///< while a thread works on it
-  std::string failure{};                          ///< of the last try
-  bool is_refused = false;                        ///< that was no fault of the file system's, and would happen again
+  bool is_refused = false;  ///< the last failure was no fault of the file system's, and would happen again
   bool was_raised = false;  ///< the program has got the failure as an exception, so nobody counts on the save
-  Clock::time_point failed_at{};
-  Seconds pause{0};  ///< from then until the next try
 
   [[nodiscard]] bool is_send() const { return !local.empty(); }
   [[nodiscard]] bool is_awaited() const { return is_send() && !published && !was_raised; }
-  [[nodiscard]] bool has_failed() const { return !activity && !failure.empty() && since(failed_at) < pause; }
   [[nodiscard]] bool is_for(const fs::path& path) const {
     return destination.lexically_normal() == path.lexically_normal();
   }
@@ -51,25 +47,17 @@ struct OutboxItem {
 
   void hurry() const { delivery->is_urgent = is_save && !was_damaged; }
 
-  void note_failure(const std::string& text) {
-    activity.reset();
-    failure = text;
-    failed_at = Clock::now();
-    pause = std::clamp(2 * pause, Seconds(30), Seconds(600));
-  }
-
   // These make file calls.
 
-  void remove() const {
-    if (watched::symlink_status(*activity, destination)) discard(*activity, destination, destination);
+  void remove(Activity& own) const {
+    if (watched::symlink_status(own, destination)) discard(own, destination, destination);
   }
 
-  void publish(const LogSink& log, const out::Settings& settings) const {
-    if (is_folder(watched::symlink_status(*activity, target)) &&
-        !is_folder(watched::symlink_status(*activity, local))) {
+  void publish(Activity& own, const LogSink& log, const out::Settings& settings) const {
+    if (is_folder(watched::symlink_status(own, target)) && !is_folder(watched::symlink_status(own, local))) {
       fail(destination, " is a folder");  // stage-out would put the file inside
     }
-    out::publish(*activity, log, local, destination, settings);
+    out::publish(own, log, local, destination, settings);
   }
 };
 

@@ -3,7 +3,7 @@
 
 #include <ddpnode/checkpoint.hpp>
 #include <ddpnode/detail/base/exit_code.hpp>
-#include <ddpnode/detail/checkpoint/save_schedule.hpp>
+#include <ddpnode/detail/checkpoint/store.hpp>
 #include <ddpnode/detail/mpi/lifetime.hpp>
 #include <ddpnode/detail/optim/queued_steps.hpp>
 #include <ddpnode/detail/state/tracked_state.hpp>
@@ -25,8 +25,10 @@ class CheckpointManager {
     const Retention retention{options.keep, options.higher_is_better};
     check_store_arguments(directories, retention);
     Context& context = job.context();
-    context.takes_checkpoints = true;
-    store_ = std::make_shared<CheckpointStore>(call_of("Checkpointer"), directories, retention, context.scratch_option);
+    const MpiCall call = call_of("Checkpointer");
+    store_ = std::make_shared<CheckpointStore>(call,
+                                               StoreOptions{directories, retention, context.scratch_option,
+                                                            background_calls(call, "the second copy of a checkpoint")});
     context.at_end.emplace_back([weak = std::weak_ptr(store_)] {  // an uncaught exception runs no destructor
       if (const auto alive = weak.lock()) close(*alive);
     });
@@ -43,14 +45,13 @@ class CheckpointManager {
   void track(const std::string& name, const Trackable& item, bool per_rank) { tracked_.track(name, item, per_rank); }
 
   std::optional<std::int64_t> resume() {
-    if (store_->needs_wait()) wait();
+    if (store_->is_busy()) store_->finish(call_of("Checkpointer::wait"));
     const Span span("checkpoint", "resume");
     const MpiCall call = call_of("Checkpointer::resume");
     call.agree(concat(call.name(), " of ", tracked_.signature()));
     if (!std::exchange(has_begun_, true)) tracked_.note_start();
-    const auto step = store_->resume(call, [&](int root, LoadedCheckpoint loaded, const fs::path& folder) {
-      tracked_.restore(job_, call, root, std::move(loaded), folder);
-    });
+    const auto step = store_->resume(
+        call, [&](const LoadedCheckpoint& loaded, const fs::path& folder) { tracked_.restore(call, loaded, folder); });
     if (step) schedule_.note_save(*step);
     call.together([&] { reserve_memory(); });
     return step;
@@ -67,7 +68,7 @@ class CheckpointManager {
   void save(std::int64_t step, std::optional<double> score) {
     const std::optional<std::string> stop_message = take_snapshot(step, score);
     if (!stop_message) return;
-    if (is_saver()) store_->skip_older();
+    store_->skip_older();
     wait();
     TerminateHandler::watch_as_guest(job_.context());
     throw Preempted(*stop_message, step);
@@ -79,7 +80,7 @@ class CheckpointManager {
   }
 
   std::optional<fs::path> find(bool best) {
-    wait();
+    store_->finish(call_of("Checkpointer::wait"));
     return store_->find(call_of(best ? "Checkpointer::best" : "Checkpointer::newest"), best);
   }
 
@@ -87,6 +88,9 @@ class CheckpointManager {
 
   /// Promises to ask due(), so that no save needs to look for a reason to stop.
   void leave_stopping_to_due() { stops_without_due_ = false; }
+
+  /// Nothing will resume from scratch, so close() may clear it.
+  void note_end_of_run() { store_->note_end_of_run(); }
 
   /// due() in two halves, for a loop that takes the lowest of all ranks' reasons in a message of its own. The first
   /// half throws what all ranks must. It may come before the step's update once has_stepped(), that is, after a due().
@@ -102,7 +106,6 @@ class CheckpointManager {
 
  private:
   [[nodiscard]] MpiCall call_of(const char* name) const { return {job_.context(), name, timeout_}; }
-  [[nodiscard]] bool is_saver() const { return job_.topology().is_global_master(); }
 
   static void close(CheckpointStore& store) {
     const auto failure = store.close();
@@ -113,12 +116,16 @@ class CheckpointManager {
 
   /// Also finds out early, not at the first save, what cannot be saved.
   void reserve_memory() const {
+    const Topology& topology = job_.topology();
+    std::vector<FileLayout> files = tracked_.expected_files(has_stepped_, topology.rank());
     constexpr std::size_t per_rank = 8192;  // enough for a generator
-    if (is_saver()) store_->reserve(tracked_.expected_bytes(has_stepped_) + per_rank * job_.topology().places().size());
+    if (topology.is_global_master()) files.push_back({ranks_file_name, per_rank * topology.places().size()});
+    store_->reserve(files, topology);
   }
 
+  /// Rank 0's clock counts.
   [[nodiscard]] std::optional<SaveTime> save_time() const {
-    return is_saver() ? std::optional(store_->save_time()) : std::nullopt;
+    return job_.topology().is_global_master() ? std::optional(store_->save_time()) : std::nullopt;
   }
 
   /// Returns what to say if the job must stop now. Only a loop that never asks due() is stopped by a save alone.
@@ -139,8 +146,15 @@ class CheckpointManager {
     const NamedTensors buffers = common.compare(call, signature, failure, tracked_.modules());
     if (!buffers.empty()) own = tracked_.capture_own(call.rank(), buffers);
     const std::vector<std::string> ranks = call.group().gather(std::move(own), 0);
-    tracked_.collect(call, collected);
-    store_->save(call, step, score, [&] { return tracked_.capture(ranks, std::move(collected)); });
+    common.take_first_ranks_buffers(call, tracked_.modules(), collected);
+    std::optional<Snapshot> snapshot;
+    call.together([&] {
+      const TensorFiles files = tracked_.capture(call.rank(), ranks, std::move(collected));
+      snapshot.emplace(store_->new_snapshot(call, files.layout()));
+      const Span copying("checkpoint", "copy to memory");
+      files.fill(*snapshot);
+    });
+    store_->save(call, step, score, std::move(*snapshot));
     if (stops_without_due_ && !has_stepped_) return schedule_.after_save(call, step, save_time());
     schedule_.note_save(step);
     return schedule_.take_stop_message();

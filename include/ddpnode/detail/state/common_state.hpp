@@ -50,6 +50,25 @@ class CommonState {
     return own;
   }
 
+  /// A checkpoint's modules have rank 0's buffers, whichever rank writes those bytes. So this puts them in the place of
+  /// the buffers that may_differ(). Collective.
+  void take_first_ranks_buffers(const MpiCall& call, const std::map<std::string, torch::nn::Module*>& modules,
+                                std::map<std::string, SavedState>& saved) const {
+    if (alone_) return;
+    std::map<std::string, torch::Tensor*> places;
+    NamedTensors buffers;
+    for (const auto& [item, module] : modules) {
+      const auto registered = module->named_buffers();
+      for (auto& [name, tensor] : saved.at(item).tensors) {
+        if (!registered.contains(name) || !may_differ(context_, name, registered[name])) continue;
+        places[buffers.emplace_back(concat(item, ':', name), tensor).first] = &tensor;
+      }
+    }
+    if (buffers.empty()) return;
+    const std::string file = call.from_rank_0([&] { return encode_safetensors(std::move(buffers)); });
+    for (const TensorEntry& entry : parse_safetensors(file)) *places.at(entry.name) = tensor_from(file, entry);
+  }
+
  private:
   static std::string label_of(const std::string& item, const std::string& tensor) {
     return tensor == "tensor" ? concat("the tensor '", item, '\'') : concat('\'', tensor, "' of '", item, '\'');

@@ -4,6 +4,7 @@
 
 #include <ddpnode/detail/optim/sharding.hpp>
 #include <ddpnode/detail/state/archived_optimizer.hpp>
+#include <ddpnode/detail/state/sharded_tensors.hpp>
 #include <ddpnode/optimizers.hpp>
 #include <typeinfo>
 
@@ -21,9 +22,8 @@ class OptimizerState {
     return fields;
   }
 
-  /// Each tensor passes through `as_saved(parameter, tensor)`, in the same order on all ranks.
-  template <class AsSaved>
-  [[nodiscard]] SavedState capture(AsSaved as_saved) const {
+  [[nodiscard]] SavedState capture() const {
+    const std::shared_ptr<const Shares> shares = shares_of(optimizer_);
     SavedState saved{{{"type", type_}, {"groups", nlohmann::json::array()}}};
     for (std::size_t group = 0; group < groups_.size(); ++group) {
       const nlohmann::json options = fields_of(groups_.options(group));
@@ -37,8 +37,10 @@ class OptimizerState {
         for_each_field(static_cast<State&>(*state), [&]<class Field>(const char* name, Field& field) {
           if constexpr (!std::is_same_v<Field, torch::Tensor>) {
             counters[name] = field;
+          } else if (const Runs* const runs = runs_of(named.second, shares.get()); runs != nullptr && field.defined()) {
+            add_shard(saved, concat(named.first, '/', name), field, *runs, named.second);
           } else if (field.defined()) {
-            saved.tensors.emplace_back(concat(named.first, '/', name), as_saved(named.second, field));
+            saved.tensors.emplace_back(concat(named.first, '/', name), field);
           }
         });
       }
@@ -158,8 +160,7 @@ Tracked tracked_as(const char* type, Plain& optimizer, const OptimizerSetting& s
       kind != typeid(Plain) && kind != typeid(FusedAdamW) && kind != typeid(FusedAdam) && kind != typeid(FusedSGD);
   const Tracked archived = tracked_by_archive(optimizer, setting);
   const auto capture = [now, is_users, archived, &optimizer] {
-    const auto as_it_is = [](const torch::Tensor&, const torch::Tensor& own) { return own; };
-    if (!is_users || !has_more_state<Plain, Options, State>(optimizer)) return now().capture(as_it_is);
+    if (!is_users || !has_more_state<Plain, Options, State>(optimizer)) return now().capture();
     if (shares_of(optimizer)) fail("it has state beyond that of its base class, so it must not be sharded");
     return archived.capture();
   };
@@ -167,20 +168,11 @@ Tracked tracked_as(const char* type, Plain& optimizer, const OptimizerSetting& s
                                                     const std::vector<TensorEntry>& entries) {
     return is_users && json_text(saved, "type") != type ? archived.plan(saved, entries) : now().plan(saved, entries);
   };
-  const auto collect = [now, &optimizer](const MpiCall& call) -> std::optional<SavedState> {
-    const auto shares = shares_of(optimizer);
-    if (!shares) return std::nullopt;
-    std::optional<OptimizerState<Options, State>> state;
-    call.together([&] { state.emplace(now()); });
-    return state->capture(ShareCollector(call, optimizer, *shares, 0));
-  };
-  const auto outline = [capture, is_users, archived, &optimizer]() -> std::optional<nlohmann::json> {
-    if (shares_of(optimizer)) return capture().value;
-    return is_users ? archived.outline() : std::nullopt;
+  const auto outline = [is_users, archived, &optimizer] {
+    return is_users && !shares_of(optimizer) ? archived.outline() : std::nullopt;
   };
   return {.capture = capture,
           .plan = plan,
-          .collect = collect,
           .runs_users_code = is_users,
           .outline = outline,
           .note_start = is_users ? archived.note_start

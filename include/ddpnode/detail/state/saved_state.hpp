@@ -1,7 +1,6 @@
 // How modules, tensors, values and random generators go into a checkpoint and come back.
 #pragma once
 
-#include <ddpnode/detail/mpi/call.hpp>
 #include <ddpnode/detail/state/tensor_bytes.hpp>
 #include <ddpnode/detail/state/trackable.hpp>
 #include <ddpnode/detail/transport/script_mirror.hpp>
@@ -17,6 +16,8 @@ struct SavedState {
   nlohmann::json value{};
   NamedTensors tensors{};
   std::string warning{};  ///< why this may not be all
+  bool is_sharded = false;
+  NamedTensors shards{};  ///< what only this rank has: see sharded_tensors.hpp
 };
 
 /// A checked plan to take saved state back. Of each saved tensor, `part_of` is copied into its target. Then `commit`
@@ -35,11 +36,9 @@ struct Tracked {
   std::function<SavedState()> capture{};
   /// Changes nothing, and throws if the saved state does not fit.
   std::function<Restoration(const nlohmann::json&, const std::vector<TensorEntry>&)> plan{};
-  bool required = true;  ///< else a checkpoint without it earns a warning only
-  /// For state that may be spread over the ranks. If it is, rank 0 gets what stands in for capture(). Collective.
-  std::function<std::optional<SavedState>(const MpiCall&)> collect{};
+  bool required = true;          ///< else a checkpoint without it earns a warning only
   bool runs_users_code = false;  ///< which may count on a step having been taken
-  /// If it gives a value, the ranks compare that, since capture() differs between them or is for rank 0 alone.
+  /// If it gives a value, the ranks compare that, and only rank 0 calls capture().
   std::function<std::optional<nlohmann::json>()> outline = [] { return std::nullopt; };
   /// Notes how the program has set the item up, so that what training changes later can be saved and made again.
   std::function<void()> note_start = [] {};

@@ -1,6 +1,7 @@
 // The bodies of weights.hpp.
 #pragma once
 
+#include <ddpnode/detail/checkpoint/loading.hpp>
 #include <ddpnode/detail/checkpoint/read_weights.hpp>
 #include <ddpnode/detail/optim/queued_steps.hpp>
 #include <ddpnode/detail/state/tracked_state.hpp>
@@ -8,6 +9,13 @@
 
 namespace ddpnode {
 namespace detail {
+
+/// One tensor of a safetensors file that only `root` has. Collective.
+inline torch::Tensor broadcast_entry(const Job& job, int root, std::string_view file, const TensorEntry& entry) {
+  torch::Tensor tensor = job.topology().rank() == root ? tensor_from(file, entry) : empty_for(entry, torch::kCPU);
+  ddpnode::broadcast(job, tensor, root);
+  return tensor;
+}
 
 inline std::set<std::string> unreadable_dtypes(const std::vector<SavedWeight>& saved) {
   std::set<std::string> dtypes;

@@ -2,6 +2,7 @@
 // which doubles the time. The C library's memcpy avoids that only for one huge piece.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -34,7 +35,9 @@ std::size_t stream([[maybe_unused]] char* to, [[maybe_unused]] const char* from,
 }
 
 inline void copy_past_caches(char* to, const char* from, std::size_t bytes) {
-  const std::size_t done = stream(to, from, bytes, [](auto bits) { return bits; });
+  std::size_t done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % 64);  // up to a cache line's start
+  std::memcpy(to, from, done);
+  done += stream(to + done, from + done, bytes - done, [](auto bits) { return bits; });
   std::memcpy(to + done, from + done, bytes - done);
 }
 
