@@ -18,6 +18,7 @@ from ddpnode._errors import Error, import_torch
 import_torch("ddpnode.dcp")
 
 # ruff: noqa: E402
+import torch
 from torch import distributed
 from torch.distributed.checkpoint import (
     FileSystemReader,
@@ -30,6 +31,7 @@ from torch.distributed.checkpoint import (
 )
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
+from torch.utils._pytree import tree_map_only
 
 from ddpnode import _arguments, _core, _job, _outbox, _process, _saving
 from ddpnode._arguments import AnyPath
@@ -68,6 +70,14 @@ class StorageWriter(FileSystemWriter):
     def reset(self, checkpoint_id: AnyPath | None = None) -> None:
         """Takes the folder for the next save."""
         super().reset(None if checkpoint_id is None else _arguments.shared_folder("checkpoint_id", checkpoint_id))
+
+    def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
+        """Copies the state for `dcp.async_save`, which training then goes on to change."""
+        if torch.__version__ < "2.8":  # these copy only what is on a GPU
+            state_dict = tree_map_only(
+                torch.Tensor, lambda one: one.detach().clone() if one.device.type == "cpu" else one, state_dict
+            )
+        return super().stage(state_dict)
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         """Leaves the shared file system alone."""

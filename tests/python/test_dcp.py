@@ -144,6 +144,7 @@ def read_once(shared):
     ddpnode.once_per_job(os.truncate, max(Path(shared).glob("*.distcp")), 10)
     with pytest.raises(dcp.CheckpointException, match="distcp"):
         dcp.load(state, storage_reader=StorageReader(shared))
+    dist.barrier()  # PyTorch 2.4 can deadlock if it ends a group right after a collective call on objects
     dist.destroy_process_group()
 
 
@@ -170,8 +171,9 @@ def load_alone_and_misuse(shared):
     ]:
         with pytest.raises(error):
             StorageWriter(path, **options)
-    with pytest.raises(ValueError, match="use_collectives"):
-        dcp.save(state, storage_writer=StorageWriter(shared), use_collectives=False)
+    if torch.__version__ >= "2.9":
+        with pytest.raises(ValueError, match="use_collectives"):
+            dcp.save(state, storage_writer=StorageWriter(shared), use_collectives=False)
 
     os.environ["DDPNODE_STALL_TIMEOUT"] = "1"
     meter("stall_meta", 1)

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from harness import EXAMPLES, eventually, meter, ranks, succeed, tell
+from test_tracking import has_fsdp2_on_cpus
 
 import ddpnode
 
@@ -113,6 +114,8 @@ def on_scratch(host, *tests):
 
 @pytest.mark.parametrize("job, strategy", [(lightning_job, "ddp"), (lightning_job, "fsdp"), (transformers_job, "ddp")])
 def test_a_recipe_loses_nothing_to_a_signal_a_hang_or_a_lost_node(shared, backing, job, strategy):
+    if strategy == "fsdp" and not has_fsdp2_on_cpus():
+        pytest.skip("this PyTorch runs FSDP2 only on GPUs")
     stopped = [process.ends(75).told[0] for process in ranks([0, 1], job, shared / "run", "signal", strategy)]
     step = stopped[0]["last"] + 1
     assert 30 < step < 500 and stopped[1]["last"] + 1 == step

@@ -110,7 +110,7 @@ def load_with_pytorch_alone(folder):
 def has_fsdp2_on_cpus():
     import torch
 
-    return torch.__version__ >= (2, 6)
+    return torch.__version__ >= (2, 7)
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
