@@ -55,7 +55,7 @@ inline void bind_checkpoints(nb::module_& module) {
       .def("snapshot", &Checkpoints::snapshot)
       .def("save", &Checkpoints::save, "step"_a, "score"_a.none(), "snapshot"_a.none(), "failure"_a.none())
       .def("save_files", &Checkpoints::save_files, "step"_a, "score"_a.none(), "folder"_a, "names"_a)
-      .def("wait", [](Checkpoints& checkpoints) { checkpoints.wait(false); })
+      .def("wait", &Checkpoints::wait, "includes_checks"_a)
       .def("find", &Checkpoints::find, "best"_a)
       .def("drain", &Checkpoints::drain)
       .def("close", &Checkpoints::close);

@@ -63,7 +63,7 @@ class Checkpoints {
     Group::Numbers reasons{};
     const auto failure = failure_of([&] {
       store_.value().check_for_rivals();
-      reasons = schedule_->reasons_to_save(job_->topology.rank(), step, save_time());
+      reasons = schedule_->reasons_to_save(job_->topology.rank(), step, store_->save_time(job_->topology));
     });
     const bool is_sure = !failure && schedule_->is_surely_due(step);
     const auto [signal, seconds_left, regular] = reasons;
@@ -161,11 +161,6 @@ class Checkpoints {
   }
 
  private:
-  /// Rank 0's clock counts.
-  std::optional<SaveTime> save_time() {
-    return job_->topology.is_global_master() ? std::optional(store_->save_time()) : std::nullopt;
-  }
-
   /// Whether all ranks now compare their reasons to save. A meeting serves each Checkpointer of the job in its turn.
   bool meets(Heartbeats& beats, Meetings::Wish wish) {
     const std::int64_t previous = std::exchange(last_call_, beats.meetings.begin_call(wish));
@@ -185,7 +180,7 @@ class Checkpoints {
   std::optional<std::string> saving(std::int64_t step, const std::function<void(const Call&)>& hand_over) {
     auto message = call<std::optional<std::string>>("Checkpointer.save", [&](const Call& all) {
       hand_over(all);
-      auto stop = schedule_->after_save(all, step, save_time());
+      auto stop = schedule_->after_save(all, step, store_->save_time(job_->topology));
       if (stop) store_->skip_older();
       return stop;
     });

@@ -70,9 +70,10 @@ class Store:
             except CollectiveError as error:
                 raise error from cause
 
-    def wait(self) -> None:
+    def wait(self, includes_checks: bool = False) -> None:
+        """With `includes_checks`, also for the reading back and pruning that follow."""
         with self.turn("wait") as store:
-            store.wait()
+            store.wait(includes_checks)
 
     def stop(self, message: str, step: int) -> NoReturn:
         """Raises `Preempted` once all that any rank has saved is safe."""

@@ -118,8 +118,7 @@ class Checkpointer(*_CALLBACKS):  # type: ignore[misc]
             return
         if trainer.global_step != self._saved_step:
             self._save(trainer, may_stop=False)
-        with self._store.turn("wait") as core:
-            core.find(best=False)
+        self._store.wait(includes_checks=True)
         self._close()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:

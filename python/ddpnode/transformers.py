@@ -128,8 +128,7 @@ class TrainerCallback(transformers.TrainerCallback):
             return
         output = self._output_of(args)
         self._send_changes(output)
-        with self._store.turn("wait") as core:
-            core.find(best=False)
+        self._store.wait(includes_checks=True)
         self._close()
         state.best_model_checkpoint = _once.once_per_job(output.find_best, state.best_model_checkpoint)
 

@@ -440,7 +440,7 @@ TEST_CASE("what fails on one rank is thrown on all, and the store goes on") {
 TEST_CASE("all ranks save and stop at the same steps") {
   Cluster().run([](Rank& rank) {
     SaveSchedule schedule(3, std::nullopt, true);
-    const auto save_time = rank.call.rank() == 0 ? std::optional(rank.store.save_time()) : std::nullopt;
+    const auto save_time = rank.store.save_time(rank.call.topology());
     Steps due;
     for (std::int64_t step = 1; step <= 7; ++step) {
       if (step == 7 && rank.call.rank() == 2) CHECK(std::raise(SIGUSR2) == 0);

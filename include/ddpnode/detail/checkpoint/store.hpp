@@ -96,8 +96,11 @@ class CheckpointStore {
     writer_->reserve(share.files);
   }
 
-  /// How long a checkpoint takes until it is safe.
-  [[nodiscard]] SaveTime save_time() const { return {writer_->save_time(bytes_), has_saved_}; }
+  /// How long a checkpoint takes until it is safe. Only on rank 0, whose clock counts.
+  [[nodiscard]] std::optional<SaveTime> save_time(const Topology& topology) const {
+    if (!topology.is_global_master()) return std::nullopt;
+    return SaveTime{writer_->save_time(bytes_), has_saved_};
+  }
 
   /// Room for this rank's share of `files`. Fill it, and pass it to save(). Not collective.
   [[nodiscard]] Snapshot new_snapshot(const Call& call, const std::vector<FileLayout>& files) {

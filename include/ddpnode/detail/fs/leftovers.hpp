@@ -14,8 +14,7 @@ namespace ddpnode::detail {
 /// When a sender lists its destination's folder.
 enum class Sweep : std::uint8_t {
   always,
-  if_noted_or_small,  ///< for all ranks of a launch but one
-  never               ///< the caller looks after the folder, so no note is needed either
+  if_noted_or_small  ///< for all ranks of a launch but one
 };
 
 inline fs::path sending_note(const fs::path& folder, const std::string& key) {
@@ -89,7 +88,6 @@ class Leftovers {
   };
 
   [[nodiscard]] std::vector<std::string> names_to_sweep(Sweep sweep) const {
-    if (sweep == Sweep::never) return {};
     if (sweep == Sweep::always || watched::symlink_status(activity_, sending_note(folder_, key_)))
       return watched::list_folder(activity_, folder_);
     // On most file systems a folder's size shows that it has more than a few hundred names. Elsewhere counting does.

@@ -50,7 +50,7 @@ inline std::string broadcast_bytes(const MpiWait& call, const Comm& comm, std::s
   return std::move(*buffer);
 }
 
-/// The buffers of a gather or a scatter in which each rank's part has its own length.
+/// The buffers of a gather in which each rank's part has its own length.
 struct VaryingParts {
   std::string own, joined;
   std::vector<int> counts, offsets;

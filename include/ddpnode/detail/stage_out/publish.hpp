@@ -199,7 +199,6 @@ class Attempt {
 
   /// If this fails, leftovers wait for a sender that lists the folder anyway.
   void leave_note() {
-    if (settings_.sweep == Sweep::never) return;
     activity_.step("open", target_.native(), [&] {
       if (!failure_of([&] { File(note(), O_WRONLY | O_CREAT | O_EXCL).close(); })) made_note_ = true;
     });
@@ -207,7 +206,7 @@ class Attempt {
 
   /// Its maker removes it whatever other senders have there, so that the last of several leaves none behind.
   void remove_note() const {
-    if (settings_.sweep == Sweep::never || !set_aside_.empty() || (!made_note_ && leftovers_->remain())) return;
+    if (!set_aside_.empty() || (!made_note_ && leftovers_->remain())) return;
     activity_.step("unlink", target_.native(), [&] { ::unlink(note().c_str()); });
   }
 

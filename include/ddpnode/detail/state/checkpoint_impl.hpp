@@ -97,7 +97,7 @@ class CheckpointManager {
   Group::Numbers reasons_to_save(std::int64_t step) {
     store_->check_for_rivals();
     if (!std::exchange(has_stepped_, true)) reserve_memory();  // an optimiser has its state only now
-    return schedule_.reasons_to_save(job_.topology().rank(), step, save_time());
+    return schedule_.reasons_to_save(job_.topology().rank(), step, store_->save_time(job_.topology()));
   }
   bool is_due(const Group::Numbers& reasons, std::int64_t step) {
     return schedule_.is_due(reasons, step, job_.topology(), job_.context().log);
@@ -121,11 +121,6 @@ class CheckpointManager {
     constexpr std::size_t per_rank = 8192;  // enough for a generator
     if (topology.is_global_master()) files.push_back({ranks_file_name, per_rank * topology.places().size()});
     store_->reserve(files, topology);
-  }
-
-  /// Rank 0's clock counts.
-  [[nodiscard]] std::optional<SaveTime> save_time() const {
-    return job_.topology().is_global_master() ? std::optional(store_->save_time()) : std::nullopt;
   }
 
   /// Returns what to say if the job must stop now. Only a loop that never asks due() is stopped by a save alone.
@@ -155,7 +150,7 @@ class CheckpointManager {
       files.fill(*snapshot);
     });
     store_->save(call, step, score, std::move(*snapshot));
-    if (stops_without_due_ && !has_stepped_) return schedule_.after_save(call, step, save_time());
+    if (stops_without_due_ && !has_stepped_) return schedule_.after_save(call, step, store_->save_time(job_.topology()));
     schedule_.note_save(step);
     return schedule_.take_stop_message();
   }

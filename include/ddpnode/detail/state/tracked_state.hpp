@@ -82,13 +82,12 @@ class TrackedState : NonCopyable {
 
   /// About what a checkpoint will hold. Throws for what cannot be saved.
   [[nodiscard]] std::vector<FileLayout> expected_files(bool has_stepped, int rank) const {
-    Collected collected;
+    TensorFiles files;
     for (const auto& [name, tracked] : job_) {
       if (!has_stepped && tracked.runs_users_code) continue;
-      if (rank == 0 || !for_saving(name, tracked.outline)) collected[name] = capture_one(name, tracked);
+      const bool is_common = !for_saving(name, tracked.outline);
+      if (is_common || rank == 0) add_files(files, name, capture_one(name, tracked), is_common, rank);
     }
-    TensorFiles files;
-    for (auto& [name, saved] : collected) add_files(files, name, std::move(saved), !job_.at(name).outline(), rank);
     return files.layout();
   }
 
