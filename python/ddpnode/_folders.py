@@ -71,19 +71,25 @@ def save(store: Store, step: int, score: float | None, folder: Path, found: list
         return core.save_files(step, score, folder, names)
 
 
+def logs_folder(directory: Path, first_step: int) -> Path:
+    """Each job has its own, since the next one's logs have the same names."""
+    return directory / f"logs-from-step-{first_step}"
+
+
 class Mirror:
     """Sends the files of a folder on scratch, such as logs, whenever they have changed. Not collective."""
 
-    def __init__(self, folder: Path, is_wanted: Callable[[str], bool] = lambda name: True) -> None:
+    def __init__(self, folder: Path, name_there: Callable[[str], str | None] = lambda name: name) -> None:
+        """`name_there` gives None for a file that is not to be sent."""
         self._folder = folder
-        self._is_wanted = is_wanted
+        self._name_there = name_there
         self._sent: Versions = {}
 
     def send(self, destination: Path) -> None:
         try:
             for name, version in _versions_in(self._folder).items():
-                if self._is_wanted(name) and self._sent.get(name) != version:
-                    _outbox.send(destination / name, functools.partial(_snapshot, self._folder / name))
+                if self._sent.get(name) != version and (there := self._name_there(name)):
+                    _outbox.send(destination / there, functools.partial(_snapshot, self._folder / name))
                     self._sent[name] = version
         except OSError as error:
             raise Error(f"cannot send {self._folder} to {destination}: {error}") from error

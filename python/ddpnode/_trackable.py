@@ -1,6 +1,7 @@
 """One tracked object, with its state in the form that `torch.distributed.checkpoint.state_dict` gives it."""
 
 import collections
+import importlib
 import random
 import sys
 from collections.abc import Iterable
@@ -13,12 +14,13 @@ from ddpnode._errors import Error
 
 
 class RandomState:
-    """The global generators."""
+    """The global generators, as values that `torch.load` takes with `weights_only`."""
 
     def state_dict(self) -> dict[str, Any]:
         state = {"python": random.getstate(), "torch": torch.get_rng_state()}
         if numpy := sys.modules.get("numpy"):
-            state["numpy"] = numpy.random.get_state()
+            kind, keys, *rest = numpy.random.get_state()
+            state["numpy"] = kind, keys.tolist(), *rest
         if torch.cuda.is_initialized():
             state["cuda"] = torch.cuda.get_rng_state()
         return state
@@ -27,7 +29,7 @@ class RandomState:
         random.setstate(state["python"])
         torch.set_rng_state(state["torch"])
         if "numpy" in state:
-            sys.modules["numpy"].random.set_state(state["numpy"])  # unpickling has imported it
+            importlib.import_module("numpy").random.set_state(state["numpy"])
         if "cuda" in state and torch.cuda.is_available():
             torch.cuda.set_rng_state(state["cuda"])
 

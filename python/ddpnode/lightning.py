@@ -10,10 +10,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ddpnode import _arguments, _core, _folders, _job, _launch, _once, _outbox, _process, _saving
 from ddpnode._arguments import AnyPath, Duration
 from ddpnode._errors import Error
 from ddpnode._store import Store
+from ddpnode._trackable import RandomState
 
 try:
     from lightning.fabric.plugins import TorchCheckpointIO
@@ -61,6 +64,7 @@ class Checkpointer(*_CALLBACKS):  # type: ignore[misc]
         self._options = {"keep": keep, "every_steps": every_steps, "every": every, "higher_is_better": higher_is_better}
         self._monitor = monitor
         self._store: Store | None = None
+        self._resumed: Path | None = None
         self._first_step = self._asked_step = self._saved_step = 0
         self._logs: _folders.Mirror | None = None
 
@@ -77,7 +81,7 @@ class Checkpointer(*_CALLBACKS):  # type: ignore[misc]
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         """Has `fit` load the newest checkpoint. Lightning has chosen its own before the ranks have met."""
-        found = _folders.last_checkpoint(self._directory) if stage == "fit" else None
+        found = self._resumed = _folders.last_checkpoint(self._directory) if stage == "fit" else None
         if found is None:
             return
         connector = trainer._checkpoint_connector
@@ -93,6 +97,8 @@ class Checkpointer(*_CALLBACKS):  # type: ignore[misc]
         self._first_step = self._asked_step = self._saved_step = trainer.global_step
         options = self._options | {"preemption": True, "is_for_plug_in": True, "has_resumed": True}
         self._store = Store([str(self._directory)], **options)
+        if self._resumed and _core.exists(file := _random_state_in(self._resumed)):
+            RandomState().load_state_dict(torch.load(file, weights_only=True))
 
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
         """Gradients are not saved, so a batch counts only if it ends with a step."""
@@ -132,6 +138,7 @@ class Checkpointer(*_CALLBACKS):  # type: ignore[misc]
         folder = _folders.together(lambda: _job.scratch().with_name(f"{os.urandom(8).hex()}-lightning"))[0]
         try:
             trainer.save_checkpoint(folder / _FILE)
+            _folders.together(functools.partial(_save_random_state, folder))
             message = _folders.save(self._store, step, score, folder, _folders.survey(folder))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -141,7 +148,7 @@ class Checkpointer(*_CALLBACKS):  # type: ignore[misc]
 
     def _send_logs(self) -> None:
         if self._logs:
-            self._logs.send(self._directory / f"logs-from-step-{self._first_step}")
+            self._logs.send(_folders.logs_folder(self._directory, self._first_step))
 
     def _close(self) -> None:
         store, self._store = self._store, None
@@ -212,6 +219,16 @@ class CheckpointIO(TorchCheckpointIO):
             _saving.wait()
         except Error as error:
             _process.log("error", str(error))
+
+
+def _random_state_in(folder: Path) -> Path:
+    return folder / f"random-{_job.job().rank}.pt"
+
+
+def _save_random_state(folder: Path) -> None:
+    """Lightning saves none, so a resumed run would draw the numbers of its first steps again."""
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.save(RandomState().state_dict(), _random_state_in(folder))
 
 
 def _path_of(path: AnyPath) -> str:

@@ -41,7 +41,8 @@ class TrainerCallback(transformers.TrainerCallback):
 
     Give the Trainer an `output_dir` of its own in `ddpnode.scratch()`. `train()` returns once the checkpoints are safe.
     On a stop signal, or before the wall time, it saves and raises `Preempted`. Whatever else is in `output_dir`, as
-    after `save_model()`, follows with each checkpoint, at `ddpnode.wait()` and at exit.
+    after `save_model()`, follows at `ddpnode.wait()` and at exit. While it trains, each job also sends those files to a
+    folder `logs-from-step-N` of its own.
 
     Args:
         directory: A folder on the shared file system, for one job at a time.
@@ -68,7 +69,7 @@ class TrainerCallback(transformers.TrainerCallback):
         """Takes the directory and the stop signals."""
         if state.is_hyper_param_search:
             raise ValueError("ddpnode's callback serves one run, not a hyperparameter search")
-        self._output_of(args)
+        self._output_of(args).begin_training(state.global_step)
         self._close()
         limit = args.save_total_limit
         self._store = Store(
@@ -103,7 +104,7 @@ class TrainerCallback(transformers.TrainerCallback):
             return
         self._send_changes(self._output_of(args))
         saved, self._saved = self._saved, None
-        self._output_of(args).send()
+        self._output_of(args).send_logs()
         if saved.stop_message and not control.should_training_stop:
             try:
                 self._store.stop(saved.stop_message, saved.step)
@@ -130,6 +131,7 @@ class TrainerCallback(transformers.TrainerCallback):
         self._send_changes(output)
         self._store.wait(includes_checks=True)
         self._close()
+        output.end_training()
         state.best_model_checkpoint = _once.once_per_job(output.find_best, state.best_model_checkpoint)
 
     def _send_changes(self, output: "_Output") -> None:
@@ -166,24 +168,28 @@ class _Output:
         self.path = path
         self._directory = directory
         self._place = _job.job()
-        self._is_on_scratch = path.is_relative_to(_job.scratch())
-
-        def is_wanted(name: str) -> bool:
-            """Apart from copies of rank 0's files, another node has only shards, which lie in folders."""
-            is_shard = "/" in name and self._place.is_node_master and not is_on_each_node
-            return (self._place.is_global_master or is_shard) and not CHECKPOINT.fullmatch(name.partition("/")[0])
-
-        self._mirror = _folders.Mirror(path, is_wanted)
+        self._has_copies = is_on_each_node and self._place.node_rank > 0  # of rank 0's files, which are not sent
+        self._may_remove = path.is_relative_to(_job.scratch()) and not self._has_copies
+        self._mirror = _folders.Mirror(path, self._name_there)
+        self._logs: tuple[_folders.Mirror, Path] | None = None  # while it trains
         path.mkdir(parents=True, exist_ok=True)
         self._lock = os.open(path, os.O_RDONLY)
-        if self._is_on_scratch:
+        if self._may_remove:
             fcntl.flock(self._lock, fcntl.LOCK_SH)
         _outbox.waits[self] = self._wait
         _process.at_end(self._end)
 
-    def send(self) -> None:
-        if self._place.is_node_master:
-            self._mirror.send(self._directory)
+    def begin_training(self, step: int) -> None:
+        self._logs = _folders.Mirror(self.path, self._name_there), _folders.logs_folder(self._directory, step)
+
+    def send_logs(self) -> None:
+        if self._logs and self._place.is_node_master:
+            mirror, destination = self._logs
+            mirror.send(destination)
+
+    def end_training(self) -> None:
+        self.send_logs()
+        self._logs = None
 
     def point_to_best(self, step: int, best: str | None) -> None:
         """The Trainer has noted where the best checkpoint is on scratch."""
@@ -204,13 +210,21 @@ class _Output:
             if step_of(folder) not in (None, but):
                 shutil.rmtree(folder, ignore_errors=True)
 
+    def _name_there(self, name: str) -> str | None:
+        """The nodes' shards belong in one subfolder. Any other file must not take the place of rank 0's."""
+        if self._has_copies or CHECKPOINT.fullmatch(name.partition("/")[0]):
+            return None
+        return name if self._place.node_rank == 0 or "/" in name else f"node-{self._place.node_rank}/{name}"
+
     def _wait(self) -> None:
-        self.send()
+        self.send_logs()
+        if self._place.is_node_master:
+            self._mirror.send(self._directory)
         _outbox.wait()
 
     def _end(self) -> None:
         self._wait()
-        if not self._is_on_scratch:
+        if not self._may_remove:
             return
         with contextlib.suppress(OSError):
             if self._place.is_node_master:

@@ -49,7 +49,7 @@ def lightning_job(directory, fault, strategy):
         def training_step(self, batch):
             disturb(fault, self.global_step)
             self.seen.append(self.global_step)
-            self.log("loss", loss := (self.layer(batch) - 1).square().mean())
+            self.log("loss", loss := (self.layer(torch.nn.functional.dropout(batch)) - 1).square().mean())
             return loss
 
         def configure_optimizers(self):
@@ -92,6 +92,8 @@ def transformers_job(directory, fault, _):
         def on_optimizer_step(self, args, state, control, **_):
             disturb(fault, state.global_step)
             seen.append(state.global_step)
+            with open(f"{args.output_dir}/steps.log", "a") as log:
+                print(args.process_index, state.global_step, file=log)
 
     def arguments(**options):
         quiet = {"use_cpu": True, "ddp_backend": "gloo", "disable_tqdm": True, "per_device_train_batch_size": 1}
@@ -141,3 +143,9 @@ def test_a_recipe_loses_nothing_to_a_signal_a_hang_or_a_lost_node(shared, backin
     assert [one["weights"] for one in resumed] == [one["weights"] for one in unbroken]
     if job is lightning_job:
         assert list(backing.glob("unbroken/logs-from-step-0/lightning_logs/version_0/*"))
+        return
+    # Each node's log has one name in all jobs.
+    for rank, name in enumerate(["steps.log", "node-1/steps.log"]):
+        for folder, steps in ("logs-from-step-0", range(step)), ("logs-from-step-500", range(500, 520)):
+            assert (backing / "run" / folder / name).read_text().splitlines() == [f"{rank} {one}" for one in steps]
+        assert (backing / "run" / name).read_text() == (backing / "run/logs-from-step-500" / name).read_text()

@@ -150,7 +150,8 @@ class CheckpointManager {
       files.fill(*snapshot);
     });
     store_->save(call, step, score, std::move(*snapshot));
-    if (stops_without_due_ && !has_stepped_) return schedule_.after_save(call, step, store_->save_time(job_.topology()));
+    if (stops_without_due_ && !has_stepped_)
+      return schedule_.after_save(call, step, store_->save_time(job_.topology()));
     schedule_.note_save(step);
     return schedule_.take_stop_message();
   }
