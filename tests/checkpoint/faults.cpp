@@ -26,6 +26,7 @@ extern "C" ssize_t pread(int descriptor, void* buffer, size_t bytes, off_t offse
 }
 
 extern "C" int fsync(int descriptor) {
+  if (faults::before_sync) faults::before_sync(descriptor);
   thread_local struct stat last{};
   struct stat now{};
   if (::fstat(descriptor, &now) == 0 && S_ISREG(now.st_mode)) {

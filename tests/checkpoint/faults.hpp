@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 namespace faults {
 
@@ -16,5 +17,8 @@ inline std::atomic<std::size_t> too_much_memory{SIZE_MAX};
 
 /// The most that a file has grown by before an fsync.
 inline std::atomic<std::int64_t> largest_sync{0};
+
+/// Gets the descriptor of each fsync. Set it only while no other thread runs.
+inline std::function<void(int)> before_sync;
 
 }  // namespace faults

@@ -275,6 +275,21 @@ TEST_CASE("a checkpoint that must give way on scratch is reported, if the direct
   CHECK(lost_with(3).empty());
 }
 
+TEST_CASE("a checkpoint that was to be finished first is given up once a newer one is safe, as it may be pruned") {
+  for (const bool is_safe_before_agreeing : {false, true}) {
+    Backlog backlog(1, {1});
+    const Backlog::Report report{.has_stored = true, .begun = {1}};
+    const PendingHandle older = backlog.add({.plan = {{"1", 1, 1}, "1"}});
+    backlog.agree(*older, {report});
+    const PendingHandle newer = backlog.add({.plan = {{"2", 2, 2}, "2"}});
+    if (is_safe_before_agreeing) backlog.note_safe(0, *newer);
+    backlog.agree(*newer, {report});
+    CHECK(older->is_wanted == !is_safe_before_agreeing);
+    backlog.note_safe(0, *newer);
+    CHECK(!older->is_wanted);
+  }
+}
+
 TEST_CASE("a copy that goes bad on scratch is never published, and displaces nothing") {
   Rig rig({"way/shared"}, 1);
   rig.save(1);

@@ -4,6 +4,7 @@
 #include <ddpnode/detail/checkpoint/store.hpp>
 #include <random>
 
+#include "faults.hpp"
 #include "support/helpers.hpp"
 #include "support/thread_group.hpp"
 
@@ -374,6 +375,27 @@ TEST_CASE("saves that outrun the directory leave whole checkpoints and nothing e
   CHECK(list_folder(cluster.directory).size() == 2);
   CHECK(cluster.steps_in("host0").empty());
   cluster.run([](Rank& rank) { CHECK(rank.resume() == "state of 15"); }, {7, 8});
+}
+
+TEST_CASE("a rank that finds its unfinished checkpoint removed by another starts afresh, and blames no file system") {
+  for (const std::size_t size : {100U, 4'000'000U}) {
+    for (const std::string_view moment : {"/files/common.bin", "/files/own/0", "/files/manifest.json"}) {
+      CAPTURE(size);
+      CAPTURE(moment);
+      Cluster cluster;
+      cluster.size = size;
+      std::atomic<int> syncs = 0;
+      faults::before_sync = [&](int descriptor) {
+        const fs::path path = fs::read_symlink(concat("/proc/self/fd/", descriptor));
+        if (!path.native().ends_with(moment) || syncs++ > 0) return;
+        fs::rename(cluster.directory / *path.lexically_relative(cluster.directory).begin(), cluster.folder / "removed");
+      };
+      CHECK(cluster.run([](Rank& rank) { rank.save(1); }) == "");
+      faults::before_sync = nullptr;
+      CHECK(syncs > 1);
+      cluster.run([](Rank& rank) { CHECK(rank.resume() == "state of 1"); }, {7, 8});
+    }
+  }
 }
 
 TEST_CASE("files that a framework has written become a checkpoint under its name, beside the user's folders") {

@@ -66,7 +66,9 @@ class Assembly {
     return retrying(activity, [&] {
       if (!is_committed_ && written_.contains(0)) try_to_commit(reader);
       const Words names = watched::list_if_exists(activity, hidden_);
-      const bool is_marked = written_.empty() || watched::symlink_status(activity, marker_of(*written_.begin()));
+      const bool is_marked = std::ranges::all_of(written_, [&](std::int64_t share) {
+        return watched::symlink_status(activity, marker_of(share)).has_value();
+      });
       const bool is_still_open = std::exchange(has_looked_, true) && is_marked && names == Words{"open"};
       if (is_committed_ || (!is_still_open && find_committed(reader))) {
         if (std::ranges::count(names, "open") > 0) remove_late_shares(activity);
@@ -135,9 +137,21 @@ class Assembly {
   [[nodiscard]] fs::path open() const { return hidden_ / "open"; }
   [[nodiscard]] fs::path marker_of(std::int64_t share) const { return open() / "written" / concat(share); }
 
+  /// Each of the other ranks may remove the hidden folder under this one. The file system is not to blame for that, so
+  /// the work starts afresh without a pause or a warning.
   template <class Work>
   std::invoke_result_t<Work> retrying(Activity& activity, Work work) const {
-    return out::with_retries(activity, log_, usual_retries, work, [](const Error&) { return true; });
+    std::int64_t removals = 0;
+    const auto until_undisturbed = [&] {
+      while (true) {
+        try {
+          return work();
+        } catch (const Error& error) {
+          if (!out::needs_fresh_start(error) || ++removals >= plan_.shares) throw;
+        }
+      }
+    };
+    return out::with_retries(activity, log_, usual_retries, until_undisturbed, [](const Error&) { return true; });
   }
 
   bool find_committed(CheckpointReader& reader) { return is_committed_ = is_in_place(reader); }
@@ -172,7 +186,7 @@ class Assembly {
         const auto status = watched::symlink_status(activity, path);
         const auto size = static_cast<std::uint64_t>(status ? status->st_size : 0);
         const auto damage = damage_in({path, 0, size}, file.pieces, reader);
-        if (damage) throw SystemError(*damage, EIO);
+        if (damage) throw SystemError(*damage, watched::symlink_status(activity, marker.path()) ? EIO : ENOENT);
       }
     });
     if (!is_small(manifest)) unchecked_.push_back(share);
@@ -259,7 +273,8 @@ class Assembly {
       whole = join_shares(shares);
     } catch (const SystemError&) {
       throw;
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (!watched::symlink_status(activity, closing)) throw SystemError(error.what(), ENOENT);
       abandon(activity);  // so all ranks write their shares again
       throw;
     }

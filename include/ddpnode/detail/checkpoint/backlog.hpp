@@ -109,10 +109,10 @@ class Backlog {
       return one.is_to_be_sent() && one.storing != PendingCheckpoint::Storing::summing &&
              one.progress[directory].stage == SendProgress::Stage::writing;
     };
-    const auto is_pinned = [&](const auto& one) {
+    const auto goes_first = [&](const auto& one) {
       return is_ready(one) && one.summary().time_us == pinned_[directory];
     };
-    const PendingHandle pinned = first(is_pinned);
+    const PendingHandle pinned = first(goes_first);
     return pinned ? pinned : first(is_ready);
   }
 
@@ -177,6 +177,13 @@ class Backlog {
       }
       ++rank;
     }
+    return displace();
+  }
+
+  /// Takes note that a directory has `one`. Returns as displace() does.
+  std::vector<PendingHandle> note_safe(std::size_t directory, PendingCheckpoint& one) {
+    one.progress[directory].stage = SendProgress::Stage::reading_back;
+    one.is_known_safe = true;
     return displace();
   }
 
@@ -247,15 +254,26 @@ class Backlog {
     return Retention{newest, retention_.higher_is_better}.kept(summaries);
   }
 
+  /// A pin ends when that directory has a newer checkpoint. The pinned one may then have been committed and pruned
+  /// between two looks of this rank, which would write it again and wait for the others in vain.
+  [[nodiscard]] bool is_pinned(const PendingCheckpoint& one) const {
+    for (std::size_t directory = 0; directory < pinned_.size(); ++directory) {
+      const auto overtakes = [&](const PendingCheckpoint& other) {
+        return other.progress[directory].is_safe() && is_newer(other.summary(), one.summary());
+      };
+      if (pinned_[directory] == one.summary().time_us && !first(overtakes)) return true;
+    }
+    return false;
+  }
+
   /// Only whole checkpoints displace older ones. Returns those that are lost by it, against the user's retention.
   std::vector<PendingHandle> displace() {
     std::vector<PendingHandle> lost;
     for (const PendingHandle& one : entries_) {
       const auto counts = [&](const PendingCheckpoint& other) {
-        return &other == one.get() || (other.is_whole && (other.lost_to.empty() || other.is_known_safe));
+        return &other == one.get() || other.is_known_safe || (other.is_whole && other.lost_to.empty());
       };
-      const bool is_pinned = std::ranges::count(pinned_, one->summary().time_us) > 0;
-      if (!one->is_wanted || is_pinned || kept_of(retention_.keep, counts).contains(key_of(*one))) continue;
+      if (!one->is_wanted || is_pinned(*one) || kept_of(retention_.keep, counts).contains(key_of(*one))) continue;
       one->is_wanted = false;
       if (!one->is_known_safe && one->lost_to.empty() && kept_of(asked_.keep, counts).contains(key_of(*one)))
         lost.push_back(one);

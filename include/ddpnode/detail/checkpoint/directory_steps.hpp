@@ -14,8 +14,12 @@ namespace ddpnode::detail {
 /// The half of a CheckpointWriter that serves the directories, each in a lane of its own.
 class DirectorySteps : public SendQueue {
  public:
-  DirectorySteps(const std::vector<fs::path>& directories, Retention retention, LogSink log, Seconds timeout)
-      : SendQueue(std::move(log), timeout), retention_(retention), backlog_(directories.size(), retention) {
+  DirectorySteps(const std::vector<fs::path>& directories, Retention retention, LogSink log, Seconds timeout,
+                 bool speaks_for_job)
+      : SendQueue(std::move(log), timeout),
+        retention_(retention),
+        backlog_(directories.size(), retention),
+        speaks_for_job_(speaks_for_job) {
     for (const fs::path& path : directories) directories_.push_back({path, {ActivityClock(timeout)}});
   }
 
@@ -124,6 +128,15 @@ class DirectorySteps : public SendQueue {
                   one.plan.shares == 1 ? "" : concat(" (one of ", one.plan.shares, " shares)"));
   }
 
+  void warn_of_skipped(const PendingCheckpoint& one, const std::string& reason) {
+    note(LogLevel::warning, one.title(), " is skipped: it has not reached ", directories_.front().path, ", and ",
+         reason);
+  }
+  void warn_of_skipped(const std::vector<PendingHandle>& displaced) {
+    if (!speaks_for_job_) return;
+    for (const PendingHandle& one : displaced) warn_of_skipped(*one, "newer ones are waiting");
+  }
+
   const Retention retention_;
   Backlog backlog_;
   std::vector<Directory> directories_;
@@ -230,10 +243,10 @@ class DirectorySteps : public SendQueue {
   void note_safe(std::size_t directory, PendingCheckpoint& one) {
     Directory& there = directories_[directory];
     there.lane.note_success();
-    one.progress[directory].stage = Stage::reading_back;
-    if (!std::exchange(one.is_known_safe, true) && one.saved_at && &one == backlog_.entries().front().get())
+    if (!one.is_known_safe && one.saved_at && &one == backlog_.entries().front().get())
       save_times_.push_back(since(*one.saved_at));
     if (save_times_.size() > 5) save_times_.pop_front();
+    warn_of_skipped(backlog_.note_safe(directory, one));
     if (one.summary().score) there.link_is_due = true;
     if (one.progress[directory].written.contains(0))
       note(LogLevel::info, one.title(), " is safe in ", there.path / one.summary().name);
@@ -322,6 +335,7 @@ class DirectorySteps : public SendQueue {
     if (remarks_made_.insert(remark).second) note(LogLevel::warning, remark);
   }
 
+  const bool speaks_for_job_;
   std::set<fs::path> damaged_;
   std::deque<Seconds> save_times_;
   std::set<std::string> remarks_made_;

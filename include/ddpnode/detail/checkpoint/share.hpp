@@ -105,8 +105,11 @@ class ShareReader {
 /// Opens a file of a checkpoint for writing. Other ranks may be writing other pieces of it.
 inline File open_in_checkpoint(const fs::path& folder, const std::string& name, Activity& activity) {
   return activity.step("open", (folder / name).native(), [&] {
-    for (auto slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1))
-      ::mkdir((folder / name.substr(0, slash)).c_str(), 0777);  // if that fails, so does the open
+    // Never `folder` itself: if another rank has removed it, the files that were in it are gone.
+    for (auto slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1)) {
+      const fs::path parent = folder / name.substr(0, slash);
+      if (::mkdir(parent.c_str(), 0777) != 0 && errno != EEXIST) fail_errno("cannot create the folder ", parent);
+    }
     return File(folder / name, O_WRONLY | O_CREAT);
   });
 }

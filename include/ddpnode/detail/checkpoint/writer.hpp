@@ -24,9 +24,9 @@ class CheckpointWriter final : public DirectorySteps {
   using Meanwhile = std::function<void()>;
 
   explicit CheckpointWriter(WriterSettings settings)
-      : DirectorySteps(settings.directories, settings.retention, settings.log, settings.stall_timeout),
+      : DirectorySteps(settings.directories, settings.retention, settings.log, settings.stall_timeout,
+                       settings.speaks_for_job),
         scratch_(std::move(settings.scratch)),
-        speaks_for_job_(settings.speaks_for_job),
         background_(std::move(settings.background)) {}
 
   /// Gets memory ready in the background, unless the writer has gone by then.
@@ -290,15 +290,6 @@ class CheckpointWriter final : public DirectorySteps {
     }
   }
 
-  void warn_of_skipped(const PendingCheckpoint& one, const std::string& reason) {
-    note(LogLevel::warning, one.title(), " is skipped: it has not reached ", directories_.front().path, ", and ",
-         reason);
-  }
-  void warn_of_skipped(const std::vector<PendingHandle>& displaced) {
-    if (!speaks_for_job_) return;
-    for (const PendingHandle& one : displaced) warn_of_skipped(*one, "newer ones are waiting");
-  }
-
   /// Whether a directory that neither stalls nor fails has yet to get one of these, or to read it back.
   [[nodiscard]] bool is_sending(const std::vector<PendingHandle>& entries) const {
     for (std::size_t directory = 0; directory < directories_.size(); ++directory) {
@@ -370,7 +361,6 @@ class CheckpointWriter final : public DirectorySteps {
   }
 
   const CheckpointScratch scratch_;
-  const bool speaks_for_job_;
   const std::shared_ptr<SnapshotMemory> memory_ = std::make_shared<SnapshotMemory>();
   BackgroundCalls background_;  // changes only while the snapshot's lane rests
   PendingHandle newest_;        // of this job's own saves
