@@ -27,8 +27,7 @@ PROTOCOL = 2
 _FRAME: list[object] = [torch.serialization.MAGIC_NUMBER, torch.serialization.PROTOCOL_VERSION, {}]
 _PREAMBLE = b"".join(pickle.dumps(one, PROTOCOL) for one in _FRAME)
 _NO_STORAGES = pickle.dumps([], PROTOCOL)
-_SAMPLES = 64
-_WHOLE_NUMBERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_COLUMNS = 64 * 67  # whole cache lines, and no usual width of a row
 _PINNED_BYTES = 32 << 20
 
 
@@ -86,33 +85,27 @@ def put(snapshot: _core.Snapshot, file: str, begin: int, end: int, value: Value)
         snapshot.put_memory(file, start + offset, part.data_ptr(), part.nbytes)
 
 
-def fingerprints(values: dict[str, Value], sampled: set[str]) -> dict[str, bytes]:
-    """Ranks that have the same value get the same. Of the `sampled` tensors, only a few elements count."""
-    found = {key: hashlib.sha256(one).digest() for key, one in values.items() if isinstance(one, bytes)}
+def fingerprints(values: dict[str, Value]) -> dict[str, bytes]:
+    """Ranks that have the same value get the same. Every byte counts: a tensor is summed in columns, on its device."""
+    found = {}
     by_device: dict[torch.device, list[tuple[str, torch.Tensor]]] = collections.defaultdict(list)
     for key, one in values.items():
         if isinstance(one, bytes):
+            found[key] = hashlib.sha256(one)
             continue
-        tensor = local(one).resolve_conj().resolve_neg()
-        found[key] = f"{tensor.dtype}{list(tensor.shape)}".encode()
-        tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-        bits = tensor.view(_WHOLE_NUMBERS[tensor.element_size()])
-        parts = by_device[bits.device]
-        parts.append((key, bits.take(_places(bits.numel(), bits.device)).view(torch.uint8)))
-        if key not in sampled and bits.numel() > _SAMPLES:
-            parts.append((key, bits.sum(dtype=bits.dtype).reshape(1).view(torch.uint8)))
+        tensor = local(one).resolve_conj().resolve_neg().contiguous()
+        found[key] = hashlib.sha256(f"{tensor.dtype}{list(tensor.shape)}".encode())
+        data, size = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8), tensor.nbytes
+        parts = by_device[data.device]
+        parts.append((key, data[size - size % _COLUMNS :]))
+        if size >= _COLUMNS:
+            parts.append((key, data.unfold(0, _COLUMNS, _COLUMNS).sum(0, dtype=torch.uint8)))
     for parts in by_device.values():
         joined = torch.cat([part for _, part in parts]).cpu()  # each read from a GPU is a wait
-        data = io.BytesIO(ctypes.string_at(joined.data_ptr(), joined.nbytes))
+        file = io.BytesIO(ctypes.string_at(joined.data_ptr(), joined.nbytes))
         for key, part in parts:
-            found[key] += data.read(part.nbytes)
-    return found
-
-
-@functools.lru_cache(4096)
-def _places(elements: int, device: torch.device) -> torch.Tensor:
-    """A step of a large prime meets all rows and columns, and each element of a small tensor."""
-    return torch.arange(min(elements, _SAMPLES), device=device) * (2**31 - 1) % max(elements, 1)
+            found[key].update(file.read(part.nbytes))
+    return {key: one.digest() for key, one in found.items()}
 
 
 @functools.cache

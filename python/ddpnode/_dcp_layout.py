@@ -81,7 +81,7 @@ def is_current(layout: Layout | None, state: Values) -> bytes | None:
     """The layout still serves if all ranks get the same result, and it is not None."""
     if layout is None or layout.signature != _signature_of(state):
         return None
-    found = _dcp_items.fingerprints({key: state.values[key] for key in layout.compared}, state.trained)
+    found = _dcp_items.fingerprints({key: state.values[key] for key in layout.compared})
     return hashlib.sha256(b"".join(found[key] for key in layout.compared)).digest()
 
 
@@ -100,7 +100,7 @@ def plan(job: _core.Job, state: Values) -> Layout:
     """Collective, within a turn."""
     rank, values = job.place()[0], state.values
     prints: dict[str, bytes] = {}
-    _job.gather(job, _CALL, lambda: prints.update(_dcp_items.fingerprints(_not_own(state), state.trained)), False)
+    _job.gather(job, _CALL, lambda: prints.update(_dcp_items.fingerprints(_not_own(state))), False)
     shards = {key: prints.pop(key) for key in list(prints) if isinstance(values[key], DTensor)}
     first = _job.from_rank_0(job, _CALL, lambda: prints)
     differing = {key for key in prints.keys() | first.keys() if prints.get(key) != first.get(key)}

@@ -51,6 +51,8 @@ TEST_CASE("a save names what differs between the ranks, and writes nothing") {
   const torch::Tensor weight = model->parameters().front();
   const auto state = [&] { return ddpnode::detail::find_state(optimizer, weight); };
   CHECK(error_after([&] { nudge(weight); }) == drift_in("'0.weight' of 'model'"));
+  for (const std::int64_t row : {777, 4999})
+    CHECK(error_after([&] { nudge(weight[row][1]); }) == drift_in("'0.weight' of 'model'"));
   CHECK(error_after([&] { nudge(mask); }) == drift_in("'mask' of 'model'"));
   CHECK(error_after([&] { nudge(static_cast<torch::optim::AdamParamState*>(state())->exp_avg()); }) ==
         drift_in("'0.weight/exp_avg' of 'optimizer'"));

@@ -238,6 +238,12 @@ def save_what_differs(directory):
             checkpoints.save(3)
         box.state = None
         checkpoints.save(3)
+        table = torch.nn.Embedding(50_000, 8, _weight=torch.zeros(50_000, 8))
+        table.weight.data[31_000 + rank, 3] = 1  # as from a sparse gradient that was not reduced
+        with ddpnode.Checkpointer(f"{directory}/rows") as rows:
+            rows.track(table=table)
+            with pytest.raises(ddpnode.CollectiveError, match="table.weight differs between ranks 0 and 1"):
+                rows.save(1)
         model[3].weight.data += rank
         with pytest.raises(ddpnode.CollectiveError, match="model.3.weight differs between ranks 0 and 1"):
             checkpoints.save(4)

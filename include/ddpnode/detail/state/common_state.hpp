@@ -11,7 +11,7 @@ inline constexpr const char* own_buffers_name = "own.buffers";
 
 class CommonState {
  public:
-  /// Each `step` looks at another sample of the large tensors.
+  /// Each `step` looks for NaN in another sample of the large tensors.
   CommonState(const Context& context, std::int64_t step) : context_(context), step_(step) {}
 
   void add(const std::string& item, const nlohmann::json& value) {
@@ -23,11 +23,12 @@ class CommonState {
     const torch::NoGradGuard no_grad;
     add(item, saved.value);
     for (const auto& [name, tensor] : saved.tensors) {
-      if (tensor.layout() != torch::kStrided || (alone_ && !tensor.requires_grad())) continue;
-      const torch::Tensor sample =
-          is_each_ranks_own(tensor) ? stored_elements(tensor) : sampled_elements(tensor, step_);
-      if (tensor.requires_grad() && has_nan(sample)) fail("cannot save ", label_of(item, name), ": it holds NaN");
-      if (!alone_) digests_.emplace_back(label_of(item, name), digest_of(sample));
+      if (tensor.layout() != torch::kStrided) continue;
+      if (tensor.requires_grad() && has_nan(sampled_elements(tensor, step_)))
+        fail("cannot save ", label_of(item, name), ": it holds NaN");
+      if (alone_) continue;
+      const torch::Tensor compared = is_each_ranks_own(tensor) ? stored_elements(tensor) : folded_bytes(tensor);
+      digests_.emplace_back(label_of(item, name), digest_of(compared));
     }
   }
 
@@ -74,7 +75,7 @@ class CommonState {
     return tensor == "tensor" ? concat("the tensor '", item, '\'') : concat('\'', tensor, "' of '", item, '\'');
   }
 
-  /// A difference that a sample misses would never be made good, and be lost by a resume.
+  /// Such a buffer is expected to differ, and often only in the places of equal values, which sums could miss.
   [[nodiscard]] bool is_each_ranks_own(const torch::Tensor& tensor) const {
     const auto buffer = context_.ddp_buffers.find(tensor.unsafeGetTensorImpl());
     return buffer != context_.ddp_buffers.end() && !buffer->second.is_broadcast;

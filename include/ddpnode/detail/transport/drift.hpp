@@ -24,7 +24,18 @@ inline at::Tensor sampled_elements(const at::Tensor& tensor, std::int64_t seed) 
   return dense.as_strided({runs, run}, {stride, 1}, dense.storage_offset() + shift).contiguous().cpu();
 }
 
-/// The hash of what stored_elements() or sampled_elements() gives.
+/// A few kilobytes to which every byte contributes: their sums in columns, made on the tensor's own device.
+inline at::Tensor folded_bytes(const at::Tensor& tensor) {
+  constexpr std::int64_t columns = std::int64_t{64} * 67;  // whole cache lines, and no usual width of a row
+  const auto size = static_cast<std::int64_t>(tensor.nbytes());
+  if (size <= columns) return stored_elements(tensor);
+  const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor.variable_data() : on_host(tensor);
+  const at::Tensor bytes = dense.resolve_conj().resolve_neg().as_strided({dense.numel()}, {1}).view(at::kByte);
+  const at::Tensor sums = bytes.unfold(0, columns, columns).sum(0, /*keepdim=*/false, at::kByte);
+  return at::cat({sums, bytes.slice(0, size - size % columns)}).cpu();
+}
+
+/// The hash of what one of those three gives.
 inline std::uint64_t digest_of(const at::Tensor& elements) {
   return hash_bytes({static_cast<const char*>(elements.data_ptr()), elements.nbytes()});
 }
