@@ -1,18 +1,9 @@
 #include <ddpnode/detail/launch/slurm_fence.hpp>
-#include <ddpnode/detail/report/terminal.hpp>
 
 #include "launcher/step_anchor.hpp"
-#include "launcher/supervisor.hpp"
-#include "run/options.hpp"
+#include "run/attempts.hpp"
 
 namespace ddpnode::command {
-
-/// The shell's name for the working directory, if it is right: the one without links may be true of this host only.
-static std::string working_folder(const Environment& env) {
-  const fs::path named = lookup(env, "PWD").value_or("");
-  std::error_code ignored;
-  return named.is_absolute() && fs::equivalent(named, ".", ignored) ? named : fs::current_path();
-}
 
 static int print_mpi_library() {
   const MpiLibrary mpi = with_mpi().library();
@@ -61,64 +52,6 @@ static bool is_first_task(const LauncherFacts& start, const RunArguments& argume
   return start.index == 0;
 }
 
-/// The keepers' orders, but for the command. `port` gets the claim on a MASTER_PORT, unless the options name one.
-static LaunchMessage make_orders(const RunArguments& arguments, const Program& program, const Launch& launch,
-                                 const Environment& env, std::optional<MasterPort>& port) {
-  const Host& first = launch.layout[0].host;
-  Endpoint master = named_master(arguments.rendezvous, arguments.launch.standalone, is_this_node(first, env));
-  if (master.host.empty()) master.host = launch.mpiexec.scheduler == Scheduler::none ? "127.0.0.1" : first.name;
-  if (master.port == 0) master.port = port.emplace(env).number();
-  std::vector<int> ranks(launch.layout.size());
-  std::ranges::transform(launch.layout, ranks.begin(), &HostShare::ranks);
-  LaunchMessage orders{"orders",
-                       {{"ranks", compress_counts(ranks)},
-                        {"folder", working_folder(env)},
-                        {"master", master.host},
-                        {"port", master.port},
-                        {"id", arguments.rendezvous.id.empty() ? random_token() : arguments.rendezvous.id},
-                        {"launch", random_token().substr(0, 8)},
-                        {"stall", arguments.stall_timeout.value_or(Seconds(0)).count()},
-                        {"fill", !program.follows_dashes},
-                        {"hide_gpus", launch.hides_gpus},
-                        {"label", arguments.label}}};
-  for (const auto& [field, text] : arguments.for_keepers) {
-    if (!text.empty()) orders.fields.emplace_back(field, text);
-  }
-  return orders;
-}
-
-static LaunchPlan plan_keepers(const Launch& launch, const Environment& env, LaunchMessage orders,
-                               const Words& command) {
-  for (const std::string& word : command) orders.fields.emplace_back("command", word);
-  Words keeper{own_program(), "keep-rank"};
-  add_words(keeper, as_arguments(orders));
-  return plan_launch(launch, env, keeper);
-}
-
-/// Runs the job to its end, and returns its exit code.
-static int supervise(const RunArguments& arguments, const Launch& launch, const LaunchMessage& orders,
-                     const Words& command, Environment env) {
-  const bool local = launch.mpiexec.scheduler == Scheduler::none;
-  if (::isatty(STDERR_FILENO) != 0 && !progress_setting()) env[progress_variable] = "bar";
-  OutputHub output(local, stall_timeout_or_default(arguments.stall_timeout));
-  env[output_hub_variable] = output.address();
-  RankLink link(launch.layout, local, output.log());
-  env[rank_link_variable] = link.address();
-  // By this, Python's ranks know each other. Launchers carry the environment on no command line.
-  if (!lookup(env, "DDPNODE_SECRET")) env["DDPNODE_SECRET"] = random_token() + random_token();
-  for (const char* name : search_variables) env[saved_name(name)] = lookup(env, name).value_or("");
-
-  // No rule finds every password among a program's arguments, so the log has none.
-  output.log().write(LogLevel::debug,
-                     concat("starting ", shown_line(plan_keepers(launch, env, orders, {command[0]}).command), " and ",
-                            counted(command.size() - 1, "argument")));
-  const auto stalled_output = [&] {
-    return output.has_stalled() && arguments.stall_timeout ? std::optional(output.stall()) : std::nullopt;
-  };
-  const LaunchPlan plan = plan_keepers(launch, env, orders, command);
-  return output.finish(LinkedSupervisor(plan, link, output.log(), arguments.stop, stalled_output).run());
-}
-
 static int run_job(const RunArguments& arguments, const Program& program) {
   const LogSink log;
   const Environment given = without_other_jobs(current_environment());
@@ -131,27 +64,27 @@ static int run_job(const RunArguments& arguments, const Program& program) {
                                      launch.slurm_pmi.empty() ? "a new launch" : "a new srun", " for ",
                                      describe(launch.layout), ", and the other tasks exit"));
   }
-  constexpr const char* no_restart =
-      "--max-restarts is refused: a failed job is not started again. Let the scheduler requeue it";
-  if (arguments.max_restarts > 0) log.write(LogLevel::warning, no_restart);
+  if (arguments.requeue && !arguments.launch.dry_run) check_requeue(given);
+  const bool may_lose_a_node =
+      !launch.spares.empty() ||
+      (!arguments.nodes.empty() && arguments.launch.layout.least_nodes < std::ssize(launch.layout));
+  if (arguments.max_restarts > 0 && may_lose_a_node) {
+    if (const auto reason = why_node_loss_is_fatal(launch.mpiexec.scheduler, given))
+      log.write(LogLevel::warning, *reason);
+  }
 
-  std::optional<MasterPort> port;
-  const LaunchMessage orders = make_orders(arguments, program, launch, given, port);
-  const Words command = with_interpreter(arguments.interpreter, program.foreign, program.follows_dashes,
-                                         stall_timeout_or_default(arguments.stall_timeout), given);
+  Words command = with_interpreter(arguments.interpreter, program.foreign, program.follows_dashes,
+                                   stall_timeout_or_default(arguments.stall_timeout), given);
   Environment env = given;
   if (launch.slurm_pmi.starts_with("pmix") && needs_ring_fence(launch.mpiexec.mpi, env))
     env[slurm_fence_variable] = "ring";
   // A site's WaitTime would end rank 0 while it still saves, after the others have finished.
   if (!launch.slurm_pmi.empty()) env.try_emplace("SLURM_WAIT", "0");
   if (!arguments.stop_signals.empty()) env["TORCHELASTIC_SIGNALS_TO_HANDLE"] = arguments.stop_signals;
-  if (arguments.launch.dry_run) {
-    print(plan_as_shell_line(plan_keepers(launch, env, orders, command), current_environment()));
-    return 0;
-  }
-  const int code = supervise(arguments, launch, orders, command, env);
-  if (code != 0 && code != preempted_code && arguments.max_restarts > 0) log.write(LogLevel::error, no_restart);
-  return code;
+  Attempts attempts(arguments, launch, std::move(command), !program.follows_dashes, std::move(env));
+  if (!arguments.launch.dry_run) return attempts.run();
+  print(plan_as_shell_line(attempts.first_plan(), current_environment()));
+  return 0;
 }
 
 void add_run(Program& program) {

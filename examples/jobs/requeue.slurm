@@ -8,13 +8,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-# The signal goes to the ranks, five minutes before the limit: allow for a step and two saves. Without "B:" it spares
-# this script. scancel does end this script, so a cancelled job saves but is not requeued.
-ddpnode run -- train_fashion --data "${DATA:?}" --epochs "${EPOCHS:-10}" \
+# The signal goes to the ranks, five minutes before the limit: allow for a step and two saves. They save, and exit with
+# 75. A job that you cancel saves too, but is not requeued.
+exec ddpnode run --requeue -- train_fashion --data "${DATA:?}" --epochs "${EPOCHS:-10}" \
   --checkpoint-dir "${RUN:?}" --checkpoint-every 1000
-status=$?
-
-if ((status == 75)); then # preempted, and the checkpoint is safe
-  scontrol requeue "$SLURM_JOB_ID"
-fi
-exit "$status"

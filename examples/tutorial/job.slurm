@@ -6,10 +6,4 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-ddpnode run -- tutorial "$@"
-status=$?
-
-if ((status == 75)); then # it must stop, and its checkpoint is safe
-  scontrol requeue "$SLURM_JOB_ID"
-fi
-exit "$status"
+exec ddpnode run --requeue -- tutorial "$@"

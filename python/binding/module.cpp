@@ -1,5 +1,6 @@
 // ddpnode._core. The package has the documentation.
 #include <ddpnode/detail/base/exit_code.hpp>
+#include <ddpnode/detail/report/keeper_pipe.hpp>
 
 #include "bind_background.hpp"
 #include "bind_files.hpp"
@@ -33,6 +34,8 @@ void bind_process(nb::module_& module) {
       },
       nb::call_guard<WithoutGil>());
 
+  module.def("keeper_pipe", keeper_pipe);
+  module.attr("STACK_SIGNAL") = stack_signal;
   module.def("forbid_exit_code_0", [] { forbid_exit_code_0(); });  // Python's exit handlers cannot change the code
 }
 

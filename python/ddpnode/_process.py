@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import faulthandler
 import functools
 import logging
 import multiprocessing
@@ -119,5 +120,7 @@ def _forget_parent() -> None:
     _failures.clear()
 
 
+if _core.keeper_pipe() >= 0:  # so `ddpnode run` can ask a rank that hangs where it is
+    faulthandler.register(_core.STACK_SIGNAL, _core.keeper_pipe())
 atexit.register(_end)
 os.register_at_fork(after_in_child=_forget_parent)

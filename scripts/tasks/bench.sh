@@ -7,13 +7,13 @@ enter_stack
 [[ $1 != remote ]] || enter_servers
 [[ $1 != images ]] || { enter_peers && apt_install mate-backgrounds; } # for its photographs
 case $1 in
-  compile_time) ;;
+  compile_time | recovery) ;;
   checkpoint) build checkpoint_pause ddpnode_command ;;
   ddp | gpu) build benchmarks ;;
   images) build image_rate crop_images ;;
   *) build ddpnode_command ;;
 esac
-if [[ $1 =~ ^(python_package|background|checkpoint)$ ]]; then
+if [[ $1 =~ ^(python_package|background|checkpoint|recovery)$ ]]; then
   source "$ROOT/scripts/python.sh"
   enter_python
 fi

@@ -10,6 +10,7 @@
 #include "../../tools/launcher/supervisor.hpp"
 #include "../../tools/logs/merge.hpp"
 #include "../../tools/run/rendezvous.hpp"
+#include "failure_cases.hpp"
 #include "network_cases.hpp"
 
 using namespace test::launch;

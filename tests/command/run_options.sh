@@ -85,10 +85,3 @@ eventually has_lines deaf ready 1
 kill -s USR1 $!
 exits_with 137 wait $!
 contains deaf 'warning: the time to stop is over: killing rank 0 on'
-
-step "restarts are refused at the start, and again when one would be due"
-succeeds run --max-restarts 2 printenv TORCHELASTIC_MAX_RESTARTS
-equal "$(<out)" 0
-contains err 'warning: --max-restarts is refused'
-exits_with 1 run --max-restarts 2 false
-contains err 'error: --max-restarts is refused'

@@ -25,6 +25,10 @@ recovers() {
   wait "$started" || fail "exit code $?: $(<log)"
 }
 
+step "programs do not look for their libraries in the working directory"
+succeeds env -u LD_LIBRARY_PATH "${run[@]}" -- sh -c 'echo "${LD_LIBRARY_PATH:-none}"'
+lacks out '^:|::|:$'
+
 step "a write in a thread of a rank's child is named, and the job outlives the time-out"
 cat >save.py <<'END'
 import pathlib, threading

@@ -29,8 +29,8 @@ def test_the_stub_has_the_names_of_the_module():
         return {getattr(one, "name", None) or ast.unparse(one).split()[0].rstrip(":"): one for one in body}
 
     body = ast.parse((FOLDER / "_core.pyi").read_text()).body
-    stub = declared(one for one in body if isinstance(one, ast.ClassDef | ast.FunctionDef))
-    assert set(stub) == public(dir(ddpnode._core))
+    stub = declared(one for one in body if isinstance(one, ast.ClassDef | ast.FunctionDef | ast.AnnAssign))
+    assert public(stub) == public(dir(ddpnode._core))
     for name, one in stub.items():
         if isinstance(one, ast.ClassDef):
             assert public(declared(one.body)) == public(dir(getattr(ddpnode._core, name))), name

@@ -63,7 +63,8 @@ void fit(const ddpnode::Job& job, const Settings& settings) {
                                             .stall_timeout = ddpnode::Seconds(settings.number("timeout", 60))}});
   trainer.on_step([&](const ddpnode::Progress& progress) {
     hold(job, settings, progress.step);
-    std::this_thread::sleep_for(std::chrono::milliseconds(settings.number("pace_ms", 0)));
+    if (settings.number("slow_rank", job.topology().rank()) == job.topology().rank())
+      std::this_thread::sleep_for(std::chrono::milliseconds(settings.number("pace_ms", 0)));
   });
   trainer.fit(toy::Samples{120}, [&](const auto& batch) {
     if (settings.number("show", 0) != 0) {

@@ -76,9 +76,10 @@ class KeeperPort {
   [[nodiscard]] bool has_keepers() const { return std::ranges::any_of(callers_, is_keeper); }
   void stop_listening() { socket_ = File(); }
 
-  void send_to_all(const LaunchMessage& message) {
+  /// Calls `visit(rank, channel)` for each keeper that is connected.
+  void for_each_keeper(const std::function<void(std::int64_t, Channel&)>& visit) {
     for (Caller& caller : callers_) {
-      if (caller.rank) caller.channel.send(message);
+      if (caller.rank) visit(*caller.rank, caller.channel);
     }
   }
 

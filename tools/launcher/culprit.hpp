@@ -20,6 +20,7 @@ struct RankFailure {
   std::int64_t time = 0;
   /// False for a rank that was killed, until its keeper has outlived it. A launcher that ends a job kills both.
   bool certain = true;
+  std::string cause{};  ///< for which its keeper has ended it
 };
 
 /// A peer can end of a rank's death before that death is seen, so the kind of end counts before its time.

@@ -2,10 +2,13 @@
 // folder, its arguments and torchrun's variables, passes signals in and output out, and reports a stall or a failure.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <ddpnode/detail/launch/receipts.hpp>
 
 #include "keeper_orders.hpp"
 #include "rank_output.hpp"
+#include "requeue.hpp"
 #include "stall_watch.hpp"
 
 namespace ddpnode::detail {
@@ -19,18 +22,24 @@ class Keeper {
       : orders_(std::move(orders)),
         env_(std::move(env)),
         hub_address_(lookup(own, output_hub_variable).value_or("")),
-        link_(lookup(own, rank_link_variable).value_or(""), rank_) {}
+        link_(lookup(own, rank_link_variable).value_or(""), rank_, Seconds(orders_.number<double>("patience")),
+              Seconds(orders_.number<double>("grace"))) {
+    env_[keeper_pipe_variable] = pipe_.address();
+  }
 
   /// Runs the program and returns its exit code.
   int run() {
     adopt_orphans();
     const int refusal = start_program();
+    // Heartbeats must not wait for swap, or for the file system that this program lies on. It is only a precaution.
+    ::mlockall(MCL_CURRENT | MCL_ONFAULT);
     const int code = refusal != 0 ? refusal : wait_for_program();
     if (code != 0) {
       report_failure(code);
-      while (program_ && !program_->exit_code()) link_.wait_for_signals();
+      while (program_ && !program_->exit_code() && !link_.is_lost()) idle();
       end_leftovers();
     }
+    if (link_.is_cut_off()) end_cut_off(code);
     output_.reset();
     code == 0 ? report_success() : await_release();
     return code;
@@ -70,7 +79,9 @@ class Keeper {
         // A terminal has sent it to the program too, and a second interrupt would cut its handler short.
         const bool from_terminal = (number == SIGINT || number == SIGQUIT) && received().erase(number) > 0;
         if (!from_terminal) program_->signal(number);
+        if (number == SIGKILL) signal_descendants(SIGKILL);
       }
+      received();
       reap_children_but(program_->id());
       // The launcher has died and left its ranks, as Open MPI 4's does on a second SIGTERM.
       if (::getppid() != launcher_) end_descendants();
@@ -85,59 +96,82 @@ class Keeper {
     std::set<pid_t> asked;
     const auto start = Clock::now();
     for (reap_children_but(0); signal_descendants(0) && !link_.is_grace_over(); reap_children_but(0)) {
-      if (!link_.is_held() && since(start) > usual_grace) break;
+      if (!link_.is_held() && !link_.is_lost() && since(start) > usual_grace) break;
       if (::getppid() != launcher_) return end_descendants();
       for (const pid_t child : children_of({::getpid(), ::getpid()})) {
         if (asked.insert(child).second) ::kill(child, SIGTERM);
       }
-      link_.wait_for_signals();
+      idle();
     }
     signal_descendants(SIGKILL);
   }
 
-  /// If `ddpnode run` does not confirm the report, a receipt in the launcher's stderr stands in for it.
+  /// `ddpnode run` has gone with its node, so the job script has too. Output that it has not taken never arrives.
+  [[noreturn]] void end_cut_off(int code) const {
+    if (orders_.flag("requeue") && env_.at("LOCAL_RANK") == "0") requeue_job(env_, LogSink(rank_));
+    exit_at_once(std::max(code, 1));
+  }
+
+  /// If `ddpnode run` does not confirm the report, a receipt in the launcher's stderr stands in for it. What the
+  /// program has left running may serve other ranks, so it ends only when they have.
   void report_success() {
     report_exit(0);
-    while (link_.is_held() && !link_.is_confirmed()) link_.wait_for_signals();
+    while (link_.is_held() && !link_.is_confirmed()) idle();
     if (link_.is_expected() && !link_.is_confirmed()) write_all(STDERR_FILENO, concat(receipt_start, rank_, '\n'));
+    for (reap_children_but(0); signal_descendants(0) && link_.is_held(); reap_children_but(0)) {
+      if (::getppid() != launcher_ || received().contains(SIGTERM)) break;
+      idle();
+    }
+    end_descendants();
   }
 
   /// This keeper's exit makes the launcher kill the other ranks, which may still be saving.
   void await_release() {
     link_.send({"ended"});
-    while (link_.is_held() && ::getppid() == launcher_) link_.wait_for_signals();
+    while (is_held()) idle();
   }
+  [[nodiscard]] bool is_held() { return link_.is_held() && ::getppid() == launcher_; }
 
   /// A program that the launcher ended, because another rank failed, is not the cause. Then the keeper gets the same
   /// signal, a moment earlier or later.
   void report_failure(int code) {
     const std::int64_t time = microseconds_since_epoch();
     if (code == killed_code) link_.send({"killed", {{"time", time}}});
-    if (code == killed_code || code == 128 + SIGTERM) std::this_thread::sleep_for(Seconds(0.25));
-    if (code > 128 && code != killed_code && received().contains(SIGTERM)) {
+    if ((code == killed_code || code == 128 + SIGTERM) && !link_.is_told_to_stop())
+      std::this_thread::sleep_for(Seconds(0.25));
+    if (received().contains(SIGTERM) && code > 128 && code != killed_code) {
       link_.send({"terminated"});
     } else {
       report_exit(code, time);
     }
   }
 
-  void report_exit(int code, std::int64_t time = microseconds_since_epoch()) {
-    link_.send({"exit", {{"code", code}, {"time", time}}});
+  void report_exit(int code, std::int64_t time = microseconds_since_epoch(), const std::string& cause = "") {
+    link_.send({"exit", {{"code", code}, {"time", time}, {"cause", cause}}});
+  }
+
+  /// A scheduler signals one process after the other, so the keeper's signal can come after the program's end.
+  void idle() {
+    link_.wait_for_signals();
+    received();
   }
 
   /// The signals that the keeper itself has got.
   std::set<int>& received() {
-    for (const int number : signals_.take()) received_.insert(number);
+    for (const int number : signals_.take()) {
+      received_.insert(number);
+      link_.send({"signalled", {{"number", number}}});
+    }
     return received_;
   }
 
   /// Runs on the watch's thread, and ends the process from there: the keeper's other threads may be the ones that hang.
-  void report_stall(const std::string& stall, bool expired) {
-    if (!expired) return link_.say(LogLevel::warning, stall + "; still waiting");
+  void end_for_stall(const std::string& stall) {
     link_.say(LogLevel::error, stall + ". Ending the job, as --stall-timeout asks");
-    report_exit(1);
+    report_exit(1, microseconds_since_epoch(), stall);
     signal_descendants(SIGKILL);
-    await_release();
+    link_.send({"ended"});
+    while (is_held()) link_.wait_for_signals();
     exit_at_once(1);
   }
 
@@ -149,7 +183,9 @@ class Keeper {
   SignalInbox signals_;
   std::set<int> received_;
   KeeperLink link_;
-  StallWatch watch_{Seconds(orders_.number<double>("stall")), std::bind_front(&Keeper::report_stall, this)};
+  ProgramPipe pipe_;
+  StallWatch watch_{Seconds(orders_.number<double>("stall")), link_, pipe_,
+                    std::bind_front(&Keeper::end_for_stall, this)};
   std::optional<RankOutput> output_;
   std::optional<ChildProcess> program_;
 };

@@ -6,6 +6,9 @@
 //   command, folder           a list of the program's words, and its working directory
 //   master, port, id, role    for torchrun's variables
 //   launch                    tells this launch from others
+//   attempt, restarts         how many restarts there have been, and how many may be
+//   patience, grace           the seconds after which a keeper gives up on `ddpnode run`, and then on its program
+//   requeue                   whether it then requeues the job
 //   stall                     the seconds after which a stalled call ends the job, if it is to
 //   fill                      whether ${local_rank} in the arguments is replaced
 //   hide_gpus                 whether any GPU that a rank could see is another job's
@@ -56,7 +59,8 @@ inline Environment rank_environment(const LaunchMessage& orders, Environment env
   env["ROLE_RANK"] = env["RANK"];
   env["ROLE_WORLD_SIZE"] = env["WORLD_SIZE"];
   env["TORCHELASTIC_RUN_ID"] = env["DDPNODE_RUN_ID"] = orders.text("id");
-  env["TORCHELASTIC_RESTART_COUNT"] = env["TORCHELASTIC_MAX_RESTARTS"] = "0";
+  env["TORCHELASTIC_RESTART_COUNT"] = concat(orders.number("attempt"));
+  env["TORCHELASTIC_MAX_RESTARTS"] = concat(orders.number("restarts"));
   env["TORCHELASTIC_USE_AGENT_STORE"] = "False";
   env.try_emplace("TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
   env.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
@@ -68,6 +72,8 @@ inline Environment rank_environment(const LaunchMessage& orders, Environment env
   env.erase(rank_link_variable);
   env.erase(output_hub_variable);
   for (const char* name : search_variables) {
+    // Open MPI's value ends in an empty entry, by which each program would look for libraries in the working directory.
+    if (env.contains(name)) env[name] = join_words(split_words(env[name], ":"), ":");
     if (const auto saved = lookup(env, saved_name(name))) env[name] = *saved;
     env.erase(saved_name(name));
   }

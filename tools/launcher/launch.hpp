@@ -24,6 +24,8 @@ struct Launch {
   std::string slurm_pmi{};  ///< the value of `srun --mpi`; empty to use mpiexec
   std::string own_host{};
   RankLayout layout{};
+  RankLayout spares{};
+  bool is_restart = false;        ///< the last launch may still hold these hosts, and others may be lost
   bool replaces_threads = false;  ///< OMP_NUM_THREADS is the scheduler's, and made for other ranks
   bool hides_gpus = false;        ///< the job has none, but its ranks might see other jobs'
   bool is_on_later_host = false;  ///< this host is one of the job's, and not the first
@@ -130,15 +132,27 @@ inline Launch prepare_launch(const LaunchOptions& options, const MpiLibrary& mpi
   if (slurm) launch.slurm_pmi = choose_pmi(options, mpi, choose_layout(hosts, options.layout), env);
   // Open MPI numbers the ranks of its own host first. Under Slurm, MPICH follows Slurm's order.
   if (slurm && launch.slurm_pmi.empty() && mpi.is_open_mpi()) put_own_host_first();
-  launch.layout = choose_layout(hosts, options.layout);
+  launch.layout = choose_layout(hosts, options.layout, &launch.spares);
   return launch;
 }
 
+/// After a change of hosts. Under Slurm, only srun's arbitrary distribution puts ranks in another order than Slurm's,
+/// and PMI-2 cannot use that, nor can it cross the parts of a heterogeneous job.
+inline void restart_with(Launch& launch, RankLayout layout, RankLayout spares, const Environment& env) {
+  const bool keeps_order = launch.slurm_pmi.empty() ? launch.mpiexec.mpi.is_open_mpi() : launch.slurm_pmi != "pmi2";
+  if (launch.mpiexec.scheduler == Scheduler::slurm && (!keeps_order || slurm_parts(env).size() > 1))
+    layout = in_slurm_order(std::move(layout), env);
+  launch.layout = std::move(layout);
+  launch.spares = std::move(spares);
+  launch.is_restart = true;
+}
+
 inline LaunchPlan plan_launch(const Launch& launch, Environment env, const Words& each_rank) {
-  if (!launch.slurm_pmi.empty()) return plan_srun(launch.slurm_pmi, launch.layout, env, each_rank);
+  if (!launch.slurm_pmi.empty()) return plan_srun(launch.slurm_pmi, launch.layout, env, each_rank, launch.is_restart);
   if (launch.replaces_threads) env["OMP_NUM_THREADS"] = concat(threads_per_rank(launch.layout));
   if (launch.mpiexec.scheduler == Scheduler::slurm) {
     env = for_mpiexec_in_slurm(launch.mpiexec.mpi, launch.own_host, launch.layout, env);
+    if (launch.is_restart) env["SLURM_OVERLAP"] = "1";
   }
   return plan_mpiexec(launch.mpiexec, launch.layout, env, each_rank);
 }

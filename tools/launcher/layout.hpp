@@ -27,8 +27,10 @@ inline LayoutOptions parse_layout_options(const std::string& nodes, const std::s
   return options;
 }
 
-/// With one rank per GPU, hosts without any are left out. Throws if the hosts cannot give what is asked for.
-inline RankLayout choose_layout(const std::vector<Host>& hosts, const LayoutOptions& options) {
+/// With one rank per GPU, hosts without any are left out. Those beyond the most that is asked for go to `spares`.
+/// Throws if the hosts cannot give what is asked for.
+inline RankLayout choose_layout(const std::vector<Host>& hosts, const LayoutOptions& options,
+                                RankLayout* spares = nullptr) {
   const bool per_gpu = options.needs_gpu_counts() && has_gpus(hosts);
   if (options.per_node == "gpu" && !per_gpu) fail("--nproc-per-node is 'gpu', but this job has no GPU");
   RankLayout layout = layout_with(hosts, [&](const Host& host) {
@@ -39,7 +41,9 @@ inline RankLayout choose_layout(const std::vector<Host>& hosts, const LayoutOpti
     fail("--nnodes asks for ", options.least_nodes, " nodes, but this job has ", layout.size(),
          per_gpu ? " with GPUs" : "", ". Ask the scheduler for more, or name the hosts with --hostfile");
   }
-  layout.resize(std::min(layout.size(), static_cast<std::size_t>(options.most_nodes)));
+  const auto used = std::min<std::ptrdiff_t>(std::ssize(layout), options.most_nodes);
+  if (spares != nullptr) spares->assign(layout.begin() + used, layout.end());
+  layout.erase(layout.begin() + used, layout.end());
   return layout;
 }
 

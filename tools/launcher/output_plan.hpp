@@ -85,7 +85,7 @@ inline OutputPlan plan_output(const LaunchMessage& orders, const std::string& ho
     std::string run = concat(env.at("TORCHELASTIC_RUN_ID"), '_', host, '_', orders.text("launch"));
     std::ranges::replace(run, '/', '_');
     plan.folder = (log_folder.empty() ? plan.temporary_root : env.at("PWD") / fs::path(log_folder)) / run /
-                  "attempt_0" / concat(local_rank);
+                  concat("attempt_", orders.number("attempt")) / concat(local_rank);
   }
   const std::string prefix =
       fill_template(orders.text("prefix").empty() ? "[${role_name}${local_rank}]:" : orders.text("prefix"),

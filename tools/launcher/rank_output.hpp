@@ -42,14 +42,16 @@ class RankOutput : NonCopyable {
     }
   }
 
-  /// Waits until what the program has written is passed on. Its children, which may live on, get a second more.
+  /// Waits until what the program has written is passed on. Its children get a second more.
   ~RankOutput() {
     ended_ = true;
     if (pump_.joinable()) pump_.join();
   }
 
   [[nodiscard]] ChildOptions child_options() const {
-    return {.output = streams_[0].program_end.descriptor(), .error = streams_[1].program_end.descriptor()};
+    return {.traceable = true,
+            .output = streams_[0].program_end.descriptor(),
+            .error = streams_[1].program_end.descriptor()};
   }
 
   /// Call this once the program has its ends.

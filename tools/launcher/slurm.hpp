@@ -108,9 +108,18 @@ inline Environment for_mpiexec_in_slurm(const MpiLibrary& mpi, const std::string
   return env;
 }
 
-/// The options of srun that place a layout in a job of one part.
-inline Words srun_placement(const RankLayout& layout, const Environment& env) {
-  const bool even = is_even(layout);
+inline RankLayout in_slurm_order(RankLayout layout, const Environment& env) {
+  std::map<std::string, std::size_t> places;
+  for (const Host& host : slurm_job_hosts(env)) places.try_emplace(host.name, places.size());
+  std::ranges::stable_sort(layout, {}, [&](const HostShare& share) { return places[share.host.name]; });
+  return layout;
+}
+
+/// The options of srun that place a layout in a job of one part. A restart does not wait for the step before it.
+inline Words srun_placement(const RankLayout& layout, const Environment& env, bool is_restart) {
+  const bool overlaps = is_restart || in_slurm_step(env);
+  const bool even =
+      is_even(layout) && (!is_restart || list_hosts(layout, false) == list_hosts(in_slurm_order(layout, env), false));
   Words line{concat("--nodes=", layout.size()), concat("--ntasks=", count_ranks(layout))};
   Words names;
   for (const HostShare& share : layout) {
@@ -118,7 +127,7 @@ inline Words srun_placement(const RankLayout& layout, const Environment& env) {
   }
   add_words(line, even ? Words{concat("--ntasks-per-node=", layout[0].ranks), "--distribution=block"}
                        : Words{"--distribution=arbitrary"});
-  if (!even || in_slurm_step(env) || lookup_number(env, "SLURM_JOB_NUM_NODES") != std::ssize(layout)) {
+  if (!even || overlaps || lookup_number(env, "SLURM_JOB_NUM_NODES") != std::ssize(layout)) {
     line.push_back("--nodelist=" + join_words(names, ","));
   }
 
@@ -130,17 +139,17 @@ inline Words srun_placement(const RankLayout& layout, const Environment& env) {
   if (const auto gpus = step_gpus(layout, env)) {
     // Slurm 22.05 divides a total wrongly among the nodes of a step that overlaps another, and some get one GPU.
     const auto has_as_many = [&](const HostShare& share) { return share.host.gpus == layout[0].host.gpus; };
-    const bool per_node = in_slurm_step(env) && std::ranges::all_of(layout, has_as_many);
+    const bool per_node = overlaps && std::ranges::all_of(layout, has_as_many);
     line.push_back(per_node ? concat("--gres=gpu:", layout[0].host.gpus) : concat("--gpus=", gpus));
   }
-  if (in_slurm_step(env)) line.emplace_back("--overlap");
+  if (overlaps) line.emplace_back("--overlap");
   add_words(line, {"--cpu-bind=none", "--export=ALL"});
   return line;
 }
 
 /// The parts of a heterogeneous job get their options between colons, and make one step.
 inline LaunchPlan plan_srun(const std::string& pmi, const RankLayout& layout, const Environment& env,
-                            const Words& each_rank) {
+                            const Words& each_rank, bool is_restart = false) {
   const std::vector<Environment> parts = slurm_parts(env);
   const std::vector<RankLayout> shares = split_by_part(layout, parts);
   Words line;
@@ -148,7 +157,7 @@ inline LaunchPlan plan_srun(const std::string& pmi, const RankLayout& layout, co
     if (shares[i].empty()) continue;
     add_words(line, {line.empty() ? "srun" : ":", "--mpi=" + pmi, "--kill-on-bad-exit=1"});
     if (parts.size() > 1) line.push_back(concat("--het-group=", i));
-    add_words(line, srun_placement(shares[i], parts[i]));
+    add_words(line, srun_placement(shares[i], parts[i], is_restart));
   }
 
   LaunchPlan plan{line, environment_for_ranks(layout, env)};

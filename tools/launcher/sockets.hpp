@@ -63,6 +63,15 @@ inline File connect_to(const std::string& host, const std::string& port) {
   return {};
 }
 
+/// Whether the other host's kernel fails to acknowledge what was sent. One whose processes are stopped, starved or
+/// swapped out still does.
+inline bool is_unacknowledged(int socket) {
+  tcp_info state{};
+  socklen_t size = sizeof state;
+  return ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &state, &size) == 0 &&
+         (state.tcpi_retransmits > 0 || state.tcpi_probes > 1);
+}
+
 /// Holds a name on this host until it is closed or the process ends. An empty File if another process holds it.
 inline File claim_name(const std::string& text) {
   File claim = make_socket(AF_UNIX);

@@ -16,6 +16,7 @@ struct RunArguments {
   Rendezvous rendezvous;
   InterpreterChoice interpreter;
   int max_restarts = 0;
+  bool requeue = false;
   std::string stop_signals;
   StopRules stop;
   bool label = false;
@@ -57,7 +58,7 @@ inline std::string both_spellings(const std::string& name) {
 }
 
 inline void add_layout_options(CLI::App& command, RunArguments& arguments) {
-  command.add_option("--nnodes", arguments.nodes, "Nodes to use, or MIN:MAX. Default: all")
+  command.add_option("--nnodes", arguments.nodes, "Nodes to use, or MIN:MAX. Any others are spares. Default: all")
       ->type_name("N")
       ->check(not_empty())
       ->check(accepted_by([](const std::string& text) { parse_layout_options(text, ""); }));
@@ -87,7 +88,7 @@ inline void add_program_options(CLI::App& command, RunArguments& arguments) {
   command.add_flag(both_spellings("run-path"), choice.run_path, "PROGRAM is a Python script, whatever its name");
   add_duration(
       command, "--stall-timeout", [&arguments](Seconds given) { arguments.stall_timeout = given; },
-      "End the job when a rank's call on a file has stood still this long, such as 10m. Default: only warn");
+      "End the ranks when one has hung this long, on a file or in its own code, such as 10m. Default: only warn");
   command
       .add_option_function<int>(
           both_spellings("shutdown-timeout"), [&arguments](int given) { arguments.stop.grace = Seconds(given); },
@@ -101,8 +102,10 @@ inline void add_program_options(CLI::App& command, RunArguments& arguments) {
       ->check(accepted_by(parse_stop_signals));
   command
       .add_option(both_spellings("max-restarts"), arguments.max_restarts,
-                  "Restarts are refused, with a warning: a failure ends the job")
+                  "How often to start all ranks again after a crash, a freeze or a lost node. Default: 0")
+      ->type_name("N")
       ->transform(whole_number(0, INT_MAX));
+  command.add_flag("--requeue", arguments.requeue, "Requeue the job on exit code 75, or when too few nodes are left");
 }
 
 inline void add_rendezvous_options(CLI::App& command, Rendezvous& rendezvous) {

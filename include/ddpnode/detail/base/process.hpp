@@ -44,6 +44,7 @@ struct ChildOptions {
   bool capture = false;          ///< stdout and stderr go to read_output(), and it inherits no other file
   bool own_group = false;        ///< signals to our process group miss it
   bool ignores_sigusr2 = false;  ///< MPICH's mpiexec would die of it
+  bool traceable = false;        ///< our other children may attach to it, as gdb does
   int if_orphaned = SIGKILL;     ///< what it gets if we die
   int output = -1;               ///< its stdout, if that is not ours
   int error = -1;                ///< its stderr, if that is not ours
@@ -123,6 +124,7 @@ class ChildProcess : NonCopyable {
   /// Runs between fork and exec, so it must not allocate.
   static void prepare(const ChildOptions& options, int input, int output) {
     ::prctl(PR_SET_PDEATHSIG, options.if_orphaned);
+    if (options.traceable) ::prctl(PR_SET_PTRACER, ::getppid());
     if (options.own_group) ::setpgid(0, 0);
     if (options.own_group) static_cast<void>(std::signal(SIGTTOU, SIG_IGN));  // it may still write to the terminal
     if (options.ignores_sigusr2) static_cast<void>(std::signal(SIGUSR2, SIG_IGN));

@@ -3,6 +3,7 @@
 
 #include <ddpnode/detail/base/stall.hpp>
 #include <ddpnode/detail/group/diagnosis.hpp>
+#include <ddpnode/detail/report/keeper_pipe.hpp>
 #include <optional>
 
 namespace ddpnode::detail {
@@ -16,7 +17,7 @@ class PeerWatch {
   /// Call it at least once a second. Gives a warning when one is due, or a fatal diagnosis.
   std::optional<Diagnosis> check(const Digest& digest, const Topology& topology) {
     // While the user's code runs on some rank, the others are not deadlocked, however long it takes.
-    if (digest.outside_count > 0 && !wait_.in_background) ++checks_with_user_code_;
+    if (digest.outside_count > 0 && !wait_.in_background) note_user_code();
     const std::uint64_t progress = wait_.in_background ? digest.background : digest.progress;
     if (digest.quietest.silent_for <= usual_silence(wait_.beat_interval)) last_progress_ = progress;
     waited_.observe(last_progress_);
@@ -30,7 +31,17 @@ class PeerWatch {
   }
 
  private:
+  /// Whether that code gets anywhere is for `ddpnode run` to judge, which sees its reads and writes.
+  void note_user_code() {
+    ++checks_with_user_code_;
+    if (since(told_) < Seconds(0.5)) return;
+    told_ = Clock::now();
+    tell_keeper_of_wait(began_);
+  }
+
   Wait wait_;
+  Clock::time_point began_ = Clock::now();
+  Clock::time_point told_ = began_;
   StallClock waited_;  // progress elsewhere does not reset it while a rank is silent
   StallClock idle_;
   std::uint64_t last_progress_ = 0;

@@ -35,14 +35,16 @@ class LaunchSupervisor {
   /// Returns the exit code of the ranks if it is known, else the launcher's. It is 0 only if every rank has said
   /// that it succeeded.
   int run() {
-    while (!launcher_.exit_code()) {
+    while (!launcher_.exit_code() && !leaves_launcher()) {
       watch_ranks(100);
       for (const int number : signals_.take()) receive(number);
       deliver_warnings();
       enforce_end();
     }
+    launcher_.signal(SIGTERM);
     std::set<std::int64_t> succeeded = receipts_.finish();
-    const int code = exit_code_of_ranks(*launcher_.exit_code()).value_or(*launcher_.exit_code());
+    const int launcher_code = launcher_.exit_code().value_or(1);
+    const int code = exit_code_of_ranks(launcher_code).value_or(launcher_code);
     if (code != 0 || interrupt_ != 0) return code != 0 ? code : 128 + interrupt_;
     succeeded.merge(successes());
     const auto missing = describe_missing(layout_, succeeded);
@@ -50,6 +52,11 @@ class LaunchSupervisor {
     log_.write(LogLevel::error, concat("the launcher has ended with exit code 0, but no success was reported by ",
                                        *missing, ". A host may be lost"));
     return 1;
+  }
+
+  /// For a launcher that run() has not waited for.
+  void kill_launcher() {
+    if (!launcher_.exit_code()) launcher_.signal_group(SIGKILL);
   }
 
  protected:
@@ -60,6 +67,8 @@ class LaunchSupervisor {
   virtual void signal_ranks(int /*number*/) {}
   /// Sleeps until there is news of the ranks, a signal comes or the time has passed.
   virtual void watch_ranks(int milliseconds) { ::poll(nullptr, 0, milliseconds); }
+  /// Whether the launch is over although the launcher runs: it may wait minutes for a lost host.
+  [[nodiscard]] virtual bool leaves_launcher() const { return false; }
   virtual std::optional<int> exit_code_of_ranks(int /*launcher_code*/) { return std::nullopt; }
   /// The ranks that have reported success in some other way than by a receipt.
   [[nodiscard]] virtual std::set<std::int64_t> successes() const { return {}; }
@@ -71,6 +80,13 @@ class LaunchSupervisor {
     if (!std::exchange(is_stopping_, true)) signal_ranks(SIGTERM);
   }
   [[nodiscard]] bool is_stopping() const { return is_stopping_; }
+  /// The signals that this process has got, and whether one of them says that the job must end.
+  [[nodiscard]] const std::set<int>& received() const { return received_; }
+  [[nodiscard]] bool is_told_to_end() const {
+    return interrupt_ != 0 || std::ranges::any_of(received_, [&](int one) { return rules_.signals.contains(one); });
+  }
+  [[nodiscard]] bool is_interrupted() const { return interrupt_ != 0; }
+  [[nodiscard]] const StopRules& stop_rules() const { return rules_; }
 
   /// After that time, ranks and launcher are ended by force.
   void end_within(Seconds time) {
@@ -83,6 +99,7 @@ class LaunchSupervisor {
 
  private:
   void receive(int number) {
+    received_.insert(number);
     if (number == SIGINT || number == SIGQUIT || number == SIGHUP) {
       signal_ranks(number);
       reach() == Reach::all&& interrupt_ == 0 ? end_after_grace(Seconds(10)) : end_within(Seconds(0));
@@ -124,6 +141,7 @@ class LaunchSupervisor {
   Clock::time_point started_ = Clock::now();
   Clock::time_point warned_at_{};
   std::vector<int> warnings_;
+  std::set<int> received_;
   int interrupt_ = 0;
   bool is_stopping_ = false;  // the ranks have had a signal that tells them to stop
   int force_ = 0;             // how often they have been told to end

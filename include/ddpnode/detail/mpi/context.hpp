@@ -1,6 +1,7 @@
 // The state behind a Job, which all parts of the library share.
 #pragma once
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -10,6 +11,7 @@
 #include <ddpnode/detail/fs/watched.hpp>
 #include <ddpnode/detail/mpi/control_message.hpp>
 #include <ddpnode/detail/mpi/monitor.hpp>
+#include <ddpnode/detail/report/keeper_pipe.hpp>
 #include <ddpnode/detail/report/log_sink.hpp>
 #include <ddpnode/topology.hpp>
 #include <functional>
@@ -93,7 +95,11 @@ struct Context : std::enable_shared_from_this<Context> {
         topology(discover_topology(world, node)),
         log(log_for(world.rank())),
         monitor(Comm::duplicate(world.get())) {
-    if (threads_may_call_mpi && world.size() > 1) heartbeat.emplace(monitor.interval() / 2, [this] { beat(); });
+    if (!threads_may_call_mpi || world.size() == 1) return;
+    heartbeat.emplace(monitor.interval() / 2, [this] {
+      ::prctl(PR_SET_NAME, heartbeat_thread_name);
+      beat();
+    });
   }
 
   /// For a fault that the ranks cannot agree on, as when one is silent. Aborts the job if it owns MPI. Else it
