@@ -118,8 +118,8 @@ class Keeper {
     report_exit(0);
     while (link_.is_held() && !link_.is_confirmed()) idle();
     if (link_.is_expected() && !link_.is_confirmed()) write_all(STDERR_FILENO, concat(receipt_start, rank_, '\n'));
-    for (reap_children_but(0); signal_descendants(0) && link_.is_held(); reap_children_but(0)) {
-      if (::getppid() != launcher_ || received().contains(SIGTERM)) break;
+    for (reap_children_but(0); signal_descendants(0) && is_held(); reap_children_but(0)) {
+      if (received().contains(SIGTERM)) break;
       idle();
     }
     end_descendants();
@@ -171,7 +171,7 @@ class Keeper {
     report_exit(1, microseconds_since_epoch(), stall);
     signal_descendants(SIGKILL);
     link_.send({"ended"});
-    while (is_held()) link_.wait_for_signals();
+    while (is_held()) link_.wait_for_signals();  // not idle(): received() is for the main thread alone
     exit_at_once(1);
   }
 

@@ -140,8 +140,9 @@ class Attempts {
     if (!faults_.empty()) faults_.back().ended = supervisor.started_at().value_or(supervisor.failed_at());
     if (!end.cause.empty()) faults_.push_back({end.cause, supervisor.failed_at()});
     reaches_keepers_ = reaches_keepers_ || link.reaches_all();
-    std::erase_if(end.lost, [&](const std::string& name) { return is_this_node({name}, env_); });
-    std::erase_if(end.suspect, [&](const std::string& name) { return is_this_node({name}, env_); });
+    const auto is_own_host = [&](const std::string& name) { return is_this_node({name}, env_); };
+    std::erase_if(end.lost, is_own_host);
+    std::erase_if(end.suspect, is_own_host);
     return end;
   }
 
