@@ -1,6 +1,8 @@
 #undef _FORTIFY_SOURCE  // it defines pread itself
 #include "faults.hpp"
 
+#include <dirent.h>
+#include <dlfcn.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -8,6 +10,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 namespace {
 
@@ -23,6 +26,14 @@ extern "C" ssize_t pread(int descriptor, void* buffer, size_t bytes, off_t offse
   --faults::failing_reads;
   errno = faults::read_error;
   return -1;
+}
+
+extern "C" dirent* readdir(DIR* stream) {
+  static const auto real = reinterpret_cast<decltype(&readdir)>(::dlsym(RTLD_NEXT, "readdir"));
+  if (!faults::make_stale) return real(stream);
+  std::exchange(faults::make_stale, nullptr)();
+  errno = ESTALE;
+  return nullptr;
 }
 
 extern "C" int fsync(int descriptor) {

@@ -1,4 +1,4 @@
-// This program's own pread, fsync and operator new, which can fail and count. They serve all of its threads.
+// This program's own pread, readdir, fsync and operator new, which can fail and count. They serve all of its threads.
 #pragma once
 
 #include <atomic>
@@ -11,6 +11,9 @@ namespace faults {
 /// That many of the next reads fail with `read_error`.
 inline std::atomic<int> failing_reads{0};
 inline std::atomic<int> read_error{0};
+
+/// Runs in place of the next readdir, which fails with ESTALE. Set it only while no other thread runs.
+inline std::function<void()> make_stale;
 
 /// Allocations of this size or more fail.
 inline std::atomic<std::size_t> too_much_memory{SIZE_MAX};

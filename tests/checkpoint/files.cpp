@@ -324,6 +324,20 @@ TEST_CASE("a copy on scratch that cannot be read stays, and drains once it can")
   CHECK(rig.steps_in(rig.folder / "way/shared") == Steps{1});
 }
 
+TEST_CASE("a folder that another host removes or replaces while it is listed is gone, or is the new one") {
+  const test::TemporaryFolder parent;
+  const fs::path folder = parent / "hidden";
+  Activity activity;
+  make_folders(folder / "old");
+  faults::make_stale = [&] {
+    fs::rename(folder, parent / "aside");
+    make_folders(folder / "new");
+  };
+  CHECK(watched::list_if_exists(activity, folder) == Words{"new"});
+  faults::make_stale = [&] { fs::rename(folder, parent / "trash"); };
+  CHECK(watched::list_if_exists(activity, folder).empty());
+}
+
 TEST_CASE("only a missing file or wrong bytes are damage, and what cannot be read is not pruned") {
   Rig rig;
   for (std::int64_t step = 1; step <= 2; ++step) rig.save(step);

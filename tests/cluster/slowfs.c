@@ -122,11 +122,17 @@ static int fs_readlink(const char* path, char* target, size_t size) {
   if (length >= 0) target[length] = 0;
   return RESULT(length);
 }
+// As on NFS, what another host has removed is stale. If that fails an open, the kernel looks the name up again.
+static int stale_if_gone(int result) { return result == -ENOENT ? -ESTALE : result; }
+static int fs_opendir(const char* path, struct fuse_file_info* file) {
+  return stale_if_gone(RESULT(faccessat(backing, relative(path), F_OK, 0)));
+}
 static int fs_readdir(const char* path, void* out, fuse_fill_dir_t fill, off_t offset, struct fuse_file_info* file,
                       enum fuse_readdir_flags flags) {
   if (metadata_call()) return -EINTR;
-  DIR* dir = fdopendir(openat(backing, relative(path), O_DIRECTORY));
-  if (!dir) return -errno;
+  const int fd = openat(backing, relative(path), O_DIRECTORY);
+  DIR* dir = fd < 0 ? NULL : fdopendir(fd);
+  if (!dir) return stale_if_gone(-errno);
   for (struct dirent* entry; (entry = readdir(dir));) {
     const struct stat st = {.st_ino = entry->d_ino, .st_mode = entry->d_type << 12};
     meter[NAMES_LISTED]++;
@@ -145,10 +151,7 @@ static int fs_create(const char* path, mode_t mode, struct fuse_file_info* file)
   const int result = open_backing(path, mode, file);
   return result ? result : RESULT(give_to_caller(path));
 }
-static int fs_open(const char* path, struct fuse_file_info* file) {
-  const int result = open_backing(path, 0, file);
-  return result == -ENOENT ? -ESTALE : result;  // removed by another host: the kernel looks it up again
-}
+static int fs_open(const char* path, struct fuse_file_info* file) { return stale_if_gone(open_backing(path, 0, file)); }
 static int fs_read(const char* path, char* data, size_t size, off_t offset, struct fuse_file_info* file) {
   if (killed_in_stall(STALL)) return -EINTR;
   if (meter[FAIL_READS] > 0 && meter[FAIL_READS]-- > 0) return -EIO;
@@ -212,6 +215,7 @@ static int fs_flock(const char* path, struct fuse_file_info* file, int operation
 static const struct fuse_operations operations = {.init = fs_init,
                                                   .getattr = fs_getattr,
                                                   .readlink = fs_readlink,
+                                                  .opendir = fs_opendir,
                                                   .readdir = fs_readdir,
                                                   .create = fs_create,
                                                   .open = fs_open,
