@@ -121,10 +121,15 @@ def ask_while_rank_1_sleeps(directory):
         if len(saved) == 3:
             break
     tell(steps=steps, saved=saved)
-    if rank == 2:  # the others have made their last call, or soon will
+    for _ in range(2):  # the clock may have called one more meeting, which falls in one of these calls
+        assert not regular.due(1)
+        timed.newest()
+    if rank == 2:  # a signal after the others' last call comes too late for this rank too
+        eventually(lambda: all(went_on.with_name(f"done-{other}").exists() for other in (0, 1)), 60)
         signal.raise_signal(signal.SIGUSR1)
         time.sleep(0.5)
     assert not regular.due(1)
+    went_on.with_name(f"done-{rank}").touch()
 
 
 def test_due_waits_for_no_rank_and_still_agrees(shared):
