@@ -65,9 +65,7 @@ static int run_job(const RunArguments& arguments, const Program& program) {
                                      describe(launch.layout), ", and the other tasks exit"));
   }
   if (arguments.requeue && !arguments.launch.dry_run) check_requeue(given);
-  const bool may_lose_a_node =
-      !launch.spares.empty() ||
-      (!arguments.nodes.empty() && arguments.launch.layout.least_nodes < std::ssize(launch.layout));
+  const bool may_lose_a_node = !launch.spares.empty() || arguments.least_hosts(launch.layout) < launch.layout.size();
   if (arguments.max_restarts > 0 && may_lose_a_node) {
     if (const auto reason = why_node_loss_is_fatal(launch.mpiexec.scheduler, given))
       log.write(LogLevel::warning, *reason);

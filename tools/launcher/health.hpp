@@ -76,11 +76,8 @@ class JobHealth {
     without_progress_ = is_held_up ? without_progress_ + time : Seconds(0);
   }
 
-  [[nodiscard]] bool is_quiet(std::int64_t number) const {
-    return ranks_.contains(number) && ranks_.at(number).is_quiet();
-  }
   [[nodiscard]] bool is_unreachable(std::int64_t number) const {
-    return is_quiet(number) && ranks_.at(number).is_unreachable;
+    return ranks_.contains(number) && ranks_.at(number).is_quiet() && ranks_.at(number).is_unreachable;
   }
 
   /// Of silent and stopped ranks, those that have been so for longest.

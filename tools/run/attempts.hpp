@@ -19,8 +19,7 @@ class Attempts {
         command_(std::move(command)),
         fills_arguments_(fills_arguments),
         env_(std::move(env)),
-        least_hosts_(arguments.nodes.empty() ? launch_.layout.size()
-                                             : static_cast<std::size_t>(arguments.launch.layout.least_nodes)) {}
+        least_hosts_(arguments.least_hosts(launch_.layout)) {}
 
   [[nodiscard]] LaunchPlan first_plan() { return plan_keepers(make_orders(), command_); }
 

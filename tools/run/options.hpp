@@ -22,6 +22,11 @@ struct RunArguments {
   bool label = false;
   std::map<std::string, std::string> for_keepers;  ///< texts that go into their orders as typed, by field
   std::optional<Seconds> stall_timeout;
+
+  /// The fewest hosts with which a job may go on that has begun with `first`.
+  [[nodiscard]] std::size_t least_hosts(const RankLayout& first) const {
+    return nodes.empty() ? first.size() : static_cast<std::size_t>(launch.layout.least_nodes);
+  }
 };
 
 /// From the value of --signals-to-handle. The others that it may name always reach the ranks, and end the job.
