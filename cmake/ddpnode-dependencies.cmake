@@ -178,7 +178,7 @@ or install libtorch-dev (Debian) or libtorch (conda-forge)." PARENT_SCOPE)
   endif()
   if(component MATCHES "^(core|local)$")
     _ddpnode_use(threads PACKAGES Threads TARGETS Threads::Threads HINT "use a compiler with POSIX threads")
-    list(APPEND libraries ${CMAKE_DL_LIBS})
+    list(APPEND libraries ${CMAKE_DL_LIBS} rt) # shm_open, before glibc 2.34
     _ddpnode_use(nlohmann_json PACKAGES nlohmann_json TARGETS nlohmann_json::nlohmann_json
       HINT "install nlohmann-json3-dev (Debian) or nlohmann_json (conda-forge)")
   endif()

@@ -1,6 +1,7 @@
 // Ready-made callbacks for a Trainer. Add the same ones on all ranks, before fit(). See docs/callbacks.md.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/tensorboard.hpp>
 #include <ddpnode/trainer.hpp>
 #include <memory>

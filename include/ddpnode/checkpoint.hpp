@@ -1,6 +1,7 @@
 // Checkpoints that outlast a hung file system, a full quota and a killed job. See docs/checkpoints.md.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/base/optional_flag.hpp>
 #include <ddpnode/detail/state/trackable.hpp>
 #include <ddpnode/weights.hpp>

@@ -6,6 +6,7 @@
 
 #include <torch/torch.h>
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/group/values.hpp>
 #include <ddpnode/device.hpp>
 #include <ddpnode/job.hpp>

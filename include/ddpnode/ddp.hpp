@@ -3,6 +3,7 @@
 #include <torch/torch.h>
 
 #include <ddpnode/collectives.hpp>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/report/trace.hpp>
 #include <ddpnode/device.hpp>
 #include <ddpnode/job.hpp>
@@ -83,6 +84,10 @@ class DistributedDataParallel {
       : model_(std::move(model)), reducer_(detail::make_reducer(job, detail::module_of(model_), options)) {
     detail::watch_for_drift(*reducer_);
   }
+  /// For a module that nothing shares, such as one on the stack. It must outlive this.
+  template <std::derived_from<torch::nn::Module> Module>
+  DistributedDataParallel(const Job& job, Module& model, const DdpOptions& options = {})
+      : DistributedDataParallel(job, detail::borrow(model), options) {}
   DistributedDataParallel(DistributedDataParallel&&) noexcept = default;
   DistributedDataParallel& operator=(DistributedDataParallel&&) noexcept = default;
 
@@ -145,6 +150,10 @@ class DistributedDataParallel {
   Model model_;
   std::shared_ptr<detail::Reducer> reducer_;
 };
+
+template <std::derived_from<torch::nn::Module> Module>
+DistributedDataParallel(const Job&, Module&, const DdpOptions& = {})
+    -> DistributedDataParallel<std::shared_ptr<Module>>;
 
 }  // namespace ddpnode
 

@@ -3,6 +3,7 @@
 #include <torch/cuda.h>
 #include <torch/types.h>
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/job.hpp>
 
 namespace ddpnode {

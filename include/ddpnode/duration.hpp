@@ -1,6 +1,7 @@
 // Durations as people type them, for a program's own flags.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/error.hpp>
 #include <ddpnode/seconds.hpp>
 #include <string_view>

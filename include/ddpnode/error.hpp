@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <stdexcept>
 #include <string>
 #include <system_error>

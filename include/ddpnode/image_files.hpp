@@ -1,6 +1,7 @@
 // JPEG and PNG files as bytes, without LibTorch. images.hpp makes tensors of them.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/image_options.hpp>
 #include <ddpnode/pending_stage.hpp>
 #include <functional>

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <filesystem>
 #include <string>
 #include <variant>

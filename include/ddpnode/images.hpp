@@ -3,6 +3,7 @@
 
 #include <torch/torch.h>
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/image_files.hpp>
 
 namespace ddpnode {

@@ -1,6 +1,7 @@
 // Lets stage_in_background() read the members of a plain tar before it is staged.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/base/inline.hpp>
 #include <ddpnode/error.hpp>
 #include <ddpnode/log.hpp>

@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <ddpnode/detail/base/call_site.hpp>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/error.hpp>
 #include <ddpnode/log.hpp>
 #include <ddpnode/seconds.hpp>
@@ -39,7 +40,7 @@ class Job {
   /// ends the whole job. If the program has started MPI already, this is Job(MPI_COMM_WORLD). Collective.
   /// Throws if the launcher cannot join the processes into one job. Under bare blaunch it starts the program again
   /// through mpiexec, and exits instead of returning.
-  Job(int argc, char** argv, const JobOptions& options = {});
+  Job(int argc, const char* const* argv, const JobOptions& options = {});
 
   /// Works on duplicates of `comm`, inside a program that owns MPI, at any thread level. It never finalises or
   /// aborts: where the other constructor's job would, it throws. Collective over `comm`.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/data/collate.hpp>
 #include <ddpnode/device.hpp>
 #include <ddpnode/job.hpp>

@@ -3,6 +3,7 @@
 
 #include <torch/torch.h>
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <map>
 #include <string>
 #include <utility>

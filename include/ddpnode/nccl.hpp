@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ddpnode/ddp.hpp>
+#include <ddpnode/detail/base/compiler.hpp>
 
 namespace ddpnode {
 

@@ -1,6 +1,7 @@
 // Work that one rank does for its node, or for the job.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/group/values.hpp>
 #include <ddpnode/detail/mpi/once_templates.hpp>
 #include <ddpnode/job.hpp>

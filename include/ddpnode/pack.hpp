@@ -1,6 +1,7 @@
 // Turns a folder into the archive that stages fastest.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/error.hpp>
 #include <ddpnode/stage_options.hpp>
 #include <filesystem>

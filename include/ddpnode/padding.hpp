@@ -3,6 +3,7 @@
 
 #include <torch/data/example.h>
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <vector>
 
 namespace ddpnode {

@@ -1,6 +1,7 @@
 // The result of stage_in_background().
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/staged_data.hpp>
 #include <functional>
 #include <string>

@@ -2,6 +2,7 @@
 // ddpnode::remote. There is nothing to call.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/source/urls.hpp>
 
 namespace ddpnode::detail {

@@ -2,6 +2,7 @@
 
 #include <torch/types.h>
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/data/sample_order.hpp>
 #include <ddpnode/job.hpp>
 #include <ddpnode/sampler_options.hpp>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/base/optional_flag.hpp>
 
 namespace ddpnode {

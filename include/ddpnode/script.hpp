@@ -4,6 +4,7 @@
 #include <torch/torch.h>
 
 #include <ddpnode/collectives.hpp>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <memory>
 #include <vector>
 
@@ -27,6 +28,12 @@ namespace detail {
 /// A ModuleHolder, a pointer to a module, or a TorchScript module.
 template <class T>
 concept ModelHandle = ModuleHandle<T> || std::same_as<T, torch::jit::Module>;
+
+/// A pointer that owns nothing.
+template <class Module>
+std::shared_ptr<Module> borrow(Module& module) {
+  return {std::shared_ptr<void>(), &module};
+}
 
 /// A pointer to the model's torch::nn::Module. It shares the ownership if a shared_ptr has that.
 template <ModuleHandle Handle>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <ddpnode/detail/base/compiler.hpp>
 
 namespace ddpnode {
 

@@ -1,6 +1,7 @@
 // Staging on one node, without MPI.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/stage_options.hpp>
 #include <ddpnode/staged_data.hpp>
 

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/log.hpp>
 #include <ddpnode/seconds.hpp>
 #include <filesystem>

@@ -1,6 +1,7 @@
 // Getting results from a node's disk to the shared file system. Nothing here calls MPI or is collective.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/error.hpp>
 #include <ddpnode/log.hpp>
 #include <ddpnode/seconds.hpp>

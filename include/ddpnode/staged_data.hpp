@@ -2,6 +2,7 @@
 #pragma once
 
 #include <compare>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/base/fail.hpp>
 #include <filesystem>
 #include <functional>

@@ -1,6 +1,7 @@
 // Gets a data set from the shared file system onto every node's own disk.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/mpi/once_templates.hpp>
 #include <ddpnode/job.hpp>
 #include <ddpnode/pending_stage.hpp>

@@ -1,6 +1,7 @@
 // Curves for TensorBoard. For a Trainer, see log_to_tensorboard in callbacks.hpp.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/job.hpp>
 #include <filesystem>
 #include <map>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/detail/base/fail.hpp>
 #include <map>
 #include <string>

@@ -1,6 +1,7 @@
 // DDP, sampling, metrics and checkpoints, tied together. See docs/trainer.md.
 #pragma once
 
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/loader.hpp>
 #include <ddpnode/metrics.hpp>
 #include <ddpnode/trainer_options.hpp>
@@ -28,6 +29,11 @@ class Trainer {
   Trainer(const Job& job, const torch::jit::Module& model, torch::optim::Optimizer& optimizer,
           const TrainerOptions& options = {})
       : Trainer(job, as_module(model), optimizer, options) {}
+
+  /// For a module that nothing shares, such as one on the stack. It must outlive this.
+  Trainer(const Job& job, torch::nn::Module& model, torch::optim::Optimizer& optimizer,
+          const TrainerOptions& options = {})
+      : Trainer(job, detail::borrow(model), optimizer, options) {}
 
   ~Trainer();
 

@@ -3,6 +3,7 @@
 
 #include <ddpnode/checkpoint.hpp>
 #include <ddpnode/ddp.hpp>
+#include <ddpnode/detail/base/compiler.hpp>
 
 namespace ddpnode {
 

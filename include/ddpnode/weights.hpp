@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ddpnode/collectives.hpp>
+#include <ddpnode/detail/base/compiler.hpp>
 #include <ddpnode/job.hpp>
 #include <ddpnode/script.hpp>
 #include <filesystem>

@@ -30,9 +30,9 @@ def compile_command():
 GCC, FLAGS, TORCH_SHORTCUT = compile_command()
 
 
-def complaint(command, headers):
+def complaint(command, headers, code=""):
     """What the compiler says against a file that includes these headers, or None."""
-    source = "".join(f"#include <{header}>\n" for header in headers)
+    source = "".join(f"#include <{header}>\n" for header in headers) + code
     done = subprocess.run([*command, "-x", "c++", "-"], input=source, capture_output=True, text=True)
     return f"{shlex.join(command)}\n{done.stderr}" if done.returncode else None
 
@@ -40,6 +40,14 @@ def complaint(command, headers):
 def alone(header, includes, flags):
     shortcut = TORCH_SHORTCUT if "torch/torch.h" in reach(includes, header) else []
     return complaint([GCC, *FLAGS, *flags, *shortcut], [header])
+
+
+def says_only(flags, header, source, text):
+    """None if the first error has that text, and no other follows but the compiler's stop."""
+    shortcut = TORCH_SHORTCUT if source else []
+    said = complaint([GCC, *FLAGS, *flags, *shortcut], [header], source) or ""
+    errors = [line for line in said.splitlines() if " error: " in line and "stopping here" not in line]
+    return None if len(errors) == 1 and text in errors[0] else said[:3000] or "it compiles"
 
 
 def main():
@@ -58,6 +66,14 @@ def main():
     failed = False
     with ThreadPoolExecutor(JOBS) as pool:
         checks = {"Clang has no warning": pool.submit(complaint, [*CLANG, *FLAGS], headers)}
+        for header in headers:
+            if "LibTorch" not in kinds_reached(INCLUDES, header):  # which has an #error of its own
+                checks[f"{header} asks for C++20"] = pool.submit(says_only, ["-std=c++17"], header, "", "needs C++20")
+        if TORCH_SHORTCUT:
+            code = 'struct Opaque {} one; void f(ddpnode::Checkpointer& all) { all.track("one", one); }'
+            checks["track() says what it takes"] = pool.submit(
+                says_only, ["-DDDPNODE_PRECOMPILED"], "ddpnode/checkpoint.hpp", code, "track() takes a module"
+            )
         for mode, (includes, flags) in MODES.items():
             for header in headers:
                 checks[f"{header} compiles alone, {mode}"] = pool.submit(alone, header, includes, flags)

@@ -1,6 +1,8 @@
 // The processes below this one.
 #pragma once
 
+#include <sys/prctl.h>
+
 #include <ddpnode/detail/base/folder.hpp>
 #include <ddpnode/detail/base/process.hpp>
 #include <set>

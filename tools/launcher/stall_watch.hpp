@@ -2,6 +2,8 @@
 // the rank's pulse.
 #pragma once
 
+#include <sys/prctl.h>
+
 #include <ddpnode/detail/base/process.hpp>
 #include <ddpnode/detail/base/stall.hpp>
 #include <ddpnode/detail/base/thread.hpp>

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <atomic>
 #include <csignal>
 #include <ddpnode/detail/base/file.hpp>
+#include <ddpnode/detail/base/linux.hpp>
 #include <ddpnode/detail/base/system.hpp>
 #include <ddpnode/detail/base/words.hpp>
 #include <functional>
@@ -123,8 +123,8 @@ class ChildProcess : NonCopyable {
 
   /// Runs between fork and exec, so it must not allocate.
   static void prepare(const ChildOptions& options, int input, int output) {
-    ::prctl(PR_SET_PDEATHSIG, options.if_orphaned);
-    if (options.traceable) ::prctl(PR_SET_PTRACER, ::getppid());
+    sys::prctl(sys::pr_set_pdeathsig, options.if_orphaned);
+    if (options.traceable) sys::prctl(sys::pr_set_ptracer, ::getppid());
     if (options.own_group) ::setpgid(0, 0);
     if (options.own_group) static_cast<void>(std::signal(SIGTTOU, SIG_IGN));  // it may still write to the terminal
     if (options.ignores_sigusr2) static_cast<void>(std::signal(SIGUSR2, SIG_IGN));

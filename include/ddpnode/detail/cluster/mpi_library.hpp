@@ -1,7 +1,6 @@
 // Which MPI this program runs on, and the launchers that fit it.
 #pragma once
 
-#include <link.h>
 #include <unistd.h>
 
 #include <ddpnode/detail/base/file.hpp>
@@ -41,14 +40,8 @@ inline MpiLibrary identify_mpi(std::string_view version) {
 
 /// The loaded shared library whose file name matches (see matches_any), or an empty path.
 inline fs::path loaded_library(std::string_view patterns) {
-  Words files;
-  ::dl_iterate_phdr(
-      [](dl_phdr_info* info, std::size_t, void* data) {
-        if (info->dlpi_name != nullptr) static_cast<Words*>(data)->emplace_back(info->dlpi_name);
-        return 0;
-      },
-      &files);
-  for (const fs::path file : files) {
+  for (const std::string& line : split_words(read_if_possible("/proc/self/maps"), "\n")) {
+    const fs::path file = line.substr(std::min(line.find('/'), line.size()));
     if (matches_any(file.filename().native(), patterns)) return file;
   }
   return {};

@@ -1,11 +1,12 @@
 // Kernel locks on node-local scratch. They die with their process, so a killed job blocks nobody.
 #pragma once
 
+#include <fcntl.h>
 #include <pthread.h>
-#include <sys/file.h>
 
 #include <atomic>
 #include <ddpnode/detail/base/file.hpp>
+#include <ddpnode/detail/base/linux.hpp>
 #include <ddpnode/detail/base/thread.hpp>
 #include <map>
 #include <memory>
@@ -30,7 +31,7 @@ class FileLock {
       lock.held_ = std::make_unique<Held>();
       if (!lock.held_->open(path)) continue;
       const File& file = lock.held_->file;
-      if (uninterrupted([&] { return ::flock(file.descriptor(), static_cast<int>(mode) | LOCK_NB); }) != 0) {
+      if (uninterrupted([&] { return sys::flock(file.descriptor(), static_cast<int>(mode) | LOCK_NB); }) != 0) {
         if (errno == EWOULDBLOCK) return std::nullopt;
         if (errno == ENOSYS || errno == EOPNOTSUPP || errno == ENOLCK) return FileLock();
         fail_errno("cannot lock ", path);
@@ -89,8 +90,8 @@ class FileLock {
 
   /// What the holder of this lock file ended with, which is empty if it was killed. Nothing while it holds the lock.
   static std::optional<std::string> last_words(const File& file) {
-    if (::flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0) return std::nullopt;
-    ::flock(file.descriptor(), LOCK_UN);  // closing would not do, if a child has a copy
+    if (sys::flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0) return std::nullopt;
+    sys::flock(file.descriptor(), LOCK_UN);  // closing would not do, if a child has a copy
     return is_in_place(file) ? "" : read_stream(file);
   }
 
@@ -135,8 +136,8 @@ class FileLock {
     ~Held() {
       pulse.reset();
       if (file && is_locked) {
-        if (::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 && is_in_place(file)) ::unlink(file.path().c_str());
-        ::flock(file.descriptor(), LOCK_UN);  // a new child may not have closed its copy yet
+        if (sys::flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 && is_in_place(file)) ::unlink(file.path().c_str());
+        sys::flock(file.descriptor(), LOCK_UN);  // a new child may not have closed its copy yet
       }
       const std::scoped_lock guard(Process::own().mutex);
       Process::own().open.erase(this);

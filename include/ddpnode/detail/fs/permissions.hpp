@@ -1,8 +1,7 @@
 // A file that is published by rename is a new one. These give it the permissions that writing in place would leave.
 #pragma once
 
-#include <sys/xattr.h>
-
+#include <ddpnode/detail/base/linux.hpp>
 #include <ddpnode/detail/fs/file_steps.hpp>
 
 namespace ddpnode::detail::watched {
@@ -10,7 +9,7 @@ namespace ddpnode::detail::watched {
 /// Whether new files in `folder` get their permissions from its default ACL, in place of the umask.
 inline bool has_default_acl(Activity& activity, const fs::path& folder) {
   return activity.step("getxattr", folder.native(),
-                       [&] { return ::getxattr(folder.c_str(), "system.posix_acl_default", nullptr, 0) > 0; });
+                       [&] { return sys::getxattr(folder.c_str(), "system.posix_acl_default", nullptr, 0) > 0; });
 }
 
 /// Throws if `file` exists and is write-protected. A rename would not ask.
@@ -33,9 +32,9 @@ inline void inherit_permissions(Activity& activity, const LogSink& log, const fs
   std::string acl(std::size_t{1} << 16U, '\0');
   for (const char* name : {"system.posix_acl_access", "system.nfs4_acl"}) {
     activity.step("getxattr", old.native(), [&] {
-      const auto size = ::getxattr(old.c_str(), name, acl.data(), acl.size());
-      if (size < 0 && errno == ENODATA) ::removexattr(copy.c_str(), name);  // the folder's default
-      if (size > 0 && ::setxattr(copy.c_str(), name, acl.data(), static_cast<std::size_t>(size), 0) != 0)
+      const auto size = sys::getxattr(old.c_str(), name, acl.data(), acl.size());
+      if (size < 0 && errno == ENODATA) sys::removexattr(copy.c_str(), name);  // the folder's default
+      if (size > 0 && sys::setxattr(copy.c_str(), name, acl.data(), static_cast<std::size_t>(size), 0) != 0)
         fail_errno("cannot keep the ACL of ", old);
     });
   }

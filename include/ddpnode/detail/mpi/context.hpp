@@ -1,7 +1,7 @@
 // The state behind a Job, which all parts of the library share.
 #pragma once
 
-#include <sys/prctl.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -97,7 +97,7 @@ struct Context : std::enable_shared_from_this<Context> {
         monitor(Comm::duplicate(world.get())) {
     if (!threads_may_call_mpi || world.size() == 1) return;
     heartbeat.emplace(monitor.interval() / 2, [this] {
-      ::prctl(PR_SET_NAME, heartbeat_thread_name);
+      ::pthread_setname_np(::pthread_self(), heartbeat_thread_name);
       beat();
     });
   }

@@ -25,7 +25,7 @@ inline int thread_level_to_request(std::optional<int> option, const Environment&
   });
 }
 
-inline void start_mpi(int argc, char** argv, const JobOptions& options) {
+inline void start_mpi(const JobOptions& options) {
   const Seconds timeout = stall_timeout_or_default(options.stall_timeout);
   const int thread_level = thread_level_to_request(options.mpi_thread_level, current_environment());
   int ended = 0;
@@ -37,7 +37,7 @@ inline void start_mpi(int argc, char** argv, const JobOptions& options) {
       "reach each other",
       timeout, true);
   int provided = 0;
-  check_mpi(MPI_Init_thread(&argc, &argv, thread_level, &provided), "MPI_Init_thread");
+  check_mpi(MPI_Init_thread(nullptr, nullptr, thread_level, &provided), "MPI_Init_thread");
   launch.confirm();
 }
 
@@ -69,9 +69,9 @@ struct Job::State {
   std::optional<detail::TerminateHandler> terminate_handler;
 };
 
-DDPNODE_INLINE Job::Job(int argc, char** argv, const JobOptions& options) {
+DDPNODE_INLINE Job::Job(int /*argc*/, const char* const* /*argv*/, const JobOptions& options) {
   const bool owns_mpi = !detail::mpi_is_running();
-  if (owns_mpi) detail::start_mpi(argc, argv, options);
+  if (owns_mpi) detail::start_mpi(options);
   state_ = std::make_unique<State>(MPI_COMM_WORLD, options, owns_mpi);
   if (owns_mpi) detail::rank_in_own_job = topology().rank();
   if (!owns_mpi || !topology().is_global_master()) return;

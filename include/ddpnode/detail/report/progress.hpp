@@ -1,9 +1,9 @@
 #pragma once
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <ddpnode/detail/base/linux.hpp>
 #include <ddpnode/detail/report/log_sink.hpp>
 #include <ddpnode/detail/report/terminal.hpp>
 #include <string>
@@ -34,9 +34,11 @@ class ProgressBar : NonCopyable {
     constexpr int width = 20;
     std::string bar(static_cast<std::size_t>(width * fraction), '#');
     bar.resize(width, '.');
-    winsize window{};
-    const bool sized = ::ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
-    draw(concat('[', bar, "] ", figures).substr(0, sized ? window.ws_col - 1 : 79));
+    struct {
+      std::uint16_t rows, columns, width, height;
+    } window{};
+    const bool sized = sys::ioctl(STDERR_FILENO, sys::tiocgwinsz, &window) == 0 && window.columns > 0;
+    draw(concat('[', bar, "] ", figures).substr(0, sized ? window.columns - 1 : 79));
     is_shown_ = true;
     shown_at_ = Clock::now();
   }

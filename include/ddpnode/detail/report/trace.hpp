@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <ddpnode/detail/base/system.hpp>
+#include <filesystem>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -50,12 +51,20 @@ class Trace {
   std::vector<TraceEvent> events_;
 };
 
+/// As profilers show it. glibc has gettid() only since 2.30.
+inline int own_thread_id() {
+  std::error_code ignored;
+  thread_local const int id =
+      parse_number<int>(std::filesystem::read_symlink("/proc/thread-self", ignored).filename().native()).value_or(0);
+  return id;
+}
+
 /// Records its own lifetime, such as Span("staging", "publish"). Costs a branch when tracing is off.
 class Span : NonCopyable {
  public:
   Span(std::string_view category, std::string_view name) {
     if (Trace::instance().enabled())
-      event_ = {std::string(category), std::string(name), microseconds_since_epoch(), 0, ::gettid()};
+      event_ = {std::string(category), std::string(name), microseconds_since_epoch(), 0, own_thread_id()};
   }
   ~Span() {
     if (!event_) return;

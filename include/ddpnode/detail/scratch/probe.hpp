@@ -1,12 +1,11 @@
 // Looks at this node's scratch candidates. Any of them may be on a file system that hangs.
 #pragma once
 
-#include <linux/fiemap.h>
-#include <sys/ioctl.h>
 #include <sys/vfs.h>
 
 #include <array>
 #include <ddpnode/detail/base/file.hpp>
+#include <ddpnode/detail/base/linux.hpp>
 #include <ddpnode/detail/cluster/memory_limit.hpp>
 #include <ddpnode/detail/fs/watched.hpp>
 #include <ddpnode/detail/scratch/choice.hpp>
@@ -49,10 +48,8 @@ inline bool keeps_files_on_device(const fs::path& folder) {
   const int file = ::mkostemp(path.data(), O_CLOEXEC);
   if (file < 0) return false;
   ::unlink(path.c_str());
-  fiemap extents{};
-  extents.fm_length = 1;
-  constexpr auto map_extents = _IOWR('f', 11, fiemap);  // FS_IOC_FIEMAP, whose header clashes with <sys/mount.h>
-  const bool has_map = ::ioctl(file, map_extents, &extents) == 0;
+  std::array<std::uint64_t, 4> extents{0, 1};  // a struct fiemap for one byte from the start
+  const bool has_map = sys::ioctl(file, sys::fs_ioc_fiemap, extents.data()) == 0;
   ::close(file);
   return has_map;
 }

@@ -32,8 +32,13 @@ Trackable trackable(T& item) {
     return item.get();
   } else if constexpr (std::is_convertible_v<T*, Trackable>) {
     return &item;
-  } else {
+  } else if constexpr (JsonValue<T> && !std::is_const_v<T>) {
     return ErasedValue(&item);
+  } else {
+    static_assert(sizeof(T) == 0,
+                  "track() takes a module, an optimiser, an LRScheduler, a tensor, a generator, or a value that "
+                  "nlohmann::json converts both ways. It must not be const");
+    return static_cast<torch::Tensor*>(nullptr);
   }
 }
 
