@@ -42,7 +42,7 @@ static std::string explain_usage(const CLI::App* app, const CLI::Error& error) {
 
 /// Sets Program::chosen, or throws CLI::ParseError.
 static void parse(Program& program, Words words) {
-  const bool starts_a_program = !words.empty() && matches_any(words.front(), "run keep-rank start-ranks");
+  const bool starts_a_program = !words.empty() && matches_any(words.front(), "run keep-rank stage-for-run start-ranks");
   program.app.failure_message(explain_usage);
   starts_a_program ? set_foreign_arguments_aside(program, words) : protect_paths(words);
   std::ranges::reverse(words);  // as the parser wants them

@@ -13,17 +13,19 @@ static struct LinkedMpiParts final : MpiParts {
   MpiLibrary library() override { return own_mpi_library(); }
   void with_topology(const std::function<void(const Topology&)>& use) override { use(Job(argc, argv).topology()); }
 
-  int stage(const std::vector<fs::path>& sources, const StageOptions& options, const WithTree& claim,
-            const WithTree& report) override {
-    const Job job(argc, argv, {.stall_timeout = options.stall_timeout});
+  int stage(const std::vector<StageRequest>& requests, const WithTree& claim, const WithTree& report) override {
+    const Job job(argc, argv, {.stall_timeout = requests.front().options.stall_timeout});
     try {
-      const StagedData data = ddpnode::stage(job, sources, options);
-      if (job.topology().is_node_master()) claim(data);
-      const std::string first = once_per_job(job, [&] { return data.path().native(); });
-      if (first != data.path() && options.link.empty() && job.topology().is_node_master()) {
-        job.log().warning("on this node the folder is ", data.path(), "; --link gives it one name on all nodes");
+      std::vector<StagedData> in_use;
+      for (const StageRequest& request : requests) {
+        const StagedData& data = in_use.emplace_back(ddpnode::stage(job, request.paths(), request.options));
+        once_per_node(job, [&] { claim(request, StagedTree::of(data)); });
+        const std::string first = once_per_job(job, [&] { return data.path().native(); });
+        const bool is_printed = request.name.empty() && request.options.link.empty();
+        if (first != data.path() && is_printed && job.topology().is_node_master())
+          job.log().warning("on this node the folder is ", data.path(), "; --link gives it one name on all nodes");
+        if (job.topology().is_global_master()) report(request, StagedTree::of(data));
       }
-      if (job.topology().is_global_master()) report(data);
       return 0;
     } catch (const CollectiveError& error) {
       log_collective_error(job.context(), error);

@@ -2,24 +2,20 @@
 #pragma once
 
 #include <ddpnode/detail/launch/hand_over.hpp>
-#include <ddpnode/stage_options.hpp>
-#include <ddpnode/staged_data.hpp>
 #include <ddpnode/topology.hpp>
 
 #include "print.hpp"
+#include "stage/request.hpp"
 
 namespace ddpnode::command {
 
 /// All that the subcommands do with MPI.
 struct MpiParts {
-  using WithTree = std::function<void(const StagedData&)>;
-
   virtual ~MpiParts() = default;
   virtual MpiLibrary library() = 0;
   virtual void with_topology(const std::function<void(const Topology&)>& use) = 0;
-  /// Each node master calls `claim`, and after that rank 0 calls `report`. Returns the exit code, as doctor() does.
-  virtual int stage(const std::vector<fs::path>& sources, const StageOptions& options, const WithTree& claim,
-                    const WithTree& report) = 0;
+  /// As stage_everywhere(). Returns the exit code, as doctor() does.
+  virtual int stage(const std::vector<StageRequest>& requests, const WithTree& claim, const WithTree& report) = 0;
   virtual int doctor(const std::string& shared_folder, Seconds timeout) = 0;
 
   static inline MpiParts* linked = nullptr;  ///< set before main() in ddpnode-mpi

@@ -31,9 +31,10 @@ static MpiLibrary ask_for_mpi_library(const LaunchOptions& options, Environment 
   fail(*program, " did not say which MPI it uses: ", join_words(split_words(output)));
 }
 
-/// Whether this process is to start the job. srun and blaunch may have started others, which have nothing to do.
-/// Throws if a launcher of ranks started it.
-static bool is_first_task(const LauncherFacts& start, const RunArguments& arguments, const Environment& env) {
+/// Whether this process is to start the job, or `per_host` its host's ranks. srun and blaunch may have started others,
+/// which have nothing to do. Throws if a launcher of ranks started it.
+static bool is_first_task(const LauncherFacts& start, bool per_host, const RunArguments& arguments,
+                          const Environment& env) {
   const bool repeated = start.launcher == Launcher::srun || start.launcher == Launcher::blaunch;
   if (lookup(env, "DDPNODE_RUN") || (!repeated && start.launcher != Launcher::none)) {
     fail("`ddpnode run` starts the ranks itself, but ",
@@ -44,22 +45,31 @@ static bool is_first_task(const LauncherFacts& start, const RunArguments& argume
     fail("--standalone would make each task of ", start.name, " a job of its own, but `ddpnode run` makes one job of ",
          "them all. Leave --standalone out, or start one task");
   }
+  const bool is_first = (per_host ? start.local_index.value_or(0) : start.index) == 0;
   if (start.launcher == Launcher::srun && start.count > 1) {
     const StepAnchor anchor(env);
     const Words hosts = expand_node_list(lookup(env, "SLURM_STEP_NODELIST").value_or("localhost"));
-    start.index == 0 ? anchor.hold() : anchor.wait_for(hosts.front());
+    is_first ? anchor.hold() : anchor.wait_for(per_host ? "localhost" : hosts.front());
   }
-  return start.index == 0;
+  return is_first;
 }
 
 static int run_job(const RunArguments& arguments, const Program& program) {
   const LogSink log;
   const Environment given = without_other_jobs(current_environment());
   const LauncherFacts start = read_launcher(given);
-  if (!is_first_task(start, arguments, given)) return 0;
-  const Launch launch = prepare_launch(arguments.launch, ask_for_mpi_library(arguments.launch, given), given, log);
-  const File claim = refuse_copies(arguments.rendezvous, arguments.launch, launch, given);
-  if (start.launcher == Launcher::blaunch || start.count > 1) {
+  const bool per_host = start.launcher == Launcher::srun && !find_program("srun", search_path(given));
+  if (!is_first_task(start, per_host, arguments, given)) return 0;
+  const Launch launch =
+      per_host ? prepare_own_host(arguments.launch, given)
+               : prepare_launch(arguments.launch, ask_for_mpi_library(arguments.launch, given), given, log);
+  if (launch.layout.empty()) return 0;
+  if (per_host && (arguments.requeue || (arguments.max_restarts > 0 && !launch.whole.empty()))) {
+    fail(arguments.requeue ? "--requeue" : "--max-restarts", " needs Slurm's commands, which are not on PATH. For a ",
+         "container, put `ddpnode run` outside it: ddpnode run -- apptainer exec IMAGE PROGRAM");
+  }
+  const File claim = per_host ? File() : refuse_copies(arguments.rendezvous, arguments.launch, launch, given);
+  if (!per_host && (start.launcher == Launcher::blaunch || start.count > 1)) {
     log.write(LogLevel::info, concat(start.name, " started `ddpnode run` once per task, so the first hands over to ",
                                      launch.slurm_pmi.empty() ? "a new launch" : "a new srun", " for ",
                                      describe(launch.layout), ", and the other tasks exit"));
@@ -71,8 +81,10 @@ static int run_job(const RunArguments& arguments, const Program& program) {
       log.write(LogLevel::warning, *reason);
   }
 
+  Environment for_python = given;
+  if (!arguments.environment.empty()) for_python["PYTHON_EXEC"] = "python";
   Words command = with_interpreter(arguments.interpreter, program.foreign, program.follows_dashes,
-                                   stall_timeout_or_default(arguments.stall_timeout), given);
+                                   stall_timeout_or_default(arguments.stall_timeout), for_python);
   Environment env = given;
   if (launch.slurm_pmi.starts_with("pmix") && needs_ring_fence(launch.mpiexec.mpi, env))
     env[slurm_fence_variable] = "ring";
@@ -81,6 +93,8 @@ static int run_job(const RunArguments& arguments, const Program& program) {
   if (!arguments.stop_signals.empty()) env["TORCHELASTIC_SIGNALS_TO_HANDLE"] = arguments.stop_signals;
   Attempts attempts(arguments, launch, std::move(command), !program.follows_dashes, std::move(env));
   if (!arguments.launch.dry_run) return attempts.run();
+  if (!arguments.stage_requests().empty())
+    log.write(LogLevel::warning, "a dry run stages nothing, so the ranks of this line would not find their data");
   print(plan_as_shell_line(attempts.first_plan(), current_environment()));
   return 0;
 }

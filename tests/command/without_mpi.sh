@@ -119,7 +119,7 @@ contains err 'wrong launch: this program needs .*, but `ddpnode run` started it 
 lacks out 'rank 0'
 echo sample >data
 lsf succeeds ddpnode run -- ddpnode stage data
-equal "$(grep -c 'warning: this launch has no MPI, so each node reads the whole source' err)" 1
+equal "$(grep -c 'warning: each node reads the whole source, since this launch has no MPI' err) $(wc -l <out)" "1 1"
 
 step "a command that has MPI leaves it out on request"
 equal "$(PATH=$BUILD/bin:$PATH lsf rank_variables --mpi none)" "$uneven"

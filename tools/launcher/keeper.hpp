@@ -6,6 +6,7 @@
 
 #include <ddpnode/detail/launch/receipts.hpp>
 
+#include "../stage/launch_trees.hpp"
 #include "keeper_orders.hpp"
 #include "rank_output.hpp"
 #include "requeue.hpp"
@@ -54,7 +55,12 @@ class Keeper {
         link_.say(LogLevel::error, *failure);
         return 1;
       }
-      program_.emplace(rank_command(orders_, env_), env_, output_->child_options());
+      Words command = rank_command(orders_, env_);
+      if (const auto failure = failure_of([&] { use_staged_trees(orders_, command, env_); })) {
+        link_.say(LogLevel::error, *failure);
+        return lost_tree_code;
+      }
+      program_.emplace(command, env_, output_->child_options());
       output_->start();
       return 0;
     } catch (const SystemError& error) {
@@ -178,7 +184,7 @@ class Keeper {
   pid_t launcher_ = ::getppid();
   LaunchMessage orders_;
   Environment env_;
-  int rank_ = std::stoi(env_.at("RANK"));
+  int rank_ = std::stoi(env_.at("RANK")) - orders_.number<int>("first");  // among those of this `ddpnode run`
   std::string hub_address_;
   SignalInbox signals_;
   std::set<int> received_;

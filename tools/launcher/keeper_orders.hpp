@@ -3,6 +3,8 @@
 // The orders are one message on its command line, and the same for all ranks. Their fields:
 //
 //   ranks                     of each host, as in 2(x3),1
+//   first                     if each host has a `ddpnode run` of its own, the first rank of this one
+//   staged, scratch           a list of the names of staged trees, and the value of --scratch
 //   command, folder           a list of the program's words, and its working directory
 //   master, port, id, role    for torchrun's variables
 //   launch                    tells this launch from others
@@ -31,7 +33,8 @@ inline std::string saved_name(const char* variable) { return concat("DDPNODE_RUN
 /// The program's environment, from the keeper's. Throws if the launcher did not place this rank as ordered.
 inline Environment rank_environment(const LaunchMessage& orders, Environment env) {
   const std::vector<int> ranks_per_host = expand_counts(orders.text("ranks"));
-  const LauncherFacts start = read_launcher(env);
+  LauncherFacts start = read_launcher(env);
+  start.index += orders.number("first");
   std::int64_t size = 0;
   std::int64_t local_rank = -1;
   std::size_t node = 0;
@@ -40,6 +43,7 @@ inline Environment rank_environment(const LaunchMessage& orders, Environment env
     node = host;
     local_rank = start.index - size;
   }
+  if (!orders.text("first").empty()) start.count = size;
   if ((start.count != size && (start.gives_count || start.launcher != Launcher::pals)) ||
       start.local_index.value_or(local_rank) != local_rank) {
     fail(start.name, " did not place the ranks as asked (", orders.text("ranks"), " per host): this is rank ",

@@ -25,6 +25,8 @@ struct Launch {
   std::string own_host{};
   RankLayout layout{};
   RankLayout spares{};
+  RankLayout whole{};             ///< if `layout` is only this host's share, since each host starts its own
+  std::size_t own_share = 0;      ///< in `whole`
   bool is_restart = false;        ///< the last launch may still hold these hosts, and others may be lost
   bool replaces_threads = false;  ///< OMP_NUM_THREADS is the scheduler's, and made for other ranks
   bool hides_gpus = false;        ///< the job has none, but its ranks might see other jobs'
@@ -133,6 +135,26 @@ inline Launch prepare_launch(const LaunchOptions& options, const MpiLibrary& mpi
   // Open MPI numbers the ranks of its own host first. Under Slurm, MPICH follows Slurm's order.
   if (slurm && launch.slurm_pmi.empty() && mpi.is_open_mpi()) put_own_host_first();
   launch.layout = choose_layout(hosts, options.layout, &launch.spares);
+  return launch;
+}
+
+/// For a task of srun that cannot call srun itself, as in a container. Its layout is empty if its host gets no ranks.
+inline Launch prepare_own_host(const LaunchOptions& options, const Environment& env) {
+  std::vector<Host> hosts = slurm_hosts(env, "SLURM_STEP_NODELIST", "SLURM_STEP_TASKS_PER_NODE");
+  const auto gpus = std::ssize(own_gpus(env, Scheduler::slurm));
+  const std::int64_t granted = lookup_number(env, "SLURM_GPUS_ON_NODE").value_or(0);
+  if (options.layout.needs_gpu_counts() && gpus < granted) {
+    fail("this task is to start all of its host's ranks, but it sees ", gpus, " of the host's ", granted,
+         " GPUs. Start one task on each node, and let its container have them all");
+  }
+  for (Host& host : hosts) host.gpus = static_cast<int>(gpus);
+  Launch launch{.mpiexec = choose_mpiexec(Scheduler::none, {MpiFamily::none}, env), .own_host = host_name()};
+  launch.whole = choose_layout(hosts, options.layout);
+  launch.own_share = static_cast<std::size_t>(lookup_number(env, "SLURM_NODEID").value_or(0));
+  if (launch.own_share >= launch.whole.size()) return launch;
+  launch.layout = {launch.whole[launch.own_share]};
+  launch.layout[0].host.name = launch.own_host;
+  if (launch.whole.size() == 1) launch.whole.clear();
   return launch;
 }
 

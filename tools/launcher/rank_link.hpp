@@ -36,7 +36,9 @@ inline constexpr Seconds usual_grace{30};
 /// The end in `ddpnode run`. It writes the keepers' records to `log`, which must outlive it.
 class RankLink {
  public:
-  RankLink(RankLayout layout, bool local, const LogSink& log) : layout_(std::move(layout)), port_(local), log_(log) {}
+  /// The keepers count from 0, and messages from `first_rank`.
+  RankLink(RankLayout layout, bool local, const LogSink& log, std::int64_t first_rank = 0)
+      : layout_(std::move(layout)), first_rank_(first_rank), port_(local), log_(log) {}
 
   [[nodiscard]] const std::string& address() const { return port_.address(); }
 
@@ -161,7 +163,7 @@ class RankLink {
     Rank& rank = ranks_[*caller.rank];
     if (rank.is_given_up) return;
     if (message.kind == "hello") {
-      rank.name = concat("rank ", *caller.rank, " on ", message.text("host"));
+      rank.name = concat("rank ", first_rank_ + *caller.rank, " on ", message.text("host"));
       connected_.insert(*caller.rank);
       health_.hear(*caller.rank, {});
       for (const LaunchMessage& missed : for_latecomers_) caller.channel.send(missed);
@@ -205,6 +207,7 @@ class RankLink {
   }
 
   RankLayout layout_;
+  std::int64_t first_rank_;
   KeeperPort port_;
   const LogSink& log_;
   std::map<std::int64_t, Rank> ranks_;

@@ -9,7 +9,8 @@ namespace ddpnode::command {
 
 /// The options that torchrun lacks. They have no abbreviations and no variables, and so change the meaning of none.
 inline bool is_own_option(const CLI::Option& option) {
-  return matches_any(option.get_lnames().front(), "dry-run hostfile label mpi requeue stall-timeout hosts agent");
+  return option.get_group() == "Staging" ||
+         matches_any(option.get_lnames().front(), "dry-run hostfile label mpi requeue stall-timeout hosts agent");
 }
 
 /// By its name, or by the start of a long name that no other option of torchrun's has.

@@ -15,6 +15,7 @@ struct InterpreterChoice {
 /// without activating that environment. One in a prefix such as /usr belongs to no Python.
 inline std::string choose_python(const Environment& env) {
   if (const auto named = lookup_path(env, "PYTHON_EXEC")) return *named;
+  if (const auto own = lookup(env, "DDPNODE_OWN_PYTHON")) return *own;  // set by the portable wheel's command
   const fs::path folder = fs::path(own_program()).parent_path();
   const fs::path prefix = folder.parent_path();
   const auto has = [&](const fs::path& path) { return ::access((prefix / path).c_str(), F_OK) == 0; };

@@ -3,6 +3,7 @@
 
 #include "../launcher/keeper.hpp"
 #include "../launcher/launch.hpp"
+#include "../stage/options.hpp"
 #include "argparse.hpp"
 #include "interpreter.hpp"
 #include "rendezvous.hpp"
@@ -22,6 +23,27 @@ struct RunArguments {
   bool label = false;
   std::map<std::string, std::string> for_keepers;  ///< texts that go into their orders as typed, by field
   std::optional<Seconds> stall_timeout;
+  Words stages;  ///< each NAME=SOURCE
+  std::string environment;
+  StageOptions staging;
+
+  /// Sources of one name make one tree. The options that choose and unpack are not meant for the environment.
+  [[nodiscard]] std::vector<StageRequest> stage_requests() const {
+    std::vector<StageRequest> requests;
+    if (!environment.empty()) {
+      StageOptions& options = requests.emplace_back(environment_name, Words{environment}).options;
+      options.scratch = staging.scratch;
+      options.verify = staging.verify;
+    }
+    for (const std::string& stage : stages) {
+      const std::string name = stage.substr(0, stage.find('='));
+      auto request = std::ranges::find(requests, name, &StageRequest::name);
+      if (request == requests.end()) request = requests.insert(request, {name, {}, staging});
+      request->sources.push_back(stage.substr(name.size() + 1));
+    }
+    for (StageRequest& request : requests) request.options.stall_timeout = stall_timeout;
+    return requests;
+  }
 
   /// The fewest hosts with which a job may go on that has begun with `first`.
   [[nodiscard]] std::size_t least_hosts(const RankLayout& first) const {
@@ -113,6 +135,27 @@ inline void add_program_options(CLI::App& command, RunArguments& arguments) {
   command.add_flag("--requeue", arguments.requeue, "Requeue the job on exit code 75, or when too few nodes are left");
 }
 
+inline void check_stage_argument(const std::string& text) {
+  const std::string name = text.substr(0, text.find('='));
+  const bool is_name = std::ranges::all_of(name, [](char c) { return is_alphanumeric_or(c, "_"); });
+  if (name.empty() || name == text || !is_name || std::isdigit(name[0]) != 0)
+    fail("write NAME=SOURCE, where NAME is that of a variable, as in DATA=/lustre/imagenet.tar");
+  if (text.size() == name.size() + 1) fail("the source is empty, as from a variable that is not set");
+}
+
+inline void add_stage_options(CLI::App& command, RunArguments& arguments) {
+  const std::string group = command.option_defaults()->get_group();
+  command.option_defaults()->group("Staging");
+  add_repeated(command, "--stage", "NAME=SOURCE", arguments.stages,
+               "Stage first. The folder becomes $NAME, and replaces {NAME} in the arguments. May be repeated")
+      ->check(accepted_by(check_stage_argument));
+  command.add_option("--env", arguments.environment, "Stage this archive of conda-pack or venv-pack, and run in it")
+      ->type_name("ARCHIVE")
+      ->check(not_empty());
+  add_staging_options(command, arguments.staging);
+  command.option_defaults()->group(group);
+}
+
 inline void add_rendezvous_options(CLI::App& command, Rendezvous& rendezvous) {
   const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
     return command.add_option(both_spellings(name), value, help)->type_name(type)->group("Rendezvous");
@@ -178,6 +221,7 @@ inline void add_run_options(CLI::App& command, RunArguments& arguments) {
   command.option_defaults()->take_last();
   add_layout_options(command, arguments);
   add_program_options(command, arguments);
+  add_stage_options(command, arguments);
   add_rendezvous_options(command, arguments.rendezvous);
   add_output_options(command, arguments);
   add_other_options(command);
@@ -199,6 +243,11 @@ inline void complete_arguments(CLI::App& command, RunArguments& arguments, const
     }
     if (arguments.launch.standalone && arguments.launch.layout.least_nodes > 1) {
       fail("--standalone means this node alone, but --nnodes asks for more. Leave one of them out");
+    }
+    for (const CLI::Option* option : command.get_options()) {
+      const bool serves_both = matches_any(option->get_name(), "--env --scratch --verify");
+      if (option->get_group() != "Staging" || option->count() == 0 || !arguments.stages.empty()) continue;
+      if (!serves_both || arguments.environment.empty()) fail(option->get_name(), " needs --stage");
     }
     const InterpreterChoice& choice = arguments.interpreter;
     if (choice.module && choice.no_python && !choice.run_path) fail("--module needs Python, but --no-python is given");

@@ -47,8 +47,10 @@ template <class = WhenUsed>
 void extract_listing(Extractor<>& extractor, const BuildOrder& order, ByteStream& bytes) {
   const Listing& listing = *order.listing;
   const auto entry_for = [](const ListedFile& file, std::string_view name, std::uint64_t size) {
-    return Entry{file.kind(), name, file.target,       static_cast<std::uint32_t>(file.identity.mode),
-                 size,        {},   file.leads_to_file};
+    Entry entry{file.kind(), name, file.target, static_cast<std::uint32_t>(file.identity.mode), size};
+    entry.leads_to_file = file.leads_to_file;
+    entry.modified = file.identity.modified_ns / 1'000'000'000;
+    return entry;
   };
   Reader reader(bytes);
   for_each_item(listing, order.options.unpack, [&](const SourceItem& item) {

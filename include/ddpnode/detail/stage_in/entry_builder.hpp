@@ -247,6 +247,7 @@ class EntryBuilder {
       bytes = all_.run_io([order, cache = cache_, name = sources_.name](Activity& activity) {
         run_on_cores(order.cores);
         const Manifest manifest = activity.step("read", cache.root().native(), [&] { return cache.manifest_of(name); });
+        if (manifest.find("bin/conda-unpack") || manifest.find("pyvenv.cfg")) return std::string();  // use rewrites it
         const std::string warnings =
             activity.step("read", cache.root().native(), [&] { return cache.warnings_of(name); });
         const Listing files =
@@ -255,6 +256,7 @@ class EntryBuilder {
       });
     });
     bytes = members.broadcast(std::move(bytes), sender_in_group_);
+    if (bytes.empty()) return false;
     WireReader wire(bytes);
     order.original = Original{wire.get<std::uint64_t>(), wire.get<std::uint64_t>(), std::string(wire.text())};
     order.listing = std::make_shared<Listing>(Listing::decode(wire.rest()));

@@ -29,6 +29,7 @@ struct Entry {
   std::optional<std::uint64_t> size{};  ///< the room that it will take, where that is known
   std::optional<ZipCoding> coding{};    ///< set while the content is still encoded
   bool leads_to_file = false;           ///< a symbolic link that is known to, and so needs no look at its target
+  std::int64_t modified = 0;            ///< in seconds since 1970, or 0 if that is not known
 };
 
 /// Gets each entry in turn. It need not read all of the content.

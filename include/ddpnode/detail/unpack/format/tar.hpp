@@ -56,6 +56,7 @@ class TarReader {
   /// What earlier headers said about the next entry.
   struct Extension {
     std::optional<std::string> name{}, sparse_name{}, target{};
+    std::optional<std::uint64_t> modified{};
     std::optional<std::uint64_t> size{}, sparse_size{};
     std::vector<std::uint64_t> sparse_map{};
     bool map_in_content = false;
@@ -117,10 +118,12 @@ class TarReader {
     if (extension_.sparse_name) name_ = *extension_.sparse_name;
     target_ = extension_.target ? std::string_view(*extension_.target) : up_to_nul(header.substr(157, 100));
     const auto mode = static_cast<std::uint32_t>(tar_number(header.substr(100, 8)).value_or(0644));
+    const auto modified = extension_.modified.value_or(tar_number(header.substr(136, 12)).value_or(0));
     if (type == 'S') read_gnu_sparse_map(header);
     if (type != 'S') in_.consume(tar_block);
 
     Entry entry{kind_of(type), name_, target_, mode};
+    entry.modified = static_cast<std::int64_t>(modified);
     const std::uint64_t stated_size = extension_.size.value_or(header_size);
     const std::uint64_t size = stated_size > 0 && has_content(type, is_posix) ? stated_size : 0;
     if (!holds_notes(type)) entry.size = size;
@@ -180,6 +183,7 @@ class TarReader {
     if (value.empty()) return;
     if (key == "path") extension_.name = value;
     if (key == "linkpath") extension_.target = value;
+    if (key == "mtime") extension_.modified = parse_number<std::uint64_t>(value.substr(0, value.find('.')));
     if (key == "size") extension_.size = decimal(value);
     if (key == "GNU.sparse.name") extension_.sparse_name = value;
     if (key == "GNU.sparse.size" || key == "GNU.sparse.realsize") extension_.sparse_size = decimal(value);

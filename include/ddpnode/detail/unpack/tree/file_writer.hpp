@@ -70,6 +70,7 @@ class TreeDestination {
 struct FileTask {
   TreeRecord* record = nullptr;
   std::uint32_t mode = 0;
+  std::int64_t modified = 0;
   std::optional<ZipCoding> coding{};
   Slice first{};
   Slice second{};
@@ -126,6 +127,10 @@ class FileWriter {
     on_disk("close", [&] {
       if (ends_in_hole && ::ftruncate(file.descriptor(), static_cast<off_t>(size)) != 0) {
         fail_errno("cannot write ", file.path());
+      }
+      if (task.modified > 0 && record.path.ends_with(".py")) {  // or Python would not trust its byte code
+        const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {task.modified, 0}}};
+        ::futimens(file.descriptor(), times.data());
       }
       file.close();
     });

@@ -30,7 +30,7 @@ class RewrittenFiles {
   explicit RewrittenFiles(fs::path tree) : tree_(std::move(tree)) {}
 
   [[nodiscard]] bool contains(std::string_view path) {
-    // Python compiles a module again when its time differs, and staging gives every file a new one.
+    // Python compiles a module again when its time differs, which only tars and folders pass on.
     if (path.ends_with(".pyc") && base_name(folder_of(path)) == "__pycache__") return true;
     return any_list_above(path, [](const Paths& list, std::string_view below) { return list.contains(below); });
   }

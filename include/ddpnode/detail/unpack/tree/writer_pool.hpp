@@ -31,7 +31,7 @@ class WriterPool : NonCopyable {
 
   /// Takes all of `content`. Throws what any writer has thrown.
   void write(TreeRecord& record, const Entry& entry, ByteStream& content) {
-    FileTask task{&record, entry.mode, entry.coding};
+    FileTask task{&record, entry.mode, entry.modified, entry.coding};
     if (thread_limit_ == 0) return write_here(std::move(task), content);
     task.first = count_memory(content.next());
     if (!task.first.empty()) task.second = count_memory(content.next());
