@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Builds the Python package and installs it. Sourced by the tasks that use it.
 
-# enter_python: builds the wheel, and puts a Python that has it, outside the checkout, first on PATH. Sets WORK.
-# DDPNODE_PYTHON names another environment of scripts/environments/ to take that Python from.
+# enter_python [FOLDER]: builds the wheel, and puts a Python that has it, outside the checkout, first on PATH. Sets WORK.
+# With a FOLDER it takes the wheel from there. DDPNODE_PYTHON names another environment of scripts/environments/ to take
+# that Python from.
 enter_python() {
   local folder=$ROOT/build/python
   conda_enter python "$ROOT/scripts/environments/python.yml"
@@ -18,5 +19,5 @@ enter_python() {
   conda_install "$name" "$ROOT/scripts/environments/$name.yml"
   "$DEV_DIR/$name/bin/python" -m venv --system-site-packages --without-pip "$WORK/venv"
   PATH=$WORK/venv/bin:$PATH
-  python -m pip install --quiet "$folder"/wheel/*.whl
+  python -m pip install --quiet "${1:-$folder/wheel}"/*.whl
 }

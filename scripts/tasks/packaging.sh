@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Runs tests/packaging/WAY.sh for each way, on a copy of the working tree in a git repository of its own.
-all=(plain vcpkg conan without_mpi installed precompiled fetched pip nccl) # the longest first
+all=(wheel plain oldest vcpkg conan without_mpi installed precompiled fetched pip nccl) # the longest first
 ways=("$@")
 (($#)) || ways=("${all[@]}")
 for way in "${ways[@]}"; do

@@ -5,6 +5,17 @@
 
 namespace ddpnode::detail::remote {
 
+/// A libcurl that was built elsewhere looks for certificates where this system has none. Empty if it is not such a one.
+inline std::string site_certificates() {
+  const char* const own = curl_version_info(CURLVERSION_NOW)->cainfo;
+  if (own == nullptr || ::access(own, R_OK) == 0) return "";
+  for (const char* bundle : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt",
+                             "/etc/ssl/ca-bundle.pem"}) {  // RHEL's, Debian's and SUSE's
+    if (::access(bundle, R_OK) == 0) return bundle;
+  }
+  return "";
+}
+
 /// Thread-safe, and must outlive its responses.
 class Client {
  public:
@@ -20,6 +31,7 @@ class Client {
     const auto path = [&](std::string_view name) { return lookup_path(environment_, name).value_or(""); };
     if (ca_file.empty()) ca_file = path("CURL_CA_BUNDLE");
     if (ca_file.empty()) ca_file = path("SSL_CERT_FILE");
+    if (ca_file.empty()) ca_file = site_certificates();
     HttpRequest request{
         address, address.is_same_server_as(named) ? login : Login(), options, ca_file, path("SSL_CERT_DIR"), ""};
     // Of the usual variables, libcurl leaves out this one.

@@ -15,7 +15,8 @@ inline SourceHandle open_sources(const Words& sources, const LogSink& log, Secon
     require_supported_scheme(source);
     if (url_source_maker() == nullptr) {
       fail("sources like ", *scheme, " need libcurl. In C++, include <ddpnode/remote.hpp> and link ddpnode::remote. ",
-           "The command and the Python package have it if it was there when they were built");
+           "The command and the Python package have it if they come from the portable wheel, or were built where ",
+           "there is libcurl 7.88 or later");
     }
     urls.push_back(source);
   }
