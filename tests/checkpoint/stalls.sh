@@ -36,7 +36,10 @@ equal "$(steps_in second-a)" "50 55 60"
 prints_nothing steps_in /mnt/scratch node0
 
 step "a job whose last checkpoint is only on scratch fails, and says where that is"
-start fit $hosts directory=$S/b steps=20 hold=7 timeout=5
+# The error is that of the rank whose time runs out first, so rank 1 gets more.
+# shellcheck disable=SC2016 # each rank expands it
+start launch $hosts bash -c 'exec "$@" timeout=$((OMPI_COMM_WORLD_RANK == 0 ? 5 : 20))' - \
+  checkpoint_scenarios fit directory=$S/b steps=20 hold=7
 hang stall_meta
 ends_with 1
 contains err 'step 20 is only on scratch, in /mnt/scratch/.*/step-000000020-[0-9a-f]+ on node0 \(one of 2 shares\); .* stalled for'
