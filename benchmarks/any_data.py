@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Many compressed sources beside the stock tools under xargs, and a cold node among warm ones, which needs root."""
 
-import argparse
 import json
 import statistics
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import workloads
 from cluster import shell, timed, use_default_drivers, within_cluster
-from report import head, row
+from report import head, print_tables, row
 
 PEERS = {"pigz": "tar -I pigz", "igzip": "tar -I igzip", "bsdtar": "bsdtar"}
 
@@ -49,7 +48,7 @@ def warm(rounds: int) -> None:
     for suffix in ".tar", ".zip", "":
         source = workloads.get("photos", suffix)
         cluster = ["-n", "4", "--slurm", "--scratch-size", "2g", "--shared", str(source.parent)]
-        call = [sys.executable, __file__, "--in-cluster", f"/mnt/shared/{source.name}"]
+        call = [sys.executable, __file__, "--call", "warm_in_cluster", f"/mnt/shared/{source.name}"]
         cold, one, read, peak = zip(*(json.loads(within_cluster(cluster, call)) for _ in range(rounds)), strict=True)
         seconds = (f"{statistics.median(values):.2f}" for values in (cold, one))
         row(
@@ -60,19 +59,5 @@ def warm(rounds: int) -> None:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    tables = {"decoding": decoding, "warm": warm}
-    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--in-cluster", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.in_cluster:
-        warm_in_cluster(options.in_cluster)
-    else:
-        for table in options.tables:
-            tables[table](options.rounds)
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(decoding, warm)

@@ -4,7 +4,6 @@
 Needs root. The shared file system has 200 us per metadata call, and 100 MB/s unless a row says otherwise.
 """
 
-import argparse
 import json
 import re
 import statistics
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import workloads
 from cluster import shell, use_default_drivers, within_cluster
-from report import head, row
+from report import head, print_tables, row
 
 SCRIPT = f"{sys.executable} {Path(__file__).resolve()}"
 RATE = 100_000_000
@@ -128,19 +127,5 @@ def saving(rounds: int) -> None:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    tables = {"staging": staging, "saving": saving}
-    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--call", nargs="+", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.call:
-        globals()[options.call[0]](*options.call[1:])
-    else:
-        for table in options.tables:
-            tables[table](options.rounds)
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(staging, saving)

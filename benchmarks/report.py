@@ -1,6 +1,25 @@
-"""Markdown tables, a row at a time, and a bar chart."""
+"""A benchmark's command line, Markdown tables a row at a time, and a bar chart."""
 
+import argparse
+import sys
+from collections.abc import Callable
 from html import escape
+
+
+def print_tables(*tables: Callable[[int], None]) -> None:
+    """Calls the chosen ones with the rounds. `--call FUNCTION WORD...` is for a benchmark that starts itself again."""
+    benchmark = sys.modules["__main__"]
+    by_name = {table.__name__: table for table in tables}
+    parser = argparse.ArgumentParser(description=benchmark.__doc__)
+    parser.add_argument("--tables", nargs="+", choices=by_name, default=by_name)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--call", nargs="+", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.call:
+        getattr(benchmark, options.call[0])(*options.call[1:])
+    else:
+        for name in options.tables:
+            by_name[name](options.rounds)
 
 
 def row(*cells: object) -> None:

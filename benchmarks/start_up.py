@@ -5,7 +5,6 @@ The shared file system has 100 MB/s and 200 us per metadata call. A time is from
 all nodes. Every cold run has a new cluster.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import workloads
 from cluster import shell, within_cluster
-from report import head, row
+from report import head, print_tables, row
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENTS = Path(os.environ.get("DDPNODE_DEV_DIR", ROOT / ".dev"))
@@ -23,11 +22,11 @@ IMPORT = "python -c 'import torch'"
 Result = tuple[float, int, int]
 
 
-def measure_here(commands: list[str]) -> None:
+def measure_here(*commands: str) -> None:
     shell("srun -N4 true; meter set rate 100000000; meter set latency_us 200")
     results = []
     for command in commands:
-        shell("for key in bytes_read meta_ops opens; do meter set $key 0; done")
+        shell("for key in bytes_read meta_ops; do meter set $key 0; done")
         start = time.perf_counter()
         shell(f"salloc --quiet -N4 {command}", timeout=900)
         results.append(
@@ -41,7 +40,7 @@ def compare(title: str, shared: Path, series: list[dict[str, str]], rounds: int,
     runs: dict[str, list[Result]] = {}
     for _ in range(rounds):
         for ways in series:
-            call = [sys.executable, __file__, "--here", *ways.values()]
+            call = [sys.executable, __file__, "--call", "measure_here", *ways.values()]
             results = json.loads(
                 within_cluster(["-n", "4", "--slurm", "--shared", str(shared)], call, SLURM_MPI_TYPE="none")
             )
@@ -86,18 +85,5 @@ def environment(rounds: int) -> None:
     compare(f"`import torch`, from an archive of {size / 1e6:.0f} MB", folder, series, rounds, size)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    tables = {"data": data, "environment": environment}
-    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--here", nargs="+", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.here:
-        return measure_here(options.here)
-    for table in options.tables:
-        tables[table](options.rounds)
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(data, environment)
