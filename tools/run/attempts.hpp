@@ -37,13 +37,14 @@ class Attempts {
 
     AttemptEnd end;
     Recovery next;
+    bool needs_staging = true;
     do {
-      end = needs_staging_ ? stage(output) : AttemptEnd();
-      needs_staging_ = end.exit_code != 0;
-      if (!needs_staging_) end = attempt(launch_, program_orders(), command_, output);
+      end = needs_staging ? stage(output) : AttemptEnd();
+      needs_staging = end.exit_code != 0;
+      if (!needs_staging) end = attempt(launch_, program_orders(), command_, output);
       next = choose_recovery(end, launch_.layout, launch_.spares,
                              {arguments_.max_restarts - restarts_, arguments_.requeue, least_hosts_});
-      needs_staging_ = needs_staging_ || end.exit_code == lost_tree_code || !next.remark.empty();
+      needs_staging = needs_staging || end.exit_code == lost_tree_code || !next.remark.empty();
       if (next.action == Recovery::Action::restart) prepare_restart(next, output.log());
     } while (next.action == Recovery::Action::restart);
 
@@ -243,7 +244,6 @@ class Attempts {
   std::list<MasterPort> ports_;     // all stay claimed, so each attempt gets a new one
   std::unique_ptr<Launched> last_;  // its launcher may still wait for a lost host
   const std::vector<StageRequest> requests_ = arguments_.stage_requests();
-  bool needs_staging_ = true;
   std::vector<Fault> faults_;
   int restarts_ = 0;
   bool reaches_keepers_ = false;

@@ -41,8 +41,7 @@ class Relocation {
     write_file(mark("relocating"), "");
     ChildProcess unpack({tree_ / "bin/python", "-Es", tree_ / "bin/conda-unpack"}, current_environment(),
                         {.output = STDERR_FILENO});
-    while (!unpack.exit_code()) std::this_thread::sleep_for(Seconds(0.005));
-    if (unpack.exit_code() != 0) fail("conda-unpack has failed in ", tree_);
+    if (unpack.wait() != 0) fail("conda-unpack has failed in ", tree_);
     write_file(mark("relocating"), "done");
     rename_path(mark("relocating"), mark("relocated"));
   }

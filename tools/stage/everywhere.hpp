@@ -47,14 +47,14 @@ inline std::optional<int> stage_through_python(const std::vector<StageRequest>& 
   output_end.close();
   std::string said;
   while (read_available(output.descriptor(), -1, said) != 0) continue;
-  while (!python->exit_code()) std::this_thread::sleep_for(Seconds(0.002));
   while (const auto message = take_message(said)) {
     if (message->kind != "tree") continue;
     const auto number = [&](const char* name) { return message->number<std::uint64_t>(name); };
     trees.push_back(
         {message->text("path"), number("files"), number("size"), number("skipped"), message->flag("reused")});
   }
-  return python->exit_code() == lacks_a_package ? std::nullopt : python->exit_code();
+  const int code = python->wait();
+  return code == lacks_a_package ? std::nullopt : std::optional(code);
 }
 
 /// For a launch that was probably meant to read the source only once.

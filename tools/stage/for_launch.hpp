@@ -35,8 +35,7 @@ inline std::optional<StagedTree> find_warm(const StageRequest& request, const st
     if (!lock || !watched::symlink_status(activity, cache.tree_of(entry))) return found;
     if (is_environment && Relocation(cache.tree_of(entry)).was_cut_short()) {
       cache.remove(entry, activity);
-    } else if (!cache.find_damage(entry, options.verify, std::clamp<std::size_t>(allowed_cores().size(), 2, 16),
-                                  activity)) {
+    } else if (!cache.find_damage(entry, options.verify, default_threads(allowed_cores().size()), activity)) {
       found = Staged{.cache = cache, .name = entry, .is_writer = true, .holds = {cache.use(entry)}};
     }
     return found;

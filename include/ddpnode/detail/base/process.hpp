@@ -96,12 +96,13 @@ class ChildProcess : NonCopyable {
   }
 
   /// Once it has ended: as a shell reports it, so 128 + n after signal n.
-  std::optional<int> exit_code() {
-    int status = 0;
-    const pid_t ended = exit_code_ ? 0 : ::waitpid(pid_, &status, WNOHANG);
-    if (ended > 0) exit_code_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    if (ended < 0 && errno == ECHILD) exit_code_ = 1;
-    return exit_code_;
+  std::optional<int> exit_code() { return collect(WNOHANG); }
+
+  /// Blocks until it has ended, and returns exit_code().
+  int wait() {
+    while (true) {
+      if (const auto code = collect(0)) return *code;
+    }
   }
 
   /// What it has written next, "" at the end, or nothing if it stays silent for `timeout`.
@@ -114,6 +115,14 @@ class ChildProcess : NonCopyable {
   }
 
  private:
+  std::optional<int> collect(int flags) {
+    int status = 0;
+    const pid_t ended = exit_code_ ? 0 : ::waitpid(pid_, &status, flags);
+    if (ended > 0) exit_code_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    if (ended < 0 && errno == ECHILD) exit_code_ = 1;
+    return exit_code_;
+  }
+
   static std::vector<char*> pointers(Words& words) {
     std::vector<char*> result;
     for (std::string& word : words) result.push_back(word.data());

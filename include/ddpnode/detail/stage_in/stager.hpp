@@ -11,6 +11,11 @@
 
 namespace ddpnode::detail {
 
+/// For StageOptions::threads of 0. In the background, most cores are left to training.
+inline std::size_t default_threads(std::size_t cores, bool in_background = false) {
+  return std::clamp<std::size_t>(cores, 2, in_background ? 4 : 16);
+}
+
 /// What a staging thread publishes for a caller that reads the tree before it is whole. The caller owns it, and waits
 /// for `is_published`. It may then use `reader`, and the rest once the thread has ended.
 struct ReaderHandoff {
@@ -78,8 +83,7 @@ class Stager {
       for (const int core : WireReader(theirs).get<std::vector<int>>()) cores.insert(core);
     }
     cores_.assign(cores.begin(), cores.end());
-    if (options_.threads == 0)
-      options_.threads = std::clamp<std::size_t>(cores.size(), 2, handoff_ != nullptr ? 4 : 16);
+    if (options_.threads == 0) options_.threads = default_threads(cores.size(), handoff_ != nullptr);
   }
 
   void choose_place() {
